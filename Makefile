@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+# Another IREE release, for the tests of --iree-dir.
+OTHER_IREE := .venv-iree-3.12
+
+.PHONY: setup bench lint test test-full
+
+setup: $(VENV)/.installed
+
+bench: setup
+	$(BIN)/ukbench run $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint $(OTHER_IREE)/.installed
+	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+
+test-full: test
+	$(BIN)/pytest -n auto --maxprocesses 8 -m full
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(OTHER_IREE)/.installed:
+	$(PYTHON) -m venv $(OTHER_IREE)
+	$(OTHER_IREE)/bin/pip install --quiet iree-base-compiler==3.12.0 iree-base-runtime==3.12.0
+	touch $@

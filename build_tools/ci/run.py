@@ -1,0 +1,38 @@
+#!/usr/bin/env python3
+"""The CPU comparison for CI: runs the `ci` suite, and checks every target against the reference.
+
+Takes the options of `ukbench run`. Without ukbench installed, it first runs `make setup`.
+"""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+SCRIPT = Path(__file__).resolve()
+CHECKOUT = SCRIPT.parents[2]
+ENVIRONMENT = CHECKOUT / ".venv"
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if importlib.util.find_spec("ukbench") is None and Path(sys.prefix) != ENVIRONMENT:
+        setup = ["make", "--silent", "-C", str(CHECKOUT), "setup", f"PYTHON={sys.executable}"]
+        if subprocess.run(setup, check=False).returncode:
+            sys.exit(2)
+        python = str(ENVIRONMENT / "bin/python")
+        os.execv(python, [python, str(SCRIPT), *arguments])
+
+    from ukbench.cli import main as ukbench
+
+    defaults = {
+        "suite": ["ci"],
+        "matrix": SCRIPT.with_name("tracked.toml"),
+        "require_targets": True,
+    }
+    ukbench(["run", *arguments], defaults={"run": defaults})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""Compile MLIR workloads with and without ukernels, check them, and time them on IREE."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api import add_cases, compile_mlir, list_jobs, run
+    from .cases import Case, parse_case
+    from .errors import RowError, UsageError
+    from .measuring import speedup
+    from .results import Results, Row, load_results
+    from .runner import Interrupted
+
+__all__ = [
+    "Case",
+    "Interrupted",
+    "Results",
+    "Row",
+    "RowError",
+    "UsageError",
+    "add_cases",
+    "compile_mlir",
+    "list_jobs",
+    "load_results",
+    "parse_case",
+    "run",
+    "speedup",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: every child process imports this package, and needs little of it."""
+    if name in __all__:
+        for home in ("errors", "results", "cases", "measuring", "runner", "api"):
+            module = importlib.import_module(f".{home}", __name__)
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

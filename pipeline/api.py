@@ -1,0 +1,112 @@
+"""The functions behind the command line, for use from Python. docs/api.md documents them."""
+
+import dataclasses
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from .cases import Case, expand_text
+from .context import Report, open_context
+from .errors import RowError, UsageError
+from .files import write_atomically
+from .jobs import Job
+from .locks import hold_device
+from .outputs import claim_folder
+from .results import Results
+from .runner import Plan, run_plan
+from .settings import Settings
+from .sources import check_source, read_source, signature_of
+from .targets import Artifact, find_target
+from .targets.base import BINARY_FILE, LOG_FILE, parse_variant
+from .tracking.adding import Addition, add_to_matrix
+from .tracking.selection import Selection
+from .trial import Subject
+
+Cases = str | Sequence[str | Case]
+
+
+def list_jobs(cases: Cases = (), **selection: Any) -> list[Job]:
+    """The rows that `run` would make. The keywords are the fields of `Selection`."""
+    chosen = Selection(cases=cases, **selection)
+    return chosen.jobs(chosen.load_matrix())
+
+
+def run(
+    cases: Cases = (),
+    *,
+    out: Path | str | None = None,
+    mlir: Path | str | None = None,
+    progress: Report | None = None,
+    **options: Any,
+) -> Results:
+    """Compile, check and time. The other keywords are the fields of `Selection` and `Settings`."""
+    selecting = {field.name for field in dataclasses.fields(Selection)}
+    selection = Selection(cases=cases, **{k: v for k, v in options.items() if k in selecting})
+    settings = Settings(**{k: v for k, v in options.items() if k not in selecting})
+    matrix = selection.load_matrix()
+    plan = Plan(selection.jobs(matrix), matrix.known_failures)
+    with open_context(settings, progress) as context:
+        if mlir is not None:
+            chosen = {job.case for job in plan.jobs}
+            if len(chosen) != 1:
+                raise UsageError(f"--mlir stands in for one case, but {len(chosen)} are selected")
+            source = read_source(Path(mlir))
+            signature = signature_of(source, chosen.pop().workload.signature, context)
+            marked = [
+                dataclasses.replace(job, config={**job.config, "mlir": Path(mlir).name})
+                for job in plan.jobs
+            ]
+            # The matrix's known failures are those of the generated module.
+            plan = Plan(marked, (), Subject(source, signature))
+        with claim_folder(Path(out) if out else None) as folder:
+            return run_plan(plan, folder, context)
+
+
+def compile_mlir(
+    file: Path | str,
+    output: Path | str,
+    *,
+    target: str = "cpu",
+    ukernels: str = "on",
+    config: Mapping[str, object] | None = None,
+    compile_flags: Sequence[str] = (),
+    progress: Report | None = None,
+    **settings: Any,
+) -> Artifact:
+    """Write a module that stock IREE runs. Raises RowError if it does not compile."""
+    file, output = Path(file), Path(output)
+    if output.resolve() == file.resolve():
+        raise UsageError(f"the output would overwrite its own source, {file}")
+    if not output.resolve().parent.is_dir():
+        raise UsageError(f"cannot write {output}: its folder does not exist")
+    device = find_target(target)
+    variant = device.resolve_variant(parse_variant(ukernels))
+    given = Selection(config=config or {}, compile_flags=compile_flags).merged_config({}, target)
+    options = device.parse_config(given.items())
+    source = read_source(file)
+    with (
+        open_context(Settings(**settings), progress) as context,
+        hold_device("cpu", exclusive=False, report=context.report),
+        tempfile.TemporaryDirectory(prefix="ukbench-") as name,
+    ):
+        folder = Path(name)
+        check_source(source, context, "modules:verify")
+        try:
+            artifact = device.compile(source, variant, options, folder, context)
+        except RowError as error:
+            context.report((folder / LOG_FILE).read_text(errors="replace").rstrip())
+            raise RowError(error.status, error.message.replace("source.mlir", str(file))) from None
+        write_atomically(output, (folder / BINARY_FILE).read_bytes())
+    return replace(artifact, note=artifact.note.replace("source.mlir", str(file)))
+
+
+def add_cases(
+    cases: Cases, *, suite: str = "default", matrix: Path | str | None = None
+) -> Addition:
+    """Track cases in a matrix file, keeping its comments and its layout."""
+    texts = [cases] if isinstance(cases, str) else cases
+    parsed = [case for text in texts for case in expand_text(str(text))]
+    return add_to_matrix(parsed, suite, Path(matrix) if matrix else None)

@@ -1,0 +1,103 @@
+"""A case is an op with named parameters. Every spelling of it has one canonical id."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from .errors import UsageError
+from .parameters import Values, parse_values, spell_values
+from .workloads import Workload, find_workload
+
+# A day's worth of compiling on a small machine.
+MAX_CASES = 20_000
+
+
+@dataclass(frozen=True)
+class Case:
+    """Build one with `parse_case`. `params` leaves out what is at its default."""
+
+    id: str
+    op: str = field(compare=False)
+    params: Values = field(compare=False)
+
+    @property
+    def workload(self) -> Workload:
+        return find_workload(self.op).create(self.params)
+
+    def __str__(self) -> str:
+        return self.id
+
+
+def parse_case(text: str) -> Case:
+    """Parse one case, such as `matmul M=512 N=512 K=4096 dtype=bf16`."""
+    cases = expand_text(text)
+    if len(cases) != 1:
+        raise UsageError(f"{text!r} is {len(cases)} cases, where one is needed")
+    return cases[0]
+
+
+def expand_text(text: str) -> list[Case]:
+    """Parse typed cases. Lists multiply out, and each op's name starts another case."""
+    tight = re.sub(r"(?<=[=,\[]) | (?=[=,\]])", "", " ".join(text.split()))
+    # A comma may also part parameters, as in `M=1, N=2`.
+    words = re.sub(r",(?=[\w-]+=|$)", " ", tight).split()
+    try:
+        if not words or "=" in words[0]:
+            raise UsageError("a case starts with its op, as in 'matmul M=64 N=64 K=64 dtype=f32'")
+        entries: list[tuple[str, list[tuple[str, object]]]] = []
+        for word in words:
+            name, has_value, value = word.partition("=")
+            if has_value:
+                entries[-1][1].append((name, _split_list(name, value)))
+            else:
+                entries.append((_op_name(word, follows_case=bool(entries)), []))
+        return [case for op, given in entries for case in _expand(op, given)]
+    except UsageError as error:
+        raise UsageError(f"in {text.strip()!r}: {error}") from None
+
+
+def expand_table(table: Mapping[str, object]) -> list[Case]:
+    """Parse a case written as a table, such as `{op = "matmul", M = [1, 16], ...}`."""
+    ops = [value for name, value in table.items() if name.lower() == "op"]
+    if len(ops) != 1:
+        raise UsageError('a case needs one `op`, as in op = "matmul"')
+    return _expand(str(ops[0]), [item for item in table.items() if item[0].lower() != "op"])
+
+
+def _op_name(word: str, follows_case: bool) -> str:
+    try:
+        return find_workload(word).name
+    except UsageError:
+        if follows_case:
+            raise UsageError(
+                f"{word!r} is not NAME=VALUE, as in M=512 or transpose_b=true"
+            ) from None
+        raise
+
+
+def _split_list(name: str, value: str) -> list[str]:
+    if re.fullmatch(r"[0-9]{1,2},[0-9]{3}|[0-9]{1,3}(,[0-9]{3})*,0[0-9]{2}(,[0-9]{3})*", value):
+        raise UsageError(
+            f"{name}={value} is ambiguous: write {name}={value.replace(',', '')} for one number "
+            f"or {name}=[{value}] for a list"
+        )
+    return value.removeprefix("[").removesuffix("]").split(",")
+
+
+def _expand(op: str, given: Iterable[tuple[str, object]]) -> list[Case]:
+    kind = find_workload(op)
+    lists = [(name, value if isinstance(value, list) else [value]) for name, value in given]
+    for name, values in lists:
+        if not values:
+            raise UsageError(f"{name} is an empty list")
+    count = math.prod(len(values) for _, values in lists)
+    if count > MAX_CASES:
+        raise UsageError(f"the lists multiply out to {count} cases; the limit is {MAX_CASES}")
+    cases = []
+    for combination in itertools.product(*(values for _, values in lists)):
+        named = zip((name for name, _ in lists), combination, strict=True)
+        params = kind.create(parse_values(f"{kind.name} parameter", named, kind.parameters)).params
+        cases.append(Case(f"{kind.name} {spell_values(params)}", kind.name, params))
+    return list(dict.fromkeys(cases))

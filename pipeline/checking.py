@@ -1,0 +1,118 @@
+"""Holds outputs to the reference, and says how many are wrong, where and by how much."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+
+from .buffers import as_bytes
+from .datasets import Dataset
+from .tensors import Array
+from .workloads.base import Expected
+
+# Elements compared at once, which bounds the temporaries.
+_CHUNK = 1 << 18
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On one call's outputs. `mismatch` is empty if they are right."""
+
+    mismatch: str = ""
+    max_error: float = 0.0
+    # The largest error as a share of what its element was allowed.
+    max_share_of_bound: float = 0.0
+
+
+def poison(output: Array, expected: Expected) -> None:
+    """Fill with values that are wrong everywhere, so that an element left unwritten shows."""
+    if output.dtype.kind == "i":
+        np.invert(expected.values, out=output, casting="unsafe")
+    else:
+        output[...] = np.nan
+
+
+def allowed_range(expected: Expected, dtype: np.dtype[np.generic]) -> tuple[Array, Array]:
+    """Rounding keeps order, so a sum within the bound rounds to between the rounded ends."""
+    margin = 0 if expected.bound is None else expected.bound
+    with np.errstate(over="ignore"):
+        low, high = (
+            end.astype(dtype).astype(np.float64)
+            for end in (expected.values - margin, expected.values + margin)
+        )
+    return low, high
+
+
+def compare(output: Array, expected: Expected) -> Verdict:
+    flat, values = output.reshape(-1), expected.values.reshape(-1)
+    bounds = None if expected.bound is None else expected.bound.reshape(-1)
+    wrong = np.zeros(flat.size, bool)
+    max_error = max_share = 0.0
+    for start in range(0, flat.size, _CHUNK):
+        part = slice(start, start + _CHUNK)
+        low, high = allowed_range(
+            Expected(values[part], None if bounds is None else bounds[part]), output.dtype
+        )
+        with np.errstate(invalid="ignore", divide="ignore"):
+            got = flat[part].astype(np.float64)
+            # NaN fails both comparisons.
+            wrong[part] = ~((low <= got) & (got <= high))
+            error = np.abs(got - values[part])
+            share = error / np.maximum(high - values[part], values[part] - low)
+        max_error = max(max_error, np.max(error, where=np.isfinite(error), initial=0))
+        if bounds is not None:
+            max_share = max(max_share, np.max(share, where=np.isfinite(share), initial=0))
+    mismatch = _describe(output, expected, wrong.reshape(output.shape), max_error)
+    return Verdict(mismatch, float(max_error), float(max_share))
+
+
+def _describe(output: Array, expected: Expected, wrong: Array, max_error: float) -> str:
+    count = int(np.count_nonzero(wrong))
+    if not count:
+        return ""
+    spans = []
+    for axis in range(wrong.ndim):
+        hit = np.flatnonzero(wrong.any(axis=tuple(i for i in range(wrong.ndim) if i != axis)))
+        spans.append(f"{hit[0]}:{hit[-1] + 1}")
+    first = tuple(int(i) for i in np.unravel_index(np.argmax(wrong), wrong.shape))
+    within = "exactly" if expected.bound is None else f"within {expected.bound[first]:.3g}"
+    text = (
+        f"{count} of {wrong.size} elements are wrong, in [{', '.join(spans)}]; "
+        f"at {list(first)} got {float(output[first]):.10g}, "
+        f"expected {expected.values[first]:.10g} {within}"
+    )
+    not_finite = 0 if output.dtype.kind == "i" else np.count_nonzero(wrong & ~np.isfinite(output))
+    if not_finite < count:
+        text += f"; the largest error is {max_error:.3g}"
+    if not_finite:
+        text += f"; {not_finite} are NaN or infinite (an element never written stays NaN)"
+    return text
+
+
+class Checker:
+    """Checks calls on one dataset. Bytes seen before cost only a hash, so every call is checked."""
+
+    def __init__(self, dataset: Dataset, result_count: int) -> None:
+        self._expected = [dataset.expected(index) for index in range(result_count)]
+        self._seen: dict[tuple[int, ...], Verdict] = {}
+
+    def poison(self, outputs: Sequence[Array]) -> None:
+        for output, expected in zip(outputs, self._expected, strict=True):
+            poison(output, expected)
+
+    def check(self, outputs: Sequence[Array]) -> Verdict:
+        key = tuple(xxhash.xxh3_128_intdigest(as_bytes(output).data) for output in outputs)
+        if key not in self._seen:
+            verdicts = [compare(*pair) for pair in zip(outputs, self._expected, strict=True)]
+            mismatches = [
+                f"result {index}: {each.mismatch}" if len(verdicts) > 1 else each.mismatch
+                for index, each in enumerate(verdicts)
+                if each.mismatch
+            ]
+            self._seen[key] = Verdict(
+                "; ".join(mismatches),
+                max(each.max_error for each in verdicts),
+                max(each.max_share_of_bound for each in verdicts),
+            )
+        return self._seen[key]

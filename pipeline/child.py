@@ -1,0 +1,103 @@
+"""Calls functions in another Python process, where a crash or a hang does no harm."""
+
+import ctypes
+import os
+import pkgutil
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Collection, Mapping
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from .errors import RowError, Status, UsageError
+from .processes import Processes, describe_exit, timed_out
+
+# For importing a large library on a busy machine, which is not what --timeout is about.
+_START_UP_S = 60
+_PR_SET_PDEATHSIG = 1
+
+
+class Child:
+    """`role` names the child in messages, and `status` is what its crash makes of a row."""
+
+    def __init__(
+        self,
+        processes: Processes,
+        role: str,
+        status: Status,
+        cpus: Collection[int] | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self._processes, self._role, self._status = processes, role, status
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the child
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = processes.start(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                cpus,
+                environment,
+                pass_fds=[theirs.fileno()],
+                stdout=self._log,
+                stderr=self._log,
+            )
+
+    def call(self, function: str, *arguments: object, timeout_s: float) -> Any:
+        """Call `module:name` of this package. Naming it keeps its imports out of this process."""
+        try:
+            self._process.send_signal(signal.SIGCONT)
+            self._connection.send((function, arguments, timeout_s))
+            reply = self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise self._cause_of_death(timeout_s) from None
+        # BLAS and OpenMP threads spin after a call, and would slow whoever is timed next.
+        self._process.send_signal(signal.SIGSTOP)
+        if isinstance(reply, RowError | UsageError):
+            raise reply
+        if isinstance(reply, Exception):
+            raise RowError(self._status, str(reply))
+        return reply
+
+    def _cause_of_death(self, timeout_s: float) -> RowError:
+        returncode = self._process.wait()
+        if returncode == -signal.SIGALRM:
+            return timed_out(self._role, timeout_s)
+        return RowError(self._status, describe_exit(self._role, returncode, self.output()))
+
+    def output(self) -> str:
+        size = os.fstat(self._log.fileno()).st_size
+        return os.pread(self._log.fileno(), size, 0).decode(errors="replace")
+
+    def close(self) -> None:
+        self._processes.stop(self._process)
+        self._connection.close()
+        self._log.close()
+
+
+def limit_time(seconds: float) -> None:
+    """In a child: die if this much time passes before the next call. Works inside native code."""
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def _serve(connection: Connection) -> None:
+    # A stopped or hung child could not notice that its parent was killed.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    while True:
+        function, arguments, timeout_s = connection.recv()
+        limit_time(timeout_s + _START_UP_S)
+        try:
+            reply = pkgutil.resolve_name(f"{__package__}.{function}")(*arguments)
+        except (RowError, UsageError) as error:
+            reply = error
+        except Exception as error:
+            traceback.print_exc()
+            first_line = str(error).strip().partition("\n")[0]
+            reply = RuntimeError(f"{type(error).__name__}: {first_line}")
+        limit_time(0)
+        connection.send(reply)
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,247 @@
+"""The command line: options in, one call of the API, text and an exit status out."""
+
+import itertools
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from . import api
+from .cases import parse_case
+from .datasets import FILLS, create_dataset
+from .doctor import diagnose
+from .errors import RowError, UsageError
+from .memory import require_memory
+from .parameters import spell_values
+from .reproducer import export_data
+from .results import FAILURES
+from .runner import Interrupted
+from .settings import Settings
+from .table import render
+from .tracking.matrix import load_matrix
+from .workloads.base import Fill
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+_PATH = click.Path(path_type=Path)
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _one_text(_context: object, _option: object, words: Sequence[str]) -> list[str]:
+    return [" ".join(words)] if words else []
+
+
+def _pairs(_context: object, _option: object, pairs: Sequence[str]) -> dict[str, str]:
+    config: dict[str, str] = {}
+    for name, has_value, value in (pair.partition("=") for pair in pairs):
+        if not has_value or name in config:
+            raise click.BadParameter(f"give {name!r} once, as NAME=VALUE")
+        config[name] = value
+    return config
+
+
+_cases = click.argument("cases", nargs=-1, callback=_one_text)
+_matrix = click.option("--matrix", type=_PATH, help="Another tracked matrix.")
+_iree_dir = click.option(
+    "--iree-dir", type=_PATH, help="Use the compiler and runtime tools of this IREE build."
+)
+_config = _together(
+    click.option(
+        "--config",
+        multiple=True,
+        callback=_pairs,
+        metavar="NAME=VALUE",
+        help="A target option, such as cpu=generic. Repeatable.",
+    ),
+    click.option(
+        "--compile-flag",
+        "compile_flags",
+        multiple=True,
+        metavar="FLAG",
+        help="An extra flag for iree-compile. Repeatable.",
+    ),
+)
+_selection = _together(
+    _cases,
+    click.option("--suite", multiple=True, metavar="NAME,...", help="Suites of the matrix."),
+    click.option("-k", "keyword", default="", help="Only cases whose id holds all these words."),
+    _matrix,
+    click.option("--target", multiple=True, metavar="T,...", help="Default: the suite's, or cpu."),
+    click.option(
+        "--ukernels",
+        multiple=True,
+        metavar="V,...",
+        help="off, builtin, custom or on. Default: all.",
+    ),
+    _config,
+)
+_building = _together(
+    click.option("--threads", type=int, help="Default: the cores of one NUMA node."),
+    click.option(
+        "--timeout",
+        default=Settings.timeout,
+        show_default=True,
+        help="Seconds that one compile or one call may take.",
+    ),
+    _iree_dir,
+    click.option(
+        "--cache-dir", type=_PATH, help="Default: $UKBENCH_CACHE_DIR, or the user's cache."
+    ),
+    click.option("--rebuild", is_flag=True, help="Compile even what the cache holds."),
+)
+
+
+def _progress(line: str) -> None:
+    click.echo(line, err=True)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="ukbench", prog_name="ukbench")
+def cli() -> None:
+    """Compile workloads with and without ukernels, check them, and time them on IREE."""
+
+
+@cli.command()
+@_selection
+@click.option("--baselines", is_flag=True, help="Also run NumPy and, if installed, PyTorch.")
+@click.option("--check-only", is_flag=True, help="Compile and check, but do not time.")
+@click.option("--compile-only", is_flag=True, help="Compile, but do not run.")
+@click.option("--mlir", type=_PATH, help="Run one case with this module in place of its own.")
+@click.option("--out", type=_PATH, help="Default: a new folder in ukbench-results/.")
+@click.option("--require-targets", is_flag=True, help="Exit 2 if any row is unavailable.")
+@click.option("--budget", default=Settings.budget, show_default=True, help="Seconds to time a row.")
+@click.option("--loads", type=int, help="Independent loads of each row. Default: 10 to 12.")
+@click.option("--warmup", type=int, help="Untimed calls in each load. Default: from the budget.")
+@click.option("--loops", type=int, help="Timed calls in each load. Default: from the budget.")
+@click.option("--check-runs", type=int, help="Checked calls before timing. Default: up to 10.")
+@click.option("--seed", default=Settings.seed, show_default=True, help="For the inputs.")
+@_building
+def run(require_targets: bool, **options: Any) -> int:
+    """Compile, check and time CASES, or else the default suite.
+
+    \b
+    ukbench run --suite smoke
+    ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --baselines
+    """
+    try:
+        results = api.run(progress=_progress, **options)
+    except Interrupted as interrupted:
+        if interrupted.results.rows:
+            click.echo(render(interrupted.results))
+        return _INTERRUPTED
+    click.echo(render(results))
+    status = results.exit_status(require_targets)
+    if status == 2:
+        missing = [row for row in results.rows if row.status == "unavailable"]
+        row = (missing or results.rows)[0]
+        _progress(f"ukbench: {row.case} did not run on {row.target}: {row.message}")
+    return status
+
+
+@cli.command("list")
+@_selection
+@click.option("--suites", "list_suites", is_flag=True, help="List the matrix's suites instead.")
+@click.option("--rows", "list_rows", is_flag=True, help="Add each target, variant and config.")
+def list_command(list_suites: bool, list_rows: bool, **selection: Any) -> None:
+    """Print the canonical ids of CASES, or else of the default suite."""
+    if list_suites:
+        matrix = load_matrix(selection["matrix"])
+        for name, suite in matrix.suites.items():
+            count = len({case for each in matrix.with_included(name) for case in each.cases})
+            click.echo(f"{name:<12} {count:>4} cases  {suite.description}".rstrip())
+        return
+    for case, jobs in itertools.groupby(api.list_jobs(**selection), lambda job: job.case):
+        click.echo(case.id)
+        for job in jobs if list_rows else ():
+            click.echo(f"  {job.target} {job.variant} {spell_values(job.config)}".rstrip())
+
+
+@cli.command()
+@click.argument("cases", nargs=-1, required=True, callback=_one_text)
+@click.option("--suite", default="default", show_default=True, help="Created if it is new.")
+@_matrix
+def add(cases: list[str], suite: str, matrix: Path | None) -> None:
+    """Track CASES in the matrix, keeping its comments.
+
+    \b
+    ukbench add matmul M=1024 N=1024 K=1024 dtype=bf16
+    """
+    addition = api.add_cases(cases, suite=suite, matrix=matrix)
+    where = f"{'new ' * addition.is_new_suite}suite {addition.suite} of {addition.path}"
+    for case in addition.added:
+        click.echo(f"added {case} to {where}")
+    for case in addition.already_tracked:
+        click.echo(f"{case} is already in {where}")
+
+
+@cli.command("compile")
+@click.argument("file", type=_PATH)
+@click.option("-o", "--output", type=_PATH, required=True, help="The .vmfb to write.")
+@click.option("--target", default="cpu", show_default=True)
+@click.option("--ukernels", default="on", show_default=True, help="off, builtin, custom or on.")
+@_config
+@_building
+def compile_command(**options: Any) -> None:
+    """Compile an MLIR FILE into a module that stock iree-run-module runs."""
+    artifact = api.compile_mlir(progress=_progress, **options)
+    click.echo(
+        f"wrote {options['output']}; ukernels: {', '.join(artifact.ukernels_used) or 'none'}"
+    )
+    if artifact.note:
+        click.echo(artifact.note)
+
+
+@cli.command()
+@click.argument("case", nargs=-1, required=True)
+@click.option("-o", "--output", type=_PATH, required=True, help="The folder to write.")
+@click.option("--fill", type=click.Choice(FILLS), default="real", show_default=True)
+@click.option("--seed", type=click.IntRange(0), default=Settings.seed, show_default=True)
+def data(case: Sequence[str], output: Path, fill: Fill, seed: int) -> None:
+    """Write a CASE's inputs and expected results as raw files, for IREE's own tools."""
+    workload = parse_case(" ".join(case)).workload
+    require_memory(workload.signature)
+    with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
+        export_data(create_dataset(workload, fill, seed, Path(scratch)), workload.signature, output)
+
+
+@cli.command()
+@_iree_dir
+def doctor(iree_dir: Path | None) -> int:
+    """Show the tools and devices found, and try each target."""
+    return 0 if diagnose(iree_dir, click.echo) else 1
+
+
+def main(
+    arguments: Sequence[str] | None = None, defaults: dict[str, Any] | None = None
+) -> NoReturn:
+    """`defaults` holds other default options for each command, as click's default_map does."""
+    # A CI runner cancels a job with SIGTERM, which should keep its rows as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        status = cli.main(arguments, "ukbench", standalone_mode=False, default_map=defaults)
+        sys.exit(status or 0)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(_INTERRUPTED)
+    except RowError as error:
+        _progress(f"ukbench: {error.status}: {error}")
+        sys.exit(1 if error.status in FAILURES else 2)
+    except (UsageError, OSError) as error:
+        _progress(f"ukbench: {error}")
+        sys.exit(2)

@@ -1,0 +1,86 @@
+"""Takes the compiled rows of one case on one target through checking and timing."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from .context import Context
+from .datasets import FILLS, Dataset, create_dataset
+from .executors import Request
+from .locks import hold_device
+from .measuring import measure, speedup
+from .reproducer import write_reproducer
+from .results import Row
+from .trial import Trial
+
+DEFAULT_CHECK_RUNS = 10
+
+
+def examine(trials: Sequence[Trial], context: Context) -> None:
+    settings = context.settings
+    with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
+        try:
+            dataset = None
+            with hold_device("cpu", exclusive=False, report=context.report):
+                if not settings.compile_only:
+                    dataset = _check(trials, Path(scratch), context)
+            passed = [trial for trial in trials if trial.is_alive]
+            if dataset and passed and not settings.check_only:
+                with hold_device("cpu", exclusive=True, report=context.report):
+                    measure(passed, dataset, settings)
+        finally:
+            for trial in trials:
+                trial.close()
+        with hold_device("cpu", exclusive=False, report=context.report):
+            for trial in trials:
+                if trial.has_folder:
+                    write_reproducer(trial, context)
+
+
+def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> Dataset | None:
+    """Returns the last dataset, whose real values the timing then uses."""
+    for trial in trials:
+        trial.start()
+    if not any(trial.is_alive for trial in trials):
+        return None
+    settings = context.settings
+    runs = math.ceil((settings.check_runs or DEFAULT_CHECK_RUNS) / len(FILLS))
+    # A count that the user set is not cut short for a slow kernel.
+    budget_s = math.inf if settings.check_runs else settings.budget / len(FILLS)
+    # Results that a module allocates cannot be poisoned, and may land on the right answer of an
+    # earlier call. So each of its calls gets new inputs.
+    is_poisoned = trials[0].subject.signature.outputs == "caller-owned"
+    seeds, calls = (1, runs) if is_poisoned else (runs, 1)
+    workload, dataset = trials[0].job.case.workload, None
+    for fill in FILLS:
+        passed = [trial for trial in trials if trial.is_alive]
+        for index in range(seeds):
+            # A row that was wrong goes on with this fill, to tell if it is wrong every time.
+            due = [t for t in passed if t.can_run and index * (t.call_s or 0) < budget_s]
+            if due:
+                seed = settings.seed + index
+                dataset = create_dataset(workload, fill, seed, scratch / f"{fill}-{seed}")
+                for trial in due:
+                    trial.load(Request(dataset, calls, budget_s=budget_s))
+                _discard_unused(scratch, trials)
+    return dataset
+
+
+def _discard_unused(scratch: Path, trials: Sequence[Trial]) -> None:
+    for folder in set(scratch.iterdir()) - {t.dataset.folder for t in trials if t.dataset}:
+        shutil.rmtree(folder)
+
+
+def rows_with_speedups(trials: Sequence[Trial]) -> list[Row]:
+    """Each against `off` with the same config; a baseline, which has none, against the first."""
+    rows = [trial.row() for trial in trials]
+    offs = [row for row in rows if row.variant == "off"]
+    for index, (trial, row) in enumerate(zip(trials, rows, strict=True)):
+        off = next((off for off in offs if trial.baseline or off.config == row.config), None)
+        if off is not None and off is not row:
+            rows[index] = replace(row, speedup=speedup(row, over=off))
+    return rows

@@ -1,0 +1,45 @@
+"""The one interface behind which anything runs."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from ..checking import Verdict
+from ..datasets import Dataset
+
+
+@dataclass(frozen=True)
+class Request:
+    """One load: a new device, new threads and new buffers, and some calls on them."""
+
+    dataset: Dataset
+    calls: int
+    warmup: int = 0
+    # A check poisons the outputs before every call; a timed load only before its first and last.
+    timed: bool = False
+    # No further call starts after this long.
+    budget_s: float = math.inf
+    # What one call took before, for back ends that can only limit a whole load's time.
+    call_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Load:
+    # Launch to completion, for each call after the warm-up.
+    device_us: list[float]
+    # The last call with its upload and read-back, where the back end can time that.
+    host_total_us: float | None
+    # One for each call whose outputs could be seen.
+    verdicts: list[Verdict]
+    # What ran it: a library and its kernel, or an IREE runtime.
+    engine: str
+
+
+class Executor(ABC):
+    @abstractmethod
+    def load(self, request: Request) -> Load:
+        """Raises RowError if the program crashes, hangs or cannot be loaded."""
+
+    @abstractmethod
+    def close(self) -> str:
+        """Release everything, and return what the program printed."""

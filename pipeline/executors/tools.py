@@ -1,0 +1,115 @@
+"""A compiled module on a user's own IREE build, through its command-line tools."""
+
+import json
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..checking import Checker, Verdict
+from ..context import Context
+from ..datasets import Dataset, map_tensor, write_tensor
+from ..errors import RowError
+from ..tensors import Signature
+from .base import Executor, Load, Request
+
+_MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
+
+
+def input_flags(signature: Signature, folder: Path) -> list[str]:
+    """For a folder that holds input0.bin and so on, and poison0.bin for caller-owned results."""
+    storage = signature.results if signature.outputs == "caller-owned" else ()
+    return [
+        f"--input={tensor.spelling}=@{folder / f'{kind}{index}.bin'}"
+        for kind, tensors in (("input", signature.inputs), ("poison", storage))
+        for index, tensor in enumerate(tensors)
+    ]
+
+
+def write_poison(checker: Checker, signature: Signature, folder: Path) -> None:
+    outputs = [np.empty(tensor.shape, tensor.numpy) for tensor in signature.results]
+    checker.poison(outputs)
+    for index, output in enumerate(outputs):
+        write_tensor(folder / f"poison{index}.bin", output)
+
+
+class ToolsExecutor(Executor):
+    """Each check call and each timed load is a process. A timed load shows only its last output."""
+
+    def __init__(
+        self, binary: Path, flags: Sequence[str], signature: Signature, context: Context
+    ) -> None:
+        self._run_module = context.toolchain.tool("iree-run-module")
+        self._benchmark_module = context.toolchain.tool("iree-benchmark-module")
+        self._flags = [f"--module={binary.absolute()}", "--function=main", *flags]
+        self._signature, self._context = signature, context
+        self._scratch = tempfile.TemporaryDirectory(prefix="ukbench-")
+        self._folder = Path(self._scratch.name)
+        self._current: tuple[Dataset, Checker] | None = None
+        self._output = ""
+
+    def load(self, request: Request) -> Load:
+        checker = self._use(request.dataset)
+        engine = f"IREE tools {self._context.toolchain.version}"
+        if request.timed:
+            device_us = self._benchmark(request)
+            return Load(device_us, None, [self._check(checker)], engine)
+        verdicts = []
+        deadline = time.monotonic() + request.budget_s
+        for _ in range(request.calls):
+            self._invoke(self._run_module, [], 0)
+            verdicts.append(self._check(checker))
+            if time.monotonic() > deadline:
+                break
+        return Load([], None, verdicts, engine)
+
+    def _use(self, dataset: Dataset) -> Checker:
+        if self._current is None or self._current[0] != dataset:
+            self._current = dataset, Checker(dataset, len(self._signature.results))
+            write_poison(self._current[1], self._signature, self._folder)
+            for index in range(len(dataset.types)):
+                link = self._folder / dataset.input_file(index).name
+                link.unlink(missing_ok=True)
+                link.symlink_to(dataset.input_file(index))
+        return self._current[1]
+
+    def _benchmark(self, request: Request) -> list[float]:
+        count = request.warmup + request.calls
+        flags = [
+            f"--benchmark_repetitions={count}",
+            "--benchmark_min_time=1x",
+            "--benchmark_out=times.json",
+            "--benchmark_out_format=json",
+            "--enable_output_processing",
+        ]
+        self._invoke(self._benchmark_module, flags, 10 * count * request.call_s)
+        runs = json.loads((self._folder / "times.json").read_text())["benchmarks"]
+        calls = [run for run in runs if run["run_type"] == "iteration"][request.warmup :]
+        return [call["real_time"] * _MICROSECONDS[call["time_unit"]] for call in calls]
+
+    def _invoke(self, tool: Path, flags: Sequence[str], extra_time_s: float) -> None:
+        for stale in self._folder.glob("output*.bin"):
+            stale.unlink()
+        outputs = [f"--output=@output{index}.bin" for index in range(len(self._signature.results))]
+        command = [str(tool), *self._flags, *input_flags(self._signature, Path()), *outputs, *flags]
+        timeout_s = self._context.settings.timeout + extra_time_s
+        finished = self._context.processes.run(
+            command, timeout_s, cwd=self._folder, cpus=self._context.cpus
+        )
+        self._output = finished.stdout + finished.stderr
+        finished.require_success("run-error", timeout_s)
+
+    def _check(self, checker: Checker) -> Verdict:
+        outputs = []
+        for index, tensor in enumerate(self._signature.results):
+            path = self._folder / f"output{index}.bin"
+            if not path.exists() or path.stat().st_size != tensor.nbytes:
+                raise RowError("run-error", f"the tool did not write a {tensor} as result {index}")
+            outputs.append(map_tensor(path, tensor))
+        return checker.check(outputs)
+
+    def close(self) -> str:
+        self._scratch.cleanup()
+        return self._output

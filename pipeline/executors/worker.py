@@ -1,0 +1,113 @@
+"""Runs a program in a Python process that belongs to one row."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+
+from ..buffers import fresh_buffer
+from ..checking import Checker
+from ..child import Child, limit_time
+from ..context import Context
+from ..datasets import Dataset
+from ..tensors import Array, Signature
+from .base import Executor, Load, Request
+
+
+class Loaded(Protocol):
+    def call(self) -> None:
+        """Run to completion. This alone is the device wall."""
+
+    def take_results(self) -> Sequence[Array]:
+        """The last call's results, readable by the host."""
+
+
+class Program(Protocol):
+    """Pickled into the worker."""
+
+    @property
+    def environment(self) -> Mapping[str, str]: ...
+
+    def start(self) -> str:
+        """Import the engine, once for a process, and describe it."""
+
+    def load(
+        self, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> AbstractContextManager[Loaded]:
+        """Bind these buffers. With no `outputs`, each call allocates its results."""
+
+
+class WorkerExecutor(Executor):
+    def __init__(self, program: Program, signature: Signature, context: Context) -> None:
+        self._program, self._signature = program, signature
+        self._timeout_s = context.settings.timeout
+        self._child = Child(
+            context.processes, "the kernel", "run-error", context.cpus, program.environment
+        )
+
+    def load(self, request: Request) -> Load:
+        arguments = (self._program, self._signature, request, self._timeout_s)
+        load: Load = self._child.call(
+            "executors.worker:run_load", *arguments, timeout_s=self._timeout_s
+        )
+        return load
+
+    def close(self) -> str:
+        output = self._child.output()
+        self._child.close()
+        return output
+
+
+@lru_cache(maxsize=1)
+def _checker(dataset: Dataset, result_count: int) -> Checker:
+    return Checker(dataset, result_count)
+
+
+def run_load(program: Program, signature: Signature, request: Request, timeout_s: float) -> Load:
+    """Runs in the worker, whose CPUs are on one NUMA node; so are the pages it touches first."""
+    engine = program.start()
+    checker = _checker(request.dataset, len(signature.results))
+    sources = request.dataset.inputs()
+    inputs, storage, copies = (
+        [fresh_buffer(tensor.shape, tensor.numpy) for tensor in tensors]
+        for tensors in (signature.inputs, signature.results, signature.results)
+    )
+    outputs = storage if signature.outputs == "caller-owned" else []
+    # The first touch of a page is not part of any transfer.
+    _copy(inputs, sources)
+    checker.poison(copies)
+
+    device_us, verdicts, host_total_us = [], [], None
+    count = request.warmup + request.calls
+    with program.load(inputs, outputs) as loaded:
+        deadline = time.monotonic() + request.budget_s
+        for index in range(count):
+            with_transfers = request.timed and index == count - 1
+            if outputs and (index == 0 or with_transfers or not request.timed):
+                checker.poison(outputs)
+            limit_time(timeout_s)
+            began = time.perf_counter_ns()
+            if with_transfers:
+                _copy(inputs, sources)
+            launched = time.perf_counter_ns()
+            loaded.call()
+            device_us.append((time.perf_counter_ns() - launched) / 1e3)
+            results = loaded.take_results()
+            if with_transfers:
+                _copy(copies, results)
+                host_total_us = (time.perf_counter_ns() - began) / 1e3
+            limit_time(0)
+            verdicts.append(checker.check(results))
+            del results
+            if time.monotonic() > deadline:
+                break
+        limit_time(timeout_s)
+    return Load(device_us[request.warmup :], host_total_us, verdicts, engine)
+
+
+def _copy(targets: Sequence[Array], sources: Sequence[Array]) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        np.copyto(target, source)

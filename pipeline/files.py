@@ -1,0 +1,38 @@
+"""Reading users' files, and writing ours so that no reader sees half of one."""
+
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+from .errors import UsageError
+
+
+def read_limited(path: Path, limit_bytes: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            too_big = os.fstat(file.fileno()).st_size > limit_bytes
+            content = b"" if too_big else file.read(limit_bytes + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    if too_big or len(content) > limit_bytes:
+        raise UsageError(f"{path} is larger than the limit of {limit_bytes >> 20} MiB")
+    return content
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if partial.exists():
+            partial.unlink()

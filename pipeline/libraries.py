@@ -1,0 +1,80 @@
+"""NumPy and PyTorch behind the few calls in which they differ, so a baseline is written once."""
+
+import importlib.metadata
+import os
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+from numpy.typing import DTypeLike
+
+from .buffers import fresh_buffer
+from .tensors import DTYPES, Array
+
+
+class Library(ABC):
+    module: Any
+
+    @abstractmethod
+    def wrap(self, array: Array) -> Any:
+        """The library's own tensor over the same memory."""
+
+    @abstractmethod
+    def copy(self, target: Any, source: Any) -> None:
+        """Copy and convert. Integers wrap."""
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        return self.wrap(fresh_buffer(shape, dtype))
+
+
+class NumPy(Library):
+    module = np
+
+    def wrap(self, array: Array) -> Array:
+        return array
+
+    def copy(self, target: Array, source: Array) -> None:
+        np.copyto(target, source, casting="unsafe")
+
+    def describe(self) -> str:
+        pools = [
+            f"{pool['internal_api']} {pool.get('architecture', '')}".strip()
+            for pool in threadpoolctl.threadpool_info()
+            if pool["user_api"] == "blas"
+        ]
+        forced = ["forced by OPENBLAS_CORETYPE, so maybe slow"] * (
+            "OPENBLAS_CORETYPE" in os.environ
+        )
+        return ", ".join([f"NumPy {np.__version__}", *pools, *forced])
+
+
+class Torch(Library):
+    def __init__(self) -> None:
+        import torch
+
+        self.module = torch
+
+    def wrap(self, array: Array) -> Any:
+        if array.dtype == DTYPES["bf16"]:
+            return self.module.from_numpy(array.view(np.int16)).view(self.module.bfloat16)
+        return self.module.from_numpy(array)
+
+    def copy(self, target: Any, source: Any) -> None:
+        target.copy_(source)
+
+    def describe(self) -> str:
+        return f"PyTorch {self.module.__version__}"
+
+
+LIBRARIES: dict[str, type[Library]] = {"numpy": NumPy, "torch": Torch}
+
+
+def installed_version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None

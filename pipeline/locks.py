@@ -1,0 +1,46 @@
+"""Keeps runs on one machine from disturbing each other's timings."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def lock_folder(
+    folder: Path, exclusive: bool = True, on_wait: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Lock a folder, which needs no write access and leaves no file. `on_wait` may raise."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+        try:
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def hold_device(device: str, exclusive: bool, report: Callable[[str], None]) -> Iterator[None]:
+    """Timing holds a device alone. Compiling and checking share it with each other."""
+    # Not TMPDIR or the cache: those differ between the users and jobs of one machine.
+    root = Path(os.environ.get("UKBENCH_LOCK_DIR", "/tmp"))
+    queue, lock = (root / f"ukbench-{device}.{part}" for part in ("queue", "lock"))
+    for folder in (queue, lock):
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            folder.chmod(0o755)
+
+    def announce() -> None:
+        report(f"waiting for another run to release the {device}")
+
+    with contextlib.ExitStack() as held:
+        # Passing through the queue keeps a stream of compilers from starving a timing.
+        with lock_folder(queue, on_wait=announce):
+            held.enter_context(lock_folder(lock, exclusive, announce))
+        yield

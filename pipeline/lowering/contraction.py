@@ -1,0 +1,109 @@
+"""A contraction as a kernel sees it: four sizes, and each operand's strides along them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import prod
+from typing import NamedTuple, Protocol, Self
+
+from ..tensors import TensorType
+
+
+class LeftToCompilerError(Exception):
+    """No ukernel takes this op. The message says why."""
+
+
+class Strides(NamedTuple):
+    """In elements. A stride along a side of length 1 is 1, so that it counts as contiguous."""
+
+    batch: int
+    row: int
+    column: int
+
+    def transposed(self) -> "Strides":
+        return Strides(self.batch, self.column, self.row)
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """C[batch, m, n] (+)= A[batch, m, k] B[batch, k, n]."""
+
+    batch: int
+    m: int
+    n: int
+    k: int
+    a: TensorType
+    b: TensorType
+    c: TensorType
+    a_strides: Strides
+    b_strides: Strides
+    c_strides: Strides
+    accumulate: bool
+    # Whether A is the op's second operand.
+    swapped: bool = False
+
+    def transposed(self) -> Self:
+        """The same work as C^T = B^T A^T."""
+        return replace(
+            self,
+            m=self.n,
+            n=self.m,
+            a=self.b,
+            b=self.a,
+            a_strides=self.b_strides.transposed(),
+            b_strides=self.a_strides.transposed(),
+            c_strides=self.c_strides.transposed(),
+            swapped=not self.swapped,
+        )
+
+
+class Kernel(Protocol):
+    """A target's choice of ukernel for one contraction."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def contraction(self) -> Contraction: ...
+
+    def dispatch_mlir(self, symbol: str) -> str:
+        """An executable, and a function `call` of (A, B, C) whose first op dispatches it."""
+        ...
+
+
+def from_loops(
+    tensors: Sequence[TensorType], loops: Sequence[Sequence[int]], accumulate: bool
+) -> Contraction:
+    """Describe A, B and C, given the loop that indexes each of their dimensions."""
+    sizes: dict[int, int] = {}
+    strides: list[dict[int, int]] = []
+    for tensor, indices in zip(tensors, loops, strict=True):
+        long_sides = [(i, loop) for i, loop in enumerate(indices) if tensor.shape[i] != 1]
+        sizes |= {loop: tensor.shape[i] for i, loop in long_sides}
+        strides.append({loop: prod(tensor.shape[i + 1 :]) for i, loop in long_sides})
+    a, b, c = strides
+    batch = [loop for loop in c if loop in a and loop in b]
+    m = [loop for loop in c if loop in a and loop not in b]
+    n = [loop for loop in c if loop in b and loop not in a]
+    k = [loop for loop in a if loop in b and loop not in c]
+    if len(batch + m + n + k) != len(sizes):
+        raise LeftToCompilerError("a loop runs over one operand only")
+
+    def stride(operand: dict[int, int], group: list[int]) -> int:
+        if any(operand[outer] != operand[inner] * sizes[inner] for outer, inner in pairwise(group)):
+            raise LeftToCompilerError("its dimensions do not merge into batch, M, N and K")
+        return operand[group[-1]] if group else 1
+
+    def size(group: list[int]) -> int:
+        return prod(sizes[loop] for loop in group)
+
+    a_strides, b_strides, c_strides = (
+        Strides(stride(operand, batch), stride(operand, rows), stride(operand, columns))
+        for operand, rows, columns in ((a, m, k), (b, k, n), (c, m, n))
+    )
+    return Contraction(
+        *(size(batch), size(m), size(n), size(k)),
+        *(tensors[0], tensors[1], tensors[2]),
+        *(a_strides, b_strides, c_strides),
+        accumulate,
+    )

@@ -1,0 +1,78 @@
+"""Parses MLIR, and reads what a module's entry point takes and gives."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from iree.compiler import ir
+
+from ..errors import UsageError
+from ..tensors import Outputs, Signature
+
+
+@dataclass(frozen=True)
+class _Function:
+    arguments: list[str]
+    results: list[str]
+    # For each argument, the result that it is the storage of.
+    stores: list[int | None]
+
+
+def parse_module(content: bytes, name: str) -> Any:
+    """Parse text or bytecode, in the current context."""
+    try:
+        return ir.Module.parse(content)
+    except ir.MLIRError as error:
+        diagnostic = error.error_diagnostics[0]
+        raise UsageError(
+            f"{name}{line_suffix(diagnostic.location)}: {diagnostic.message}"
+        ) from None
+
+
+def line_suffix(location: Any) -> str:
+    # A diagnostic's location arrives as the base class.
+    location = ir.Location.from_attr(location.attr)
+    return f":{location.start_line}" if isinstance(location, ir.FileLineColLoc) else ""
+
+
+def match_entry_point(content: bytes, name: str, wanted: Signature) -> Outputs:
+    """Check that `main` fits a case, and say who owns its results."""
+    with ir.Context() as context:
+        context.allow_unregistered_dialects = True
+        found = _read_main(parse_module(content, name), name)
+    inputs, results = [*map(str, wanted.inputs)], [*map(str, wanted.results)]
+    plain: list[int | None] = [None] * len(inputs)
+    if found == _Function(inputs, results, plain):
+        return "allocated"
+    if found == _Function(inputs + results, results, [*plain, *range(len(results))]):
+        return "caller-owned"
+    raise UsageError(
+        f"{name}: main is ({', '.join(found.arguments)}) -> {', '.join(found.results)}, but the "
+        f"case needs ({', '.join(inputs)}) -> {', '.join(results)}. Storage for the results may "
+        "follow the inputs, marked {iree.abi.output = 0 : index}"
+    )
+
+
+def _read_main(module: Any, name: str) -> _Function:
+    functions = {
+        op.attributes["sym_name"].value: op.attributes
+        for op in module.body.operations
+        if op.operation.name in ("func.func", "util.func")
+    }
+    if "main" not in functions:
+        raise UsageError(f"{name} has no function @main; it has: {', '.join(functions) or 'none'}")
+    attributes = functions["main"]
+    function_type = attributes["function_type"].value
+    stores: list[int | None] = [None] * len(function_type.inputs)
+    if "arg_attrs" in attributes:
+        for index, marks in enumerate(attributes["arg_attrs"]):
+            if "iree.abi.output" in marks:
+                stores[index] = marks["iree.abi.output"].value
+    results = [*map(str, function_type.results)]
+    arguments = [*map(str, function_type.inputs)]
+    return _Function(arguments, results, stores)
+
+
+def verify(content: bytes, name: str) -> None:
+    with ir.Context() as context:
+        context.allow_unregistered_dialects = True
+        parse_module(content, name)

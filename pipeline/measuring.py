@@ -1,0 +1,78 @@
+"""Times the rows of one case against each other, in interleaved rounds of independent loads."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .datasets import Dataset
+from .executors import Request
+from .results import Row, Speedup
+from .settings import Settings
+from .stats import balanced_orders, paired_ratio
+from .trial import Trial
+
+_MIN_ROUNDS = 10
+_MAX_BALANCED_ROUNDS = 24
+_MIN_LOADS = 3
+# More calls on one load would say little: they share its threads and its pages.
+_MAX_CALLS = 100
+_WARMUP_SHARE = 0.2
+# Beside a call this long, the page faults of a first call do not show.
+_LONG_CALL_S = 0.5
+
+
+@dataclass(frozen=True)
+class Schedule:
+    loads: int
+    warmup: int
+    calls: int
+
+
+def count_rounds(rows: int, settings: Settings) -> int:
+    """Whole cycles of the balanced order, unless the user chose."""
+    cycle = len(balanced_orders(rows))
+    return settings.loads or min(math.ceil(_MIN_ROUNDS / cycle) * cycle, _MAX_BALANCED_ROUNDS)
+
+
+def plan_schedule(call_s: float, rounds: int, settings: Settings) -> Schedule:
+    """Fit a row into its budget: first by fewer calls, then by fewer loads."""
+    affordable = int(settings.budget / max(call_s, 1e-9))
+    per_load = min(affordable // rounds, _MAX_CALLS)
+    warmup = settings.warmup
+    if warmup is None:
+        warmup = 0 if call_s > _LONG_CALL_S else max(1, int(per_load * _WARMUP_SHARE))
+    calls = settings.loops or max(1, per_load - warmup)
+    if settings.loads:
+        return Schedule(settings.loads, warmup, calls)
+    # An interval is worth going over the budget for, but not ten times over.
+    is_very_slow = call_s > max(_LONG_CALL_S, 10 * settings.budget / _MIN_LOADS)
+    loads = max(affordable // (warmup + calls), 1 if is_very_slow else _MIN_LOADS)
+    return Schedule(min(loads, rounds), warmup, calls)
+
+
+def measure(trials: Sequence[Trial], dataset: Dataset, settings: Settings) -> None:
+    for trial in trials:
+        if trial.call_s is None:
+            # A back end whose checks yield no time.
+            trial.load(Request(dataset, calls=1, timed=True))
+    rounds = count_rounds(len(trials), settings)
+    schedules = [plan_schedule(trial.call_s or 0, rounds, settings) for trial in trials]
+    orders = balanced_orders(len(trials))
+    for index in range(rounds):
+        for place in orders[index % len(orders)]:
+            trial, schedule = trials[place], schedules[place]
+            if trial.is_alive and index < schedule.loads:
+                request = Request(
+                    dataset, schedule.calls, schedule.warmup, timed=True, call_s=trial.call_s or 0
+                )
+                if load := trial.load(request):
+                    trial.keep_samples(request, load)
+
+
+def speedup(row: Row, over: Row) -> Speedup | None:
+    """How many times faster `row` is than another row of the same case in the same run."""
+    if row.samples is None or over.samples is None:
+        return None
+    theirs, ours = over.samples.load_medians_us, row.samples.load_medians_us
+    ratio, interval = paired_ratio(theirs, ours)
+    return Speedup(ratio=ratio, interval=interval, loads=min(len(theirs), len(ours)))

@@ -1,0 +1,78 @@
+"""Named values that users type: an op's parameters and a target's options."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import UsageError, look_up
+
+Values = Mapping[str, Any]
+
+# IREE counts workgroups in 32 bits, and no single side of a real tensor comes near this.
+MAX_SIZE = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    parse: Callable[[object], Any]
+    aliases: tuple[str, ...] = ()
+
+
+def integer(low: int = 1, high: int = MAX_SIZE) -> Callable[[object], int]:
+    def parse(given: object) -> int:
+        text = str(given).strip()
+        if not re.fullmatch(r"[-+]?[0-9]{1,20}(_[0-9]{3}){0,6}(\.0)?", text):
+            raise UsageError(f"must be a whole number from {low} to {high}")
+        value = int(text.removesuffix(".0"))
+        if not low <= value <= high:
+            raise UsageError(
+                f"must be at least {low}" if value < low else f"must be at most {high}"
+            )
+        return value
+
+    return parse
+
+
+def boolean(given: object) -> bool:
+    aliases = dict.fromkeys(("1", "yes", "on"), "true") | dict.fromkeys(("0", "no", "off"), "false")
+    return look_up("value", given, {"true": True, "false": False}, aliases)
+
+
+def choice(
+    kind: str, names: Iterable[str], aliases: Mapping[str, str] | None = None
+) -> Callable[[object], str]:
+    table = {name: name for name in names}
+    return lambda given: look_up(kind, given, table, aliases)
+
+
+def find_parameter(kind: str, name: str, parameters: Sequence[Parameter]) -> Parameter:
+    aliases = {alias: each.name for each in parameters for alias in each.aliases}
+    return look_up(kind, name, {each.name: each for each in parameters}, aliases)
+
+
+def parse_values(
+    kind: str, given: Iterable[tuple[str, object]], parameters: Sequence[Parameter]
+) -> dict[str, Any]:
+    """Parse name and value pairs into canonical names, in the parameters' order."""
+    values: dict[str, Any] = {}
+    for name, value in given:
+        parameter = find_parameter(kind, name, parameters)
+        if parameter.name in values:
+            raise UsageError(f"{parameter.name} is given twice")
+        try:
+            values[parameter.name] = parameter.parse(value)
+        except UsageError as error:
+            raise UsageError(f"{name}={spell(value)}: {error}") from None
+    return {each.name: values[each.name] for each in parameters if each.name in values}
+
+
+def spell(value: object) -> str:
+    if isinstance(value, list):
+        return " ".join(map(spell, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def spell_values(values: Values) -> str:
+    return " ".join(f"{name}={spell(value)}" for name, value in values.items())

@@ -1,0 +1,117 @@
+"""Starts every child process, and makes sure that none outlives the run."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from .errors import RowError, Status
+
+_MAX_DIAGNOSTIC = 600
+
+
+@dataclass(frozen=True)
+class Finished:
+    program: str
+    # None if the time limit ended it.
+    returncode: int | None
+    stdout: str
+    stderr: str
+
+    def require_success(self, status: Status, timeout_s: float) -> Self:
+        if self.returncode is None:
+            raise timed_out(self.program, timeout_s)
+        if self.returncode != 0:
+            raise RowError(status, describe_exit(self.program, self.returncode, self.stderr))
+        return self
+
+
+def timed_out(program: str, timeout_s: float) -> RowError:
+    return RowError("timeout", f"{program} did not finish within {timeout_s:g} s (see --timeout)")
+
+
+def describe_exit(program: str, returncode: int, output: str) -> str:
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    errors = (line for line in lines if re.search(r"error:|Assertion|; .*;", line, re.IGNORECASE))
+    diagnostic = next(errors, lines[0] if lines else "")[:_MAX_DIAGNOSTIC]
+    # pip's launchers and shells pass a signal on as 256 - N and 128 + N.
+    number = next((n for n in (-returncode, 256 - returncode, returncode - 128) if 0 < n < 32), 0)
+    if number and returncode != 255:
+        crash = f"{program} was killed by {signal.Signals(number).name}"
+        return f"{crash}: {diagnostic}" if diagnostic else crash
+    return diagnostic or f"{program} exited with status {returncode}"
+
+
+class Processes:
+    """Safe to use from several threads. Closing it kills whatever still runs."""
+
+    def __init__(self) -> None:
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._guard = threading.Lock()
+        self._closed = False
+
+    def start(
+        self,
+        command: Sequence[str | Path],
+        cpus: Collection[int] | None = None,
+        environment: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> subprocess.Popen[bytes]:
+        # Affinity belongs to the calling thread, and a child inherits it from its first moment.
+        before = os.sched_getaffinity(0)
+        with self._guard:
+            if self._closed:
+                raise RowError("run-error", "the run was stopped")
+            try:
+                os.sched_setaffinity(0, cpus or before)
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    env={**os.environ, **(environment or {})},
+                    start_new_session=True,
+                    **options,
+                )
+                self._running.add(process)
+            except OSError as error:
+                raise RowError(
+                    "unavailable", f"cannot run {command[0]}: {error.strerror}"
+                ) from None
+            finally:
+                os.sched_setaffinity(0, before)
+        return process
+
+    def stop(self, process: subprocess.Popen[bytes]) -> None:
+        """Kill a child and whatever it started."""
+        with self._guard:
+            if process in self._running:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                self._running.remove(process)
+        process.wait()
+
+    def run(self, command: Sequence[str | Path], timeout_s: float, **options: Any) -> Finished:
+        process = self.start(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+        try:
+            stdout, stderr = process.communicate(timeout=timeout_s)
+            returncode: int | None = process.returncode
+        except subprocess.TimeoutExpired:
+            self.stop(process)
+            stdout, stderr = process.communicate()
+            returncode = None
+        finally:
+            self.stop(process)
+        texts = (output.decode(errors="replace") for output in (stdout, stderr))
+        return Finished(Path(command[0]).name, returncode, *texts)
+
+    def close(self) -> None:
+        with self._guard:
+            self._closed = True
+            running = list(self._running)
+        for process in running:
+            self.stop(process)

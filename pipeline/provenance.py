@@ -1,0 +1,60 @@
+"""Where and with what a run was made."""
+
+import dataclasses
+import datetime
+import os
+import platform
+
+import psutil
+
+from .context import Context
+from .errors import RowError
+from .host import cpu_identity
+from .libraries import installed_version
+from .results import Results
+
+_GIT_TIMEOUT_S = 10
+
+
+def tool_versions(context: Context) -> dict[str, str]:
+    bundled_runtime = ["iree-base-runtime"] if context.toolchain.is_bundled else []
+    packages = ("ukbench", *bundled_runtime, "ziglang", "numpy", "torch")
+    return {
+        "python": platform.python_version(),
+        "iree-compile": context.toolchain.version,
+        **{name: version for name in packages if (version := installed_version(name))},
+    }
+
+
+def empty_results(context: Context) -> Results:
+    model, features = cpu_identity()
+    settings = dataclasses.asdict(context.settings)
+    return Results(
+        created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        complete=False,
+        commit=_commit(context),
+        machine={
+            "cpu": model,
+            "architecture": platform.machine(),
+            "features": list(features),
+            "logical_cpus": os.cpu_count(),
+            "cpus_used": list(context.cpus),
+            "memory_bytes": psutil.virtual_memory().total,
+            "kernel": platform.release(),
+        },
+        tools=tool_versions(context),
+        settings={
+            name: os.fspath(value) if isinstance(value, os.PathLike) else value
+            for name, value in settings.items()
+        },
+        rows=[],
+    )
+
+
+def _commit(context: Context) -> str | None:
+    """Of the repository that the run was started in, if it was started in one."""
+    try:
+        finished = context.processes.run(["git", "rev-parse", "HEAD"], _GIT_TIMEOUT_S)
+    except RowError:
+        return None
+    return finished.stdout.strip() if finished.returncode == 0 else None

@@ -1,0 +1,75 @@
+"""Writes the script that repeats a row with IREE's own tools."""
+
+import shlex
+import shutil
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+
+from .checking import Checker, allowed_range
+from .context import Context
+from .datasets import Dataset, write_tensor
+from .executors.tools import input_flags, write_poison
+from .targets.base import BUILD_SCRIPT, REBUILT_BINARY
+from .tensors import Signature, is_integer
+from .trial import Trial
+
+SCRIPT = "reproduce.sh"
+# Data above this size is kept only for a row that failed; the script regenerates the rest.
+_MAX_KEPT_BYTES = 4 << 20
+
+
+def export_data(dataset: Dataset, signature: Signature, folder: Path) -> None:
+    """Write the inputs, the poison and the expected results as IREE's tools read them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(len(signature.inputs)):
+        shutil.copy(dataset.input_file(index), folder)
+    write_poison(Checker(dataset, len(signature.results)), signature, folder)
+    for index, tensor in enumerate(signature.results):
+        with np.errstate(over="ignore"):
+            rounded = dataset.expected(index).values.astype(tensor.numpy)
+        write_tensor(folder / f"expected{index}.bin", rounded)
+
+
+def write_reproducer(trial: Trial, context: Context) -> None:
+    tool_folders = dict.fromkeys([str(context.toolchain.folder), sysconfig.get_path("scripts")])
+    lines = [
+        "#!/bin/sh",
+        f"# {trial.job.case}: {trial.job.target}, {trial.job.variant}",
+        "# Set IREE_BIN to try the tools of another IREE build.",
+        "set -e",
+        'cd "$(dirname "$0")"',
+        f'PATH="${{IREE_BIN:+$IREE_BIN:}}"{shlex.quote(":".join(tool_folders))}":$PATH"',
+        f"sh {BUILD_SCRIPT}",
+    ]
+    if trial.dataset is not None:
+        lines += _run_lines(trial, trial.dataset, context)
+    script = trial.folder / SCRIPT
+    script.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="surrogateescape")
+    script.chmod(0o755)
+
+
+def _run_lines(trial: Trial, dataset: Dataset, context: Context) -> list[str]:
+    signature = trial.subject.signature
+    data = Path("..") / f"data-{dataset.fill}-{dataset.seed}"
+    if not trial.is_alive or signature.nbytes <= _MAX_KEPT_BYTES:
+        export_data(dataset, signature, trial.folder / data)
+    regenerate = ["ukbench", "data", trial.job.case.id, f"--fill={dataset.fill}"]
+    regenerate += [f"--seed={dataset.seed}", "-o", str(data)]
+    run = [f"--module={REBUILT_BINARY}", "--function=main", *trial.target.run_flags(context)]
+    run += input_flags(signature, data)
+    expect = ["--expected_rtol=0"]
+    for index, tensor in enumerate(signature.results):
+        expect.append(f"--expected_output={tensor.spelling}=@{data}/expected{index}.bin")
+        if not is_integer(tensor.dtype):
+            # The tool takes one threshold for a tensor, so it gets the widest of our ranges.
+            low, high = allowed_range(dataset.expected(index), tensor.numpy)
+            with np.errstate(invalid="ignore"):
+                threshold = np.max(high - low, where=np.isfinite(high - low), initial=0)
+            expect.append(f"--expected_{tensor.dtype}_threshold={threshold:.9g}")
+    return [
+        f"[ -d {data} ] || {shlex.join(regenerate)}",
+        " \\\n  ".join(map(shlex.quote, ["iree-run-module", *run, *expect])),
+        " \\\n  ".join(map(shlex.quote, ["iree-benchmark-module", *run])),
+    ]

@@ -1,0 +1,133 @@
+"""The contents of results.json. docs/results.md documents each field."""
+
+import statistics
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from .errors import Status, UsageError
+from .files import read_limited, write_atomically
+from .tensors import Outputs
+
+FORMAT = 1
+FILE_NAME = "results.json"
+_MAX_BYTES = 2 << 30
+FAILURES: tuple[Status, ...] = ("wrong", "compile-error", "run-error", "timeout")
+
+
+class Build(Struct, frozen=True, kw_only=True):
+    flags: list[str]
+    # What the compiler took the device to be.
+    device: dict[str, str]
+    binary_sha256: str
+    code_bytes: int
+    compile_s: float
+    cached: bool = False
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    fill: str
+    calls: int
+    wrong_calls: int
+    max_error: float
+    max_share_of_bound: float
+
+
+class Samples(Struct, frozen=True, kw_only=True):
+    fill: str
+    seed: int
+    warmup: int
+    # A list for each load. The loads of a case's rows pair up by index.
+    device_us: list[list[float]]
+    host_total_us: list[float]
+
+    @property
+    def load_medians_us(self) -> list[float]:
+        return [statistics.median(calls) for calls in self.device_us]
+
+
+class Speedup(Struct, frozen=True, kw_only=True):
+    ratio: float
+    interval: tuple[float, float] | None
+    loads: int
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    case: str
+    op: str
+    params: dict[str, Any]
+    target: str
+    variant: str
+    runtime: str = "prebuilt"
+    threads: int
+    cache: str = "warm"
+    config: dict[str, Any]
+    status: Status
+    message: str = ""
+    checked: Literal["binary", "simulation", "tiling"] | None = None
+    ukernels_used: list[str] = []
+    timing: Literal["measured", "modelled"] | None = None
+    time_us: float | None = None
+    host_total_us: float | None = None
+
+    ukernel_kind: Literal["tuned", "fallback"] | None = None
+    speedup: Speedup | None = None
+    gflops: float | None = None
+    flops: int = 0
+    bytes: int = 0
+    outputs: Outputs = "caller-owned"
+    engine: str | None = None
+    intermittent: bool = False
+    unexpected_pass: bool = False
+    folder: str | None = None
+    build: Build | None = None
+    checks: list[Check] = []
+    samples: Samples | None = None
+
+
+class Results(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    created: str = ""
+    # False while the run is under way, and if it was interrupted.
+    complete: bool = True
+    commit: str | None = None
+    machine: dict[str, Any] = {}
+    tools: dict[str, str] = {}
+    settings: dict[str, Any] = {}
+    # Where the results were written or read from. Not stored: the folder may be moved.
+    folder: str | None = None
+    rows: list[Row]
+
+    def exit_status(self, require_targets: bool = False) -> int:
+        """0 all well; 1 a row failed, or a known failure passed; 2 nothing ran."""
+        statuses = {row.status for row in self.rows}
+        if statuses.intersection(FAILURES) or any(row.unexpected_pass for row in self.rows):
+            return 1
+        if not statuses & {"ok", "compiled"} or (require_targets and "unavailable" in statuses):
+            return 2
+        return 0
+
+
+def write_results(results: Results, folder: Path) -> None:
+    fields = {name: x for name, x in msgspec.structs.asdict(results).items() if name != "folder"}
+    write_atomically(folder / FILE_NAME, msgspec.json.format(msgspec.json.encode(fields), indent=1))
+
+
+def load_results(path: Path | str) -> Results:
+    """Read a results folder, or its results.json."""
+    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    content = read_limited(file, _MAX_BYTES)
+    try:
+        version = msgspec.json.decode(content, type=_Version).format
+        if version != FORMAT:
+            raise UsageError(f"{file} has format {version}; this ukbench reads format {FORMAT}")
+        results = msgspec.json.decode(content, type=Results)
+        return msgspec.structs.replace(results, folder=str(file.parent))
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{file} is not a results file: {error}") from None
+
+
+class _Version(Struct):
+    format: int

@@ -1,0 +1,120 @@
+"""Runs jobs to rows, and keeps results.json current as it goes."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from .context import Context
+from .errors import RowError
+from .examination import examine, rows_with_speedups
+from .host import available_memory, usable_cpu_count
+from .jobs import Job
+from .libraries import installed_version
+from .locks import hold_device
+from .memory import require_memory
+from .provenance import empty_results
+from .results import Results, Row, write_results
+from .sources import Source
+from .tracking.known_failures import KnownFailure, judge
+from .trial import Subject, Trial
+
+# What one compiler process may need.
+_COMPILE_BYTES = 1 << 30
+# Saving takes longer as rows pile up, so it is held to this share of the run's time.
+_SAVING_SHARE = 0.02
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the rows that were finished. They are already written."""
+
+    def __init__(self, results: Results) -> None:
+        super().__init__()
+        self.results = results
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: Sequence[Job]
+    known_failures: Sequence[KnownFailure]
+    # A user's module, in place of the generated one.
+    subject: Subject | None = None
+
+
+def run_plan(plan: Plan, out: Path, context: Context) -> Results:
+    header = replace(empty_results(context), folder=str(out))
+    groups = [list(jobs) for _, jobs in itertools.groupby(plan.jobs, lambda j: (j.case, j.target))]
+    rows: list[Row] = []
+    save_after = 0.0
+    try:
+        for finished in _run_groups(groups, plan, out, context):
+            rows += finished
+            if (began := time.monotonic()) >= save_after:
+                write_results(replace(header, rows=rows), out)
+                save_after = began + (time.monotonic() - began) / _SAVING_SHARE
+        header = replace(header, complete=True)
+    except KeyboardInterrupt:
+        raise Interrupted(replace(header, rows=rows)) from None
+    finally:
+        context.processes.close()
+        if rows:
+            write_results(replace(header, rows=rows), out)
+    return replace(header, rows=rows)
+
+
+def _run_groups(
+    groups: Sequence[Sequence[Job]], plan: Plan, out: Path, context: Context
+) -> Iterator[list[Row]]:
+    """Compile a few cases on all cores, then check and time them one by one, and so on."""
+    workers = max(1, min(usable_cpu_count(), available_memory() // _COMPILE_BYTES))
+    for first in range(0, len(groups), workers):
+        batch = [_trials(jobs, plan, out, context) for jobs in groups[first : first + workers]]
+        context.report(f"[{first + 1}/{len(groups)}] compiling")
+        _compile([trial for trials in batch for trial in trials], workers, context)
+        for number, trials in enumerate(batch, first + 1):
+            context.report(
+                f"[{number}/{len(groups)}] {trials[0].job.case} on {trials[0].job.target}"
+            )
+            examine(trials, context)
+            rows = rows_with_speedups(trials)
+            yield [
+                judge(row, t.job, plan.known_failures) for row, t in zip(rows, trials, strict=True)
+            ]
+
+
+def _trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) -> list[Trial]:
+    case, target, settings = jobs[0].case, jobs[0].target, context.settings
+    workload = case.workload
+    subject = plan.subject or Subject(Source(workload.mlir().encode()), workload.signature)
+    trials = [Trial(job, subject, out, context) for job in jobs]
+    if settings.compile_only:
+        return trials
+    if settings.baselines:
+        trials += [
+            Trial(Job(case, target, baseline.variant, {}), subject, out, context, baseline)
+            for baseline in workload.baselines()
+            if installed_version(baseline.library)
+        ]
+    try:
+        require_memory(subject.signature, settings.baselines)
+    except RowError as error:
+        for trial in trials:
+            trial.failure = error
+    return trials
+
+
+def _compile(trials: Sequence[Trial], workers: int, context: Context) -> None:
+    with (
+        hold_device("cpu", exclusive=False, report=context.report),
+        ThreadPoolExecutor(workers) as pool,
+    ):
+        try:
+            list(pool.map(Trial.compile, trials))
+        except BaseException:
+            # Otherwise the pool would wait for its compilers.
+            context.processes.close()
+            raise

@@ -1,0 +1,1 @@
+"""The host's CPU, through IREE's llvm-cpu back end."""

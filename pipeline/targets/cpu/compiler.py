@@ -1,0 +1,171 @@
+"""Compiles MLIR for the CPU, through the cache, and records what the binary holds."""
+
+import hashlib
+import os
+import shutil
+import time
+import uuid
+from functools import cache, partial
+from pathlib import Path
+
+import msgspec
+
+from ...assets import MLIR, PACKAGE, UKERNELS
+from ...cache import digest_file, digest_files
+from ...context import Context
+from ...errors import RowError, UsageError
+from ...libraries import installed_version
+from ...parameters import Values
+from ...results import Build
+from ...sources import Source, ask_mlir, portable_text
+from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
+from ..steps import BuildSteps
+from .evidence import ukernel_kind, ukernels_in
+from .families import choose_family
+from .kernels import build_kernels
+from .matmul_plan import plan_matmul
+from .processor import Processor, resolve_processor
+
+_LOWERED_FILE = "lowered.mlir"
+_ARTIFACT_FILE = "artifact.json"
+_DUMPS = "intermediates"
+
+
+def device_flags(cpu: str) -> list[str]:
+    return [
+        "--iree-hal-target-device=local",
+        "--iree-hal-local-target-device-backends=llvm-cpu",
+        f"--iree-llvmcpu-target-cpu={cpu}",
+    ]
+
+
+def compile_for_cpu(
+    source: Source, variant: str, config: Values, folder: Path, context: Context
+) -> Artifact:
+    extra_flags, named_files = _anchor_files(config["flags"])
+    flags = [
+        *device_flags(config["cpu"]),
+        f"--iree-opt-data-tiling={str(config['data_tiling']).lower()}",
+        f"--iree-llvmcpu-enable-ukernels={'all' if variant == 'builtin' else 'none'}",
+        *extra_flags,
+    ]
+    inputs: list[object] = [
+        hashlib.sha256(source.content).hexdigest(),
+        [variant, flags, named_files, context.toolchain.fingerprint, _own_code()],
+    ]
+    if b"hal.executable.object" in source.content or b"hal.dispatch.extern" in source.content:
+        # The module links files of its own, which may have changed since any earlier build.
+        inputs.append(uuid.uuid4().hex)
+        places = [Path.cwd(), *([source.path.absolute().parent] if source.path else [])]
+        flags += [f"--iree-hal-executable-object-search-path={place}" for place in places]
+
+    def start() -> BuildSteps:
+        (folder / SOURCE_FILE).write_bytes(source.content)
+        return BuildSteps(folder, context)
+
+    try:
+        processor = resolve_processor([*device_flags(config["cpu"]), *extra_flags], context)
+    except RowError as error:
+        steps = start()
+        steps.log(f"{error}\n")
+        steps.record(["iree-compile", SOURCE_FILE, *flags, "-o", REBUILT_BINARY])
+        raise
+    inputs.append(processor.record())
+    if variant == "custom":
+        inputs += [config["family"], len(context.cpus), installed_version("ziglang")]
+
+    def build() -> None:
+        began, steps = time.perf_counter(), start()
+        module, note = SOURCE_FILE, ""
+        if variant == "custom":
+            module, note = _lower(source, config["family"], processor, steps, context)
+        used, code_bytes = _run_compiler(module, flags, steps, context)
+        record = Build(
+            flags=flags,
+            device=processor.record(),
+            binary_sha256=digest_file(folder / BINARY_FILE),
+            code_bytes=code_bytes,
+            compile_s=round(time.perf_counter() - began, 3),
+        )
+        built = Artifact(
+            build=record, ukernels_used=used, ukernel_kind=ukernel_kind(used), note=note
+        )
+        (folder / _ARTIFACT_FILE).write_bytes(msgspec.json.encode(built))
+
+    cached = context.cache.fill(folder, inputs, build)
+    artifact = msgspec.json.decode((folder / _ARTIFACT_FILE).read_bytes(), type=Artifact)
+    return msgspec.structs.replace(
+        artifact, build=msgspec.structs.replace(artifact.build, cached=cached)
+    )
+
+
+def _lower(
+    source: Source, family_name: str, processor: Processor, steps: BuildSteps, context: Context
+) -> tuple[str, str]:
+    """Rewrite the module and build its kernels. Returns the file to compile, and a note."""
+    family = choose_family(processor.architecture, processor.features, family_name)
+    choose = partial(plan_matmul, family=family, threads=len(context.cpus))
+    # Generic form is the syntax that other releases are most likely to share with ours.
+    generic_form = not context.toolchain.is_bundled
+    try:
+        text, plans, left = ask_mlir(
+            context, "rewrite:rewrite", portable_text(source, context), choose, generic_form
+        )
+    except (RowError, UsageError) as error:
+        steps.log(f"{error}\n")
+        steps.record(["ukbench", "compile", SOURCE_FILE, "--ukernels=custom", "-o", REBUILT_BINARY])
+        status = error.status if isinstance(error, RowError) else "compile-error"
+        raise RowError(status, f"the ukernel rewrite failed: {error}") from None
+    note = f"left to IREE: {'; '.join(left)}" if left else ""
+    if not plans:
+        return SOURCE_FILE, note or "left to IREE: the module has no contraction"
+    (steps.folder / _LOWERED_FILE).write_text(text, encoding="utf-8")
+    build_kernels(plans, steps)
+    return _LOWERED_FILE, note
+
+
+def _run_compiler(
+    module: str, flags: list[str], steps: BuildSteps, context: Context
+) -> tuple[list[str], int]:
+    """Returns the ukernels in the binary, and the size of its executables."""
+    steps.record(["iree-compile", module, *flags, "-o", REBUILT_BINARY])
+    dumps = steps.folder / _DUMPS
+    dump_flags = [
+        f"--iree-hal-dump-executable-{x}-to={_DUMPS}" for x in ("intermediates", "binaries")
+    ]
+    try:
+        steps.run([str(context.toolchain.compiler), module, *flags, *dump_flags, "-o", BINARY_FILE])
+        if not (steps.folder / BINARY_FILE).is_file():
+            raise RowError("compile-error", "iree-compile wrote no binary")
+        optimised, generated = (
+            [path.read_text(errors="replace") for path in dumps.glob(f"*.{stage}.ll")]
+            for stage in ("optimized", "codegen")
+        )
+        code_bytes = sum(path.stat().st_size for path in dumps.glob("*.so"))
+        return ukernels_in(optimised, generated), code_bytes
+    finally:
+        shutil.rmtree(dumps, ignore_errors=True)
+
+
+def _anchor_files(flags: list[str]) -> tuple[list[str], list[str]]:
+    """Make the files that flags name absolute, and digest them for the cache's key."""
+    anchored, digests = [], []
+    for flag in flags:
+        name, _, value = flag.partition("=")
+        # A transform library may be followed by @entry_point.
+        file, at, entry_point = value.partition("@")
+        if os.path.isfile(file):  # noqa: PTH113 - Path raises on a value too long for a name
+            digests.append(digest_file(Path(file)))
+            flag = f"{name}={Path(file).absolute()}{at}{entry_point}"
+        anchored.append(flag)
+    return anchored, digests
+
+
+@cache
+def _own_code() -> list[dict[str, str]]:
+    """Everything of ours that shapes an artifact."""
+    return [
+        digest_files(PACKAGE, [*PACKAGE.glob("targets/**/*.py"), *PACKAGE.glob("lowering/*.py")]),
+        digest_files(MLIR, MLIR.glob("dispatch/*")),
+        digest_files(UKERNELS, UKERNELS.glob("cpu/*")),
+    ]

@@ -1,0 +1,33 @@
+"""Reads which ukernels a binary holds from the optimised LLVM IR that it was made from."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+# Linked objects stay calls to outside functions.
+_LINKED = re.compile(r"^declare [^@\n]*@(?!llvm\.)(\w+)\(", re.MULTILINE)
+# IREE picks a tile function at compile time and inlines it. Its name survives in the label of
+# the block after it, or else in its alias scopes, beside those of the helpers that it inlined.
+_LABEL = re.compile(r"^(?:define [^@\n]*@)?(iree_uk_\w+?_tile_\w+)[.(]", re.MULTILINE)
+_SCOPE = re.compile(r'!"(iree_uk_mmt4d_tile_\w+)"')
+_ENTRY = re.compile(r"call [^@\n]*@(iree_uk_\w+)\(")
+_ONLY_MOVES_DATA = ("iree_uk_pack", "iree_uk_unpack")
+
+
+def ukernels_in(optimised: Iterable[str], generated: Iterable[str]) -> list[str]:
+    """`generated` is the IR before IREE's ukernels were linked in, for those that leave no name."""
+    names = set()
+    for text in optimised:
+        names |= {*_LINKED.findall(text), *_LABEL.findall(text)}
+        names |= {name for name in _SCOPE.findall(text) if "_to_" not in name}
+    entries = {name for text in generated for name in _ENTRY.findall(text)}
+    names |= {entry for entry in entries if not any(name.startswith(entry) for name in names)}
+    return sorted(names, key=lambda name: (name.startswith(_ONLY_MOVES_DATA), name))
+
+
+def ukernel_kind(names: Iterable[str]) -> Literal["tuned", "fallback"] | None:
+    """Whether the arithmetic runs on kernels written for this CPU. None: no kernel says."""
+    known = [name for name in names if name.startswith(("iree_uk_mmt4d_tile_", "ukbench_"))]
+    if not known:
+        return None
+    return "fallback" if any(re.search("_generic|_portable", name) for name in known) else "tuned"

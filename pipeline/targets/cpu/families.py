@@ -1,0 +1,100 @@
+"""The instruction sets that the CPU ukernels are built for, and the tile that suits each."""
+
+from dataclasses import dataclass, replace
+
+from ...errors import RowError
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    architecture: str
+    # LLVM's names for what the CPU must have, and clang's flags that allow just that.
+    features: frozenset[str]
+    flags: tuple[str, ...]
+    vector_bytes: int
+    # The tile of C that the registers hold beside one row of B and one value of A.
+    tile_m: int
+    tile_n: int
+    # Lanes along K in a packed block: a sliver of A then takes under half of L1.
+    block_steps: int = 512
+    # Columns in a packed block of B, which then takes about 512 KiB of L2.
+    block_n: int = 256
+    # How many i8 values along K one lane multiplies at once.
+    i8_depth_group: int = 1
+
+    @property
+    def lanes(self) -> int:
+        return self.vector_bytes // 4
+
+
+_AVX2 = Family(
+    "avx2",
+    "x86_64",
+    frozenset({"avx2", "fma", "f16c"}),
+    ("-mcpu=x86_64+avx2+fma+f16c",),
+    vector_bytes=32,
+    tile_m=6,
+    tile_n=16,
+    i8_depth_group=2,
+)
+_AVX512 = Family(
+    "avx512",
+    "x86_64",
+    _AVX2.features | {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
+    ("-mcpu=x86_64+avx512bw+avx512dq+avx512vl", "-mprefer-vector-width=512"),
+    vector_bytes=64,
+    tile_m=12,
+    tile_n=32,
+    block_steps=320,
+    block_n=416,
+    i8_depth_group=2,
+)
+_AVX512_VNNI = replace(
+    _AVX512,
+    name="avx512vnni",
+    features=_AVX512.features | {"avx512vnni"},
+    # fast_dpwssd makes clang fuse each pmaddwd with its add.
+    flags=(_AVX512.flags[0] + "+avx512vnni+fast_dpwssd", *_AVX512.flags[1:]),
+)
+_NEON = Family(
+    "neon", "aarch64", frozenset(), ("-mcpu=generic+reserve_x18",), 16, tile_m=6, tile_n=16
+)
+_NEON_DOT = replace(
+    _NEON,
+    name="neondot",
+    features=frozenset({"dotprod"}),
+    flags=("-mcpu=generic+reserve_x18+dotprod",),
+    i8_depth_group=4,
+)
+# Needs nothing beyond an architecture's baseline, and fits 16 registers without an FMA.
+_PORTABLE = Family(
+    "portable", "x86_64", frozenset(), ("-mcpu=baseline",), 16, 4, 8, i8_depth_group=2
+)
+
+# Best first.
+FAMILIES = (
+    _AVX512_VNNI,
+    _AVX512,
+    _AVX2,
+    _PORTABLE,
+    _NEON_DOT,
+    _NEON,
+    replace(_PORTABLE, architecture="aarch64", i8_depth_group=1),
+)
+FAMILY_NAMES = tuple(dict.fromkeys(family.name for family in FAMILIES))
+
+
+def choose_family(architecture: str, features: frozenset[str], name: str = "auto") -> Family:
+    usable = [
+        family
+        for family in FAMILIES
+        if family.architecture == architecture and family.features <= features
+    ]
+    if not usable:
+        raise RowError("unsupported", f"there are no custom ukernels for {architecture}")
+    for family in usable:
+        if name in ("auto", family.name):
+            return family
+    names = ", ".join(family.name for family in usable)
+    raise RowError("unsupported", f"this CPU cannot run the {name} ukernels; it can run: {names}")

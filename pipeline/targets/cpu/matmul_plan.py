@@ -1,0 +1,165 @@
+"""Chooses the kernel and the blocking for a contraction, from its sizes and strides alone."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ...assets import render_mlir
+from ...lowering.contraction import Contraction, LeftToCompilerError
+from .families import Family
+
+_ACCUMULATORS = {"f32": "f32", "bf16": "f32", "f16": "f32", "i8": "i32", "i32": "i32"}
+_EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-arm_64"}
+
+# Up to here, reading B in place is faster than packing it.
+SMALL_M = 32
+# Multiply-adds that take about as long as waking another worker.
+_WORK_PER_THREAD = 1 << 19
+# The cost of packing one value of A or of B, in multiply-adds.
+_PACK_A_COST, _PACK_B_COST = 8, 20
+# The share of one block's time by which the slowest worker is expected to end late.
+_STRAGGLE = 0.1
+# Keeps a block of C, which is revisited for each block of K, near 1 MiB.
+_MAX_BLOCK_M = 1056
+# What the small-M kernels keep in L2 while B streams past, in lanes.
+_RESIDENT_LANES = 1 << 16
+
+
+class Blocking(NamedTuple):
+    """The headers of the kernels in ukernels/cpu say what each of these means to them."""
+
+    block_m: int
+    block_n: int
+    block_k: int
+    tile_m: int
+    tile_n: int
+
+
+@dataclass(frozen=True)
+class MatmulPlan:
+    contraction: Contraction
+    family: Family
+    kernel: Literal["packed", "rows", "dots"]
+    blocking: Blocking
+
+    @property
+    def name(self) -> str:
+        tile = f"{self.blocking.tile_m}x{self.blocking.tile_n}"
+        return f"ukbench_matmul_{self.kernel}_{self.contraction.a.dtype}_{tile}_{self.family.name}"
+
+    @property
+    def workgroups(self) -> int:
+        work, blocking = self.contraction, self.blocking
+        return work.batch * _ceil(work.m, blocking.block_m) * _ceil(work.n, blocking.block_n)
+
+    def dispatch_mlir(self, symbol: str) -> str:
+        return render_mlir(
+            "dispatch/cpu_matmul",
+            **vars(self.contraction),
+            symbol=symbol,
+            workgroups=self.workgroups,
+            executable_format=_EXECUTABLE_FORMATS[self.family.architecture],
+        )
+
+    def c_source(self, symbol: str) -> str:
+        work = self.contraction
+        constants = {
+            "BATCH": work.batch,
+            "SIZE_M": work.m,
+            "SIZE_N": work.n,
+            "SIZE_K": work.k,
+            **{name.upper(): value for name, value in self.blocking._asdict().items()},
+        }
+        layouts = {"AMK": work.a_strides, "BKN": work.b_strides, "CMN": work.c_strides}
+        for (operand, *sides), strides in layouts.items():
+            for side, stride in zip(("BATCH", *sides), strides, strict=True):
+                constants[f"{operand}_STRIDE_{side}"] = stride
+        lines = [
+            f"#define KERNEL_NAME {symbol}",
+            f"#define INPUT_{work.a.dtype.upper()}",
+            f"#define VECTOR_BYTES {self.family.vector_bytes}",
+            f"#define DEPTH_GROUP {_depth_group(work, self.family)}",
+            f"#define ACCUMULATE {int(work.accumulate)}",
+            *(f"#define {name} {value}ul" for name, value in constants.items()),
+            f'#include "matmul_{self.kernel}.c"',
+        ]
+        return "\n".join(lines) + "\n"
+
+
+def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
+    if work.a.dtype != work.b.dtype or _ACCUMULATORS[work.a.dtype] != work.c.dtype:
+        raise LeftToCompilerError(
+            f"there is no ukernel for {work.a.dtype} x {work.b.dtype} summed in {work.c.dtype}"
+        )
+    # The kernels vectorise along N, so that must be C's long, contiguous side.
+    if work.c_strides.row == 1 and (work.c_strides.column != 1 or work.n < work.m):
+        work = work.transposed()
+    if work.c_strides.column != 1 or 1 not in work.a_strides[1:] or 1 not in work.b_strides[1:]:
+        raise LeftToCompilerError("the batch is an operand's innermost dimension")
+    threads = min(threads, _ceil(work.batch * work.m * work.n * work.k, _WORK_PER_THREAD))
+    along_k = work.a_strides.column == 1 and work.b_strides.row == 1
+    # A dot product of a few vectors is mostly its final sum across lanes.
+    if work.m <= SMALL_M and along_k and work.k >= 4 * work.m * family.lanes:
+        return MatmulPlan(work, family, "dots", _dots_blocking(work, family, threads))
+    if work.m <= SMALL_M and work.b_strides.column == 1:
+        return MatmulPlan(work, family, "rows", _rows_blocking(work, family, threads))
+    return MatmulPlan(work, family, "packed", _packed_blocking(work, family, threads))
+
+
+def _packed_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
+    group = _depth_group(work, family)
+    block_k = _even_block(work.k, family.block_steps * group, family.lanes * group)
+
+    def time(block: tuple[int, int]) -> float:
+        rows, columns = block
+        blocks = work.batch * _ceil(work.m, rows) * _ceil(work.n, columns)
+        each = rows * columns + _PACK_A_COST * rows + _PACK_B_COST * columns
+        return each * (_ceil(blocks, threads) + (_STRAGGLE if threads > 1 else 0))
+
+    def candidates(size: int, largest: int, tile: int) -> list[int]:
+        fewest = _ceil(size, largest)
+        counts = range(fewest, fewest + 4 * threads)
+        return sorted({_round_up(_ceil(size, count), tile) for count in counts}, reverse=True)
+
+    blocks = [
+        (rows, columns)
+        for rows in candidates(work.m, _MAX_BLOCK_M, family.tile_m)
+        for columns in candidates(work.n, family.block_n, family.tile_n)
+    ]
+    return Blocking(*min(blocks, key=time), block_k, family.tile_m, family.tile_n)
+
+
+def _rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
+    # Four steps of two vectors are eight registers. Wide blocks keep the reads of B long.
+    tile_n = 2 * family.lanes
+    block_n = _shared_block(work, min(4096, _RESIDENT_LANES // work.m), tile_n, threads)
+    return Blocking(work.m, block_n, 4 * _depth_group(work, family), work.m, tile_n)
+
+
+def _dots_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
+    group = _depth_group(work, family)
+    tile_m = min(work.m, 4)
+    tile_n = 4 if tile_m < 3 else 3
+    block_k = _even_block(work.k, _RESIDENT_LANES // work.m * group, family.lanes * group)
+    return Blocking(work.m, _shared_block(work, 384, tile_n, threads), block_k, tile_m, tile_n)
+
+
+def _shared_block(work: Contraction, largest: int, tile: int, threads: int) -> int:
+    """A block along N that gives every thread the same number of blocks."""
+    count = _round_up(_ceil(work.n, largest), _ceil(threads, work.batch))
+    return _round_up(_ceil(work.n, count), tile)
+
+
+def _even_block(size: int, largest: int, multiple: int) -> int:
+    return _round_up(_ceil(size, _ceil(size, largest)), multiple)
+
+
+def _depth_group(work: Contraction, family: Family) -> int:
+    return family.i8_depth_group if work.a.dtype == "i8" else 1
+
+
+def _ceil(size: int, part: int) -> int:
+    return -(-size // part)
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return _ceil(size, multiple) * multiple

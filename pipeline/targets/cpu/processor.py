@@ -1,0 +1,69 @@
+"""The CPU that the compiler will generate code for, as the compiler itself resolves it."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...context import Context
+from ...errors import RowError
+from ...host import cpu_identity
+from ..steps import BuildSteps
+
+# Extensions that compiled arithmetic can use. A CPU's name also implies system features, which
+# a hypervisor may hide without harm.
+_ARITHMETIC = re.compile(
+    r"sse|ssse|avx|amx|fma|f16c|bmi|lzcnt|movbe|gfni|xop|tbm|egpr|ndd|sve|sme|dotprod|i8mm|bf16|"
+    r"fullfp16|fp16fml|lse"
+)
+
+
+@dataclass(frozen=True)
+class Processor:
+    name: str
+    architecture: str
+    features: frozenset[str]
+
+    @classmethod
+    def from_record(cls, record: dict[str, str]) -> "Processor":
+        return cls(record["cpu"], record["architecture"], frozenset(record["features"].split()))
+
+    def record(self) -> dict[str, str]:
+        features = " ".join(sorted(self.features))
+        return {"cpu": self.name, "architecture": self.architecture, "features": features}
+
+    def require_runs_on(self, host: "Processor") -> None:
+        missing = sorted(name for name in self.features - host.features if _ARITHMETIC.match(name))
+        if self.architecture != host.architecture or missing:
+            cause = ", ".join(missing) if self.architecture == host.architecture else "another ISA"
+            raise RowError(
+                "unavailable",
+                f"this CPU cannot run code for {self.name} ({self.architecture}), which needs "
+                f"{cause}; --compile-only builds it without running it",
+            )
+
+
+def resolve_processor(flags: Sequence[str], context: Context) -> Processor:
+    """Compile an empty module just far enough to see the target that these flags select."""
+    with tempfile.TemporaryDirectory(prefix="ukbench-") as name:
+        folder = Path(name)
+
+        def ask() -> None:
+            (folder / "empty.mlir").write_text("module {}\n")
+            stop_early = ["--compile-to=preprocessing", "-o", "target.mlir"]
+            compiler = str(context.toolchain.compiler)
+            BuildSteps(folder, context).run([compiler, "empty.mlir", *flags, *stop_early])
+
+        key = ["processor", context.toolchain.fingerprint, list(flags), cpu_identity()]
+        context.cache.fill(folder, key, ask)
+        fields = dict(re.findall(r'(\w+) = "([^"]*)"', (folder / "target.mlir").read_text()))
+    if "target_triple" not in fields:
+        raise RowError("compile-error", "the compiler flags select no llvm-cpu target")
+    # Later entries override earlier ones.
+    signs = {each[1:]: each[0] for each in fields.get("cpu_features", "").split(",") if each}
+    return Processor(
+        fields.get("cpu") or "generic",
+        fields["target_triple"].partition("-")[0],
+        frozenset(name for name, sign in signs.items() if sign == "+"),
+    )

@@ -1,0 +1,97 @@
+"""The `cpu` target: its options, and how its artifacts and baselines run."""
+
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from ...context import Context
+from ...errors import RowError, UsageError
+from ...executors import Executor, ToolsExecutor, WorkerExecutor
+from ...executors.bindings import ModuleProgram
+from ...executors.library import BaselineProgram
+from ...host import cpu_identity
+from ...parameters import Parameter, Values, boolean, choice
+from ...sources import Source
+from ...tensors import Signature
+from ...workloads import Baseline
+from ..base import BINARY_FILE, Artifact, Target
+from .compiler import compile_for_cpu, device_flags
+from .families import FAMILY_NAMES, choose_family
+from .processor import Processor, resolve_processor
+
+_DRIVER = "local-task"
+
+
+def _cpu_name(given: object) -> str:
+    if not re.fullmatch(r"[\w.-]+", str(given)):
+        raise UsageError("must be host, generic or one of LLVM's CPU names, such as znver4")
+    return str(given).lower()
+
+
+def _flag_list(given: object) -> list[str]:
+    try:
+        flags = [*map(str, given)] if isinstance(given, list) else shlex.split(str(given))
+    except ValueError as error:
+        raise UsageError(str(error).lower()) from None
+    for flag in flags:
+        if not flag.startswith("-") or "\0" in flag:
+            raise UsageError(f"{flag!r} is not a flag; write each as --name or --name=value")
+    return flags
+
+
+class CpuTarget(Target):
+    name = "cpu"
+    aliases = ("llvm-cpu", "host")
+    options = (
+        Parameter("cpu", _cpu_name),
+        Parameter("data_tiling", boolean),
+        Parameter("family", choice("ukernel family", ("auto", *FAMILY_NAMES))),
+        Parameter("flags", _flag_list),
+    )
+    defaults: ClassVar[Values] = {"cpu": "host", "data_tiling": True, "family": "auto", "flags": []}
+
+    def compile(
+        self, source: Source, variant: str, config: Values, folder: Path, context: Context
+    ) -> Artifact:
+        return compile_for_cpu(source, variant, {**self.defaults, **config}, folder, context)
+
+    def executor(
+        self, artifact: Artifact, folder: Path, signature: Signature, context: Context
+    ) -> Executor:
+        Processor.from_record(artifact.build.device).require_runs_on(_host(context))
+        binary = folder.absolute() / BINARY_FILE
+        if not context.toolchain.is_bundled:
+            return ToolsExecutor(binary, self.run_flags(context), signature, context)
+        program = ModuleProgram(binary, _DRIVER, (_topology_flag(context),), signature.results)
+        return WorkerExecutor(program, signature, context)
+
+    def baseline_executor(
+        self, baseline: Baseline, signature: Signature, context: Context
+    ) -> Executor:
+        program = BaselineProgram(baseline, context.cpus)
+        return WorkerExecutor(program, replace(signature, results=baseline.results), context)
+
+    def run_flags(self, context: Context) -> list[str]:
+        return [f"--device={_DRIVER}", _topology_flag(context)]
+
+    def describe(self, context: Context) -> dict[str, str]:
+        host = _host(context)
+        try:
+            family = choose_family(host.architecture, host.features).name
+        except RowError as error:
+            family = error.message
+        return {
+            "processor": f"{cpu_identity()[0]}; to LLVM, {host.name}",
+            "threads": f"{len(context.cpus)}, on CPUs {', '.join(map(str, context.cpus))}",
+            "ukernel family": family,
+        }
+
+
+def _host(context: Context) -> Processor:
+    return resolve_processor(device_flags("host"), context)
+
+
+def _topology_flag(context: Context) -> str:
+    return f"--task_topology_cpu_ids={','.join(map(str, context.cpus))}"

@@ -1,0 +1,37 @@
+"""Runs the commands of one build, and keeps both their log and a script that repeats them."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..context import Context
+from .base import BUILD_SCRIPT, LOG_FILE
+
+
+class BuildSteps:
+    def __init__(self, folder: Path, context: Context) -> None:
+        self.folder, self._context = folder, context
+        self._append(BUILD_SCRIPT, '#!/bin/sh\nset -e\ncd "$(dirname "$0")"\n')
+        (folder / BUILD_SCRIPT).chmod(0o755)
+        self.log("")
+
+    def log(self, text: str) -> None:
+        self._append(LOG_FILE, text)
+
+    def record(self, command: Sequence[str], enabled: bool = True) -> None:
+        """Add a line to the script. A disabled one is there for those who edit its inputs."""
+        line = shlex.join(command)
+        self._append(BUILD_SCRIPT, f"{line}\n" if enabled else f"# {' '.join(line.splitlines())}\n")
+
+    def run(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
+        timeout_s = self._context.settings.timeout
+        self.log(f"$ {shlex.join([Path(command[0]).name, *command[1:]])}\n")
+        finished = self._context.processes.run(
+            command, timeout_s, cwd=self.folder, environment=environment
+        )
+        self.log(finished.stdout + finished.stderr)
+        return finished.require_success("compile-error", timeout_s).stdout
+
+    def _append(self, name: str, text: str) -> None:
+        with (self.folder / name).open("a", encoding="utf-8", errors="surrogateescape") as file:
+            file.write(text)

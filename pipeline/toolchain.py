@@ -1,0 +1,70 @@
+"""An IREE compiler with its own runtime: pip's, or a user's build."""
+
+import importlib.metadata
+import importlib.util
+import os
+import re
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import RowError, UsageError
+from .processes import Processes
+
+_VERSION_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    # Where iree-compile, iree-run-module and iree-benchmark-module are.
+    folder: Path
+    compiler: Path
+    version: str
+    # Changes whenever the compiler does.
+    fingerprint: str
+    # Only pip's runtime has Python bindings that this process can load.
+    is_bundled: bool
+
+    def tool(self, name: str) -> Path:
+        if not os.access(self.folder / name, os.X_OK):
+            raise RowError("unavailable", f"{name} is missing from {self.folder}")
+        return self.folder / name
+
+
+def package_folder(name: str) -> Path:
+    """Where a package is installed, without importing it."""
+    spec = importlib.util.find_spec(name)
+    if spec is None or not spec.submodule_search_locations:
+        raise UsageError(f"the Python package {name} is missing; reinstall ukbench")
+    return Path(spec.submodule_search_locations[0])
+
+
+def bundled_toolchain() -> Toolchain:
+    # The binary itself: its launcher costs a Python start for each compile.
+    compiler = package_folder("iree.compiler") / "_mlir_libs/iree-compile"
+    version = importlib.metadata.version("iree-base-compiler")
+    return Toolchain(Path(sysconfig.get_path("scripts")), compiler, version, version, True)
+
+
+def find_toolchain(root: Path, processes: Processes) -> Toolchain:
+    """`root` is an install folder, a build folder or a virtual environment."""
+    root = root.expanduser().absolute()
+    folders = [root, root / "bin", root / "tools"]
+    folder = next((each for each in folders if (each / "iree-compile").is_file()), None)
+    if folder is None:
+        raise UsageError(f"--iree-dir: there is no iree-compile in {root}, its bin or its tools")
+    compiler = folder / "iree-compile"
+    try:
+        finished = processes.run([compiler, "--version"], _VERSION_TIMEOUT_S)
+        banner = finished.require_success("unavailable", _VERSION_TIMEOUT_S).stdout
+    except RowError as error:
+        raise UsageError(f"--iree-dir: {compiler} --version failed: {error}") from None
+    version = re.search(r"compiler version (.+)", banner)
+    # A rebuild keeps the version, and often changes only the library behind the binary.
+    binary = compiler.resolve()
+    places = (binary.parent, binary.parent.parent / "lib", binary.parent.parent / "lib64")
+    libraries = sorted(path for place in places for path in place.glob("libIREECompiler*"))
+    stamps = [(str(p), p.stat().st_size, p.stat().st_mtime_ns) for p in (binary, *libraries)]
+    return Toolchain(
+        folder, compiler, version[1] if version else "unknown", f"{banner}{stamps}", False
+    )

@@ -1,0 +1,1 @@
+"""The tracked matrix: reading it, selecting from it and adding to it."""

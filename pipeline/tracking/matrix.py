@@ -1,0 +1,195 @@
+"""Reads a tracked matrix, and names the line of whatever is wrong in it."""
+
+import contextlib
+import tomllib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..assets import MATRIX_IN_CHECKOUT, OFFICIAL_MATRIX
+from ..cases import MAX_CASES, Case, expand_table, expand_text
+from ..errors import UsageError, look_up
+from ..files import read_limited
+from ..parameters import Values
+from ..targets import find_target
+from ..targets.base import parse_variant
+from .known_failures import KnownFailure
+from .places import Keys, describe_place
+
+T = TypeVar("T")
+
+FORMAT = 1
+LOCAL_MATRIX = Path("tracked.toml")
+# Room for every one of MAX_CASES on a line of its own.
+_MAX_BYTES = 4 << 20
+_MAX_LIST = 100
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    description: str = ""
+    cases: tuple[Case, ...] = ()
+    targets: tuple[str, ...] = ("cpu",)
+    # Empty means all that each target has.
+    variants: tuple[str, ...] = ()
+    configs: tuple[Values, ...] = ({},)
+    include: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Matrix:
+    path: Path
+    suites: dict[str, Suite]
+    known_failures: tuple[KnownFailure, ...]
+
+    def with_included(self, name: str) -> list[Suite]:
+        """A suite, after those that it includes. Each comes once, so a cycle does no harm."""
+        found = [look_up("suite", name, self.suites)]
+        seen = {found[0].name}
+        for suite in found:
+            found += [self.suites[each] for each in suite.include if each not in seen]
+            seen.update(suite.include)
+        return found[1:] + found[:1]
+
+
+def find_own_matrix() -> Path | None:
+    """The matrix of the folder that the user is in: ./tracked.toml, or a checkout's."""
+    here = Path.cwd()
+    candidates = [LOCAL_MATRIX, *(folder / MATRIX_IN_CHECKOUT for folder in (here, *here.parents))]
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def read_matrix_text(path: Path) -> str:
+    try:
+        return read_limited(path, _MAX_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise UsageError(f"{path}:{line}: this is not UTF-8, which TOML requires") from None
+
+
+def load_matrix(path: Path | None) -> Matrix:
+    path = path or find_own_matrix() or OFFICIAL_MATRIX
+    return parse_matrix(read_matrix_text(path), path)
+
+
+def parse_matrix(text: str, path: Path) -> Matrix:
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
+    return _Reader(text, path).matrix(document)
+
+
+class _Reader:
+    def __init__(self, text: str, path: Path) -> None:
+        self._text, self._path = text, path
+        self._case_count = 0
+
+    def matrix(self, document: dict[str, Any]) -> Matrix:
+        with self._at(("format",)):
+            if document.get("format", FORMAT) != FORMAT:
+                raise UsageError(f"this ukbench reads format {FORMAT}, not {document['format']!r}")
+        self._table((), document, ("format", "suites", "known_failures"))
+        tables = self._table(("suites",), document.get("suites", {}))
+        names = {name: name for name in tables}
+        suites = {name: self._suite(name, table, names) for name, table in tables.items()}
+        known = self._each((), document, "known_failures", lambda entry: entry, MAX_CASES)
+        failures = [self._known_failure(("known_failures", i), x) for i, x in enumerate(known)]
+        return Matrix(self._path, suites, tuple(failures))
+
+    def _suite(self, name: str, table: Any, names: dict[str, str]) -> Suite:
+        at = ("suites", name)
+        self._table(
+            at, table, ("description", "cases", "targets", "variants", "configs", "include")
+        )
+        targets = self._each(at, table, "targets", lambda each: find_target(each).name) or ("cpu",)
+
+        def config(entry: Any) -> Values:
+            if not isinstance(entry, dict):
+                raise UsageError('a config is a table, as in { cpu = "generic" }')
+            return [find_target(target).parse_config(entry.items()) for target in targets][-1]
+
+        return Suite(
+            name,
+            str(table.get("description", "")),
+            self._cases(at, table, "cases"),
+            targets,
+            self._each(at, table, "variants", parse_variant),
+            self._each(at, table, "configs", config) or ({},),
+            self._each(at, table, "include", lambda each: look_up("suite", each, names)),
+        )
+
+    def _known_failure(self, at: Keys, table: Any) -> KnownFailure:
+        self._table(at, table, ("case", "target", "variant", "config", "error", "reason"))
+        with self._at(at):
+            if "case" not in table or not str(table.get("error", "")).strip():
+                raise UsageError(
+                    "a known failure needs a `case` and the `error` text that it gives"
+                )
+        targets = self._each(at, table, "target", lambda each: find_target(each).name)
+        config = None
+        if "config" in table:
+            given = self._table((*at, "config"), table["config"])
+            with self._at((*at, "config")):
+                target = find_target(targets[0] if targets else "cpu")
+                config = target.canonical_config(target.parse_config(given.items()))
+        return KnownFailure(
+            frozenset(self._cases(at, table, "case")),
+            targets,
+            self._each(at, table, "variant", parse_variant),
+            config,
+            str(table["error"]),
+            str(table.get("reason", "")),
+        )
+
+    def _cases(self, at: Keys, table: dict[str, Any], key: str) -> tuple[Case, ...]:
+        def expand(entry: Any) -> list[Case]:
+            cases = expand_table(entry) if isinstance(entry, dict) else expand_text(str(entry))
+            self._case_count += len(cases)
+            if self._case_count > MAX_CASES:
+                raise UsageError(f"the matrix has more than the limit of {MAX_CASES} cases")
+            return cases
+
+        groups = self._each(at, table, key, expand, MAX_CASES)
+        return tuple(dict.fromkeys(case for group in groups for case in group))
+
+    def _each(
+        self,
+        at: Keys,
+        table: dict[str, Any],
+        key: str,
+        parse: Callable[[Any], T],
+        limit: int = _MAX_LIST,
+    ) -> tuple[T, ...]:
+        """Parse a list. A single value stands for a list of one."""
+        value = table.get(key, [])
+        is_list = isinstance(value, list)
+        with self._at((*at, key)):
+            if is_list and len(value) > limit:
+                raise UsageError(f"the list has {len(value)} entries; the limit is {limit}")
+        parsed = []
+        for index, entry in enumerate(value if is_list else [value]):
+            with self._at((*at, key, index) if is_list else (*at, key)):
+                parsed.append(parse(entry))
+        return tuple(parsed)
+
+    def _table(self, at: Keys, value: Any, keys: tuple[str, ...] = ()) -> dict[str, Any]:
+        with self._at(at):
+            if not isinstance(value, dict):
+                raise UsageError(f"must be a table, not {value!r:.60}")
+        for key in value if keys else ():
+            with self._at((*at, key)):
+                # TOML's keys are exact, so another letter case gets a correction.
+                if (exact := look_up("key", key, dict(zip(keys, keys, strict=True)))) != key:
+                    raise UsageError(f"unknown key {key!r}. Did you mean {exact!r}?")
+        assert isinstance(value, dict)
+        return value
+
+    @contextlib.contextmanager
+    def _at(self, keys: Keys) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            raise UsageError(f"{describe_place(self._path, self._text, keys)}: {error}") from None

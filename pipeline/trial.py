@@ -1,0 +1,203 @@
+"""One row on its way from a job to a verdict and a time."""
+
+import math
+import shutil
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from .checking import Verdict
+from .context import Context
+from .datasets import Dataset
+from .errors import RowError
+from .executors import Executor, Load, Request
+from .jobs import Job
+from .results import Check, Row, Samples
+from .sources import Source
+from .targets import Artifact, find_target
+from .tensors import Signature
+from .workloads import Baseline
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a case's rows share."""
+
+    source: Source
+    signature: Signature
+
+
+class Trial:
+    """A step that fails sets `failure`, and the row gets no time."""
+
+    def __init__(
+        self,
+        job: Job,
+        subject: Subject,
+        out: Path,
+        context: Context,
+        baseline: Baseline | None = None,
+    ) -> None:
+        self.job, self.subject, self.baseline = job, subject, baseline
+        self.folder = out / job.folder
+        self.has_folder = False
+        self.target = find_target(job.target)
+        self.failure: RowError | None = None
+        # The data of the first wrong call, or else of the latest one.
+        self.dataset: Dataset | None = None
+        # The fastest call so far, from which the timing is planned.
+        self.call_s: float | None = None
+        self._context = context
+        self._artifact: Artifact | None = None
+        self._executor: Executor | None = None
+        self._engine: str | None = None
+        self._verdicts: dict[str, list[Verdict]] = {}
+        self._timed: list[tuple[Request, Load]] = []
+
+    @property
+    def is_alive(self) -> bool:
+        return self.failure is None
+
+    @property
+    def can_run(self) -> bool:
+        return self.failure is None or self.failure.status == "wrong"
+
+    def _attempt(self, step: Callable[[], None]) -> None:
+        if self.is_alive:
+            try:
+                step()
+            except RowError as error:
+                self.failure = error
+
+    def compile(self) -> None:
+        def step() -> None:
+            if self.job.variant not in self.target.variants:
+                raise RowError(
+                    "unsupported", f"{self.job.target} has no {self.job.variant} variant"
+                )
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.folder.mkdir(parents=True)
+            self.has_folder = True
+            self._artifact = self.target.compile(
+                self.subject.source, self.job.variant, self.job.config, self.folder, self._context
+            )
+
+        if self.baseline is None:
+            self._attempt(step)
+
+    def start(self) -> None:
+        def step() -> None:
+            signature, context = self.subject.signature, self._context
+            if self.baseline:
+                self._executor = self.target.baseline_executor(self.baseline, signature, context)
+            elif self._artifact:
+                self._executor = self.target.executor(
+                    self._artifact, self.folder, signature, context
+                )
+
+        self._attempt(step)
+
+    def load(self, request: Request) -> Load | None:
+        """Run one load, and fail the row if any of its calls was wrong."""
+        if self._executor is None or not self.can_run:
+            return None
+        if self.is_alive:
+            self.dataset = request.dataset
+        try:
+            load = self._executor.load(request)
+        except RowError as error:
+            self.failure = error
+            return None
+        self._engine = load.engine
+        if load.device_us:
+            self.call_s = min(min(load.device_us) / 1e6, self.call_s or math.inf)
+        fill = request.dataset.fill
+        verdicts = self._verdicts.setdefault(fill, [])
+        verdicts += load.verdicts
+        if wrong := [verdict for verdict in verdicts if verdict.mismatch]:
+            calls = f"{len(wrong)} of {len(verdicts)} calls"
+            how = f"intermittent, in {calls}" if len(wrong) < len(verdicts) else f"in {calls}"
+            self.failure = RowError("wrong", f"{how} on {fill} data: {wrong[0].mismatch}")
+            return None
+        return load
+
+    def keep_samples(self, request: Request, load: Load) -> None:
+        self._timed.append((request, load))
+
+    def close(self) -> None:
+        if self._executor is not None:
+            output, self._executor = self._executor.close(), None
+            if output and self.has_folder:
+                (self.folder / "run.log").write_text(output, encoding="utf-8")
+
+    def row(self) -> Row:
+        job, artifact, workload = self.job, self._artifact, self.job.case.workload
+        checks = [_summarise(fill, verdicts) for fill, verdicts in self._verdicts.items()]
+        row = Row(
+            case=job.case.id,
+            op=job.case.op,
+            params=dict(job.case.params),
+            target=job.target,
+            variant=job.variant,
+            threads=len(self._context.cpus),
+            config=dict(job.config),
+            **self._outcome(),
+            checked=self.target.checked if checks else None,
+            checks=checks,
+            intermittent=any(0 < check.wrong_calls < check.calls for check in checks),
+            flops=workload.flops,
+            bytes=workload.signature.nbytes,
+            outputs=self.subject.signature.outputs,
+            engine=self._engine,
+            folder=job.folder if self.has_folder else None,
+        )
+        if artifact:
+            row = replace(
+                row,
+                build=artifact.build,
+                ukernels_used=artifact.ukernels_used,
+                ukernel_kind=artifact.ukernel_kind,
+            )
+        return _with_times(row, self._timed) if self._timed and self.is_alive else row
+
+    def _outcome(self) -> dict[str, Any]:
+        if self.failure:
+            return {"status": self.failure.status, "message": self.failure.message}
+        note = self._artifact.note if self._artifact else ""
+        if self._verdicts:
+            return {"status": "ok", "message": note}
+        return {"status": "compiled", "message": "; ".join(filter(None, ["not run", note]))}
+
+
+def _summarise(fill: str, verdicts: list[Verdict]) -> Check:
+    return Check(
+        fill=fill,
+        calls=len(verdicts),
+        wrong_calls=sum(bool(verdict.mismatch) for verdict in verdicts),
+        max_error=max(verdict.max_error for verdict in verdicts),
+        max_share_of_bound=max(verdict.max_share_of_bound for verdict in verdicts),
+    )
+
+
+def _with_times(row: Row, timed: list[tuple[Request, Load]]) -> Row:
+    request = timed[0][0]
+    samples = Samples(
+        fill=request.dataset.fill,
+        seed=request.dataset.seed,
+        warmup=request.warmup,
+        device_us=[load.device_us for _, load in timed],
+        host_total_us=[load.host_total_us for _, load in timed if load.host_total_us is not None],
+    )
+    time_us = statistics.median(samples.load_medians_us)
+    return replace(
+        row,
+        timing="measured",
+        time_us=time_us,
+        host_total_us=statistics.median(samples.host_total_us) if samples.host_total_us else None,
+        gflops=row.flops / time_us / 1e3,
+        samples=samples,
+    )

@@ -1,0 +1,185 @@
+"""C = A B, with optional batch, transposes, bias and a narrowed result."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import ml_dtypes
+import numpy as np
+
+from ..assets import render_mlir
+from ..errors import UsageError
+from ..parameters import Parameter, Values, boolean, choice, integer
+from ..tensors import DTYPE_ALIASES, DTYPES, Array, Signature, TensorType, is_integer
+from .base import Baseline, Expected, Fill, Workload
+from .fills import real_values, small_integers
+from .matmul_baselines import matmul_baselines
+
+DEFAULT_SHIFT = 8
+# Past this, the error of an f16 sum is so large that a bound on it would pass anything.
+MAX_K_FOR_F16_SUMS = 16384
+# The K roundings of a sum add up as a random walk. With this margin on its width, a correct
+# kernel leaves the bound less than once in 10^13 elements; docs/checking.md has the reasoning.
+ERROR_MARGIN = 6
+
+_dtype = choice("dtype", DTYPES, DTYPE_ALIASES)
+
+
+@dataclass(frozen=True)
+class Matmul(Workload):
+    name = "matmul"
+    aliases = ("gemm", "batch_matmul", "bmm")
+    parameters = (
+        Parameter("B", integer(), ("batch",)),
+        Parameter("M", integer()),
+        Parameter("N", integer()),
+        Parameter("K", integer()),
+        Parameter("dtype", _dtype, ("type",)),
+        Parameter("transpose_a", boolean, ("trans_a", "transa")),
+        Parameter("transpose_b", boolean, ("trans_b", "transb")),
+        Parameter("bias", choice("bias", ("none", "row", "full"), {"false": "none"})),
+        Parameter("acc", _dtype, ("acc_dtype", "accumulator")),
+        Parameter("out", _dtype, ("out_dtype", "output")),
+        Parameter("shift", integer(0, 31)),
+    )
+
+    B: int
+    M: int
+    N: int
+    K: int
+    dtype: str
+    transpose_a: bool
+    transpose_b: bool
+    bias: str
+    acc: str
+    out: str
+    shift: int
+
+    @staticmethod
+    def _defaults(given: Values) -> Values:
+        wide = "i32" if is_integer(given["dtype"]) else "f32"
+        return {
+            "B": 1,
+            "transpose_a": False,
+            "transpose_b": False,
+            "bias": "none",
+            "acc": wide,
+            "out": given.get("acc", wide),
+            "shift": DEFAULT_SHIFT if given.get("out") == "i8" else 0,
+        }
+
+    @classmethod
+    def create(cls, given: Values) -> Self:
+        if missing := [name for name in "MNK" if name not in given]:
+            raise UsageError(f"matmul needs {' and '.join(missing)}, as in {missing[0]}=512")
+        given = {"dtype": "f32", **given}
+        op = cls(**{**cls._defaults(given), **given})
+        sums = {"f16": ("f32", "f16"), "i8": ("i32",), "i32": ("i32",)}.get(op.dtype, ("f32",))
+        if op.acc not in sums:
+            raise UsageError(f"acc={op.acc}: dtype={op.dtype} accumulates in {' or '.join(sums)}")
+        results = {"f32": ("f32", "bf16", "f16"), "f16": ("f16",), "i32": ("i32", "i8")}[op.acc]
+        if op.out not in results:
+            raise UsageError(f"out={op.out}: a sum in {op.acc} can give {' or '.join(results)}")
+        if op.shift and op.out != "i8":
+            raise UsageError("shift needs out=i8")
+        if op.acc == "f16" and op.K > MAX_K_FOR_F16_SUMS:
+            raise UsageError(f"acc=f16 is too inexact to check past K={MAX_K_FOR_F16_SUMS}")
+        return op
+
+    @property
+    def params(self) -> Values:
+        defaults = self._defaults(vars(self))
+        return {name: value for name, value in vars(self).items() if value != defaults.get(name)}
+
+    def _matrix(self, rows: int, columns: int, dtype: str, transposed: bool = False) -> TensorType:
+        batch = (self.B,) if self.B > 1 else ()
+        return TensorType(batch + ((columns, rows) if transposed else (rows, columns)), dtype)
+
+    @property
+    def sums(self) -> TensorType:
+        return self._matrix(self.M, self.N, self.acc)
+
+    @property
+    def signature(self) -> Signature:
+        a = self._matrix(self.M, self.K, self.dtype, self.transpose_a)
+        b = self._matrix(self.K, self.N, self.dtype, self.transpose_b)
+        bias = {"none": (), "row": (TensorType((self.N,), self.acc),), "full": (self.sums,)}
+        return Signature((a, b, *bias[self.bias]), (self._matrix(self.M, self.N, self.out),))
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.B * self.M * self.N * self.K
+
+    def mlir(self) -> str:
+        return render_mlir("workloads/matmul", op=self, is_integer=is_integer(self.acc))
+
+    def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
+        tensors = self.signature.inputs
+        if fill == "real":
+            return [real_values(tensor, rng) for tensor in tensors]
+        # f16 holds whole numbers only up to 2048.
+        largest = 1 if self.acc == "f16" else 3
+        a, b, *bias = (small_integers(tensor, rng, largest) for tensor in tensors)
+        if self.shift:
+            # Scale up, as far as i8 allows, so that the shift does not hide single terms.
+            a <<= min(self.shift, 5)
+            b <<= min(max(self.shift - 5, 0), 5)
+            bias = [each << self.shift for each in bias]
+        return [a, b, *bias]
+
+    def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        a, b, *bias = inputs
+        a, b = (a.mT if self.transpose_a else a), (b.mT if self.transpose_b else b)
+        # Slices of K keep the widened copies small, and integer sums exact in float64.
+        step = min(max(2**23 // (self.B * (self.M + self.N)), 64), 2**18)
+        slices = [(a[..., k : k + step], b[..., k : k + step, :]) for k in range(0, self.K, step)]
+        if is_integer(self.acc):
+            return [self._integer_reference(slices, bias)]
+        return [self._float_reference(slices, bias, exact=fill == "integers")]
+
+    def _integer_reference(self, slices: list[tuple[Array, Array]], bias: list[Array]) -> Expected:
+        def product(a: Array, b: Array) -> Array:
+            # NumPy's int64 matmul has no BLAS behind it, and takes a hundred times as long.
+            exact: Array = a.astype(np.float64) @ b.astype(np.float64)
+            return exact.astype(np.int64)
+
+        total = np.zeros(self.sums.shape, np.int64)
+        for a, b in slices:
+            if self.dtype == "i8":
+                total += product(a, b)
+            else:
+                # The product of the two high halves is a multiple of 2^32, so it wraps away.
+                a_low, b_low = a & 0xFFFF, b & 0xFFFF
+                total += product(a_low, b_low)
+                total += (product(a >> 16, b_low) + product(a_low, b >> 16)) << 16
+        for each in bias:
+            total += each
+        shifted = total.astype(np.int32) >> self.shift
+        return Expected(shifted.astype(DTYPES[self.out]).astype(np.int64))
+
+    def _float_reference(
+        self, slices: list[tuple[Array, Array]], bias: list[Array], exact: bool
+    ) -> Expected:
+        total = np.zeros(self.sums.shape, np.float64)
+        squares = np.zeros(self.sums.shape, np.float32)
+        for a, b in slices:
+            total += a.astype(np.float64) @ b.astype(np.float64)
+            if not exact:
+                squares += np.square(a.astype(np.float32)) @ np.square(b.astype(np.float32))
+        for each in bias:
+            total += each
+            squares += np.square(each.astype(np.float32))
+        if exact:
+            return Expected(total)
+        roundoff = float(ml_dtypes.finfo(DTYPES[self.acc]).eps) / 2
+        # Partial sums stay within about this of zero, whatever their order.
+        bound = np.sqrt(squares, out=squares)
+        bound += np.abs(total)
+        bound *= ERROR_MARGIN * roundoff * math.sqrt(self.K)
+        # A device may flush a subnormal result.
+        bound += float(ml_dtypes.finfo(DTYPES[self.out]).smallest_normal)
+        return Expected(total, bound)
+
+    def baselines(self) -> list[Baseline]:
+        return matmul_baselines(self)

@@ -1,0 +1,129 @@
+"""The fastest ways found to do a matmul case in NumPy and PyTorch.
+
+Only their f32 and f64 matmuls reach a BLAS on every CPU, so other types go through those.
+The conversions are timed, and write into buffers that are allocated once.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..libraries import Library
+from ..tensors import DTYPES
+from .base import Baseline, BaselineCall
+
+if TYPE_CHECKING:
+    from .matmul import Matmul
+
+Product = Callable[[Any, Any, Any], None]
+
+# The longest sums that are exact: i8 products in f32, and 16-bit products in f64.
+_EXACT_DEPTH_F32 = 2**24 // 128**2
+_EXACT_DEPTH_F64 = 2**53 // 2**32
+
+
+def matmul_baselines(op: "Matmul") -> list[Baseline]:
+    results = op.signature.results
+    method = {"f32": "sgemm", "i32": "dgemm on 16-bit halves"}.get(op.dtype, "widened, then sgemm")
+    baselines = [
+        Baseline(library, library, method, results, partial(_through_blas, op))
+        for library in ("numpy", "torch")
+    ]
+    native = partial(_native, op)
+    if op.bias == "none" and op.dtype in ("bf16", "f16") and op.out in ("f32", op.dtype):
+        narrow = (replace(results[0], dtype=op.dtype),)
+        method = f"native {op.dtype}, with a {op.dtype} result"
+        baselines.append(Baseline("torch-native", "torch", method, narrow, native))
+    elif op.bias == "none" and op.dtype == "i8" and op.out == "i32" and op.B == 1:
+        baselines.append(Baseline("torch-native", "torch", "_int_mm", results, native))
+    return baselines
+
+
+def _oriented(op: "Matmul", a: Any, b: Any) -> tuple[Any, Any]:
+    return (a.mT if op.transpose_a else a), (b.mT if op.transpose_b else b)
+
+
+def _native(op: "Matmul", library: Library) -> BaselineCall:
+    multiply = library.module._int_mm if op.dtype == "i8" else library.module.matmul
+    return lambda inputs, outputs: multiply(*_oriented(op, *inputs), out=outputs[0])
+
+
+def _through_blas(op: "Matmul", library: Library) -> BaselineCall:
+    multiply = {"i8": _i8_product, "i32": _i32_product}.get(op.dtype, _float_product)(op, library)
+    wide = "i32" if op.acc == "i32" else "f32"
+    sums = None if op.out == wide else library.empty(op.sums.shape, DTYPES[wide])
+
+    def call(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        total = outputs[0] if sums is None else sums
+        multiply(inputs[0], inputs[1], total)
+        for bias in inputs[2:]:
+            total += bias
+        if op.shift:
+            total >>= op.shift
+        if sums is not None:
+            library.copy(outputs[0], total)
+
+    return call
+
+
+def _widener(op: "Matmul", library: Library) -> Callable[[Any, Any], tuple[Any, Any]]:
+    if op.dtype == "f32":
+        return partial(_oriented, op)
+    wide_a, wide_b = (library.empty(each.shape, np.float32) for each in op.signature.inputs[:2])
+
+    def widen(a: Any, b: Any) -> tuple[Any, Any]:
+        library.copy(wide_a, a)
+        library.copy(wide_b, b)
+        return _oriented(op, wide_a, wide_b)
+
+    return widen
+
+
+def _float_product(op: "Matmul", library: Library) -> Product:
+    widen = _widener(op, library)
+    return lambda a, b, total: library.module.matmul(*widen(a, b), out=total)
+
+
+def _i8_product(op: "Matmul", library: Library) -> Product:
+    widen = _widener(op, library)
+    part = library.empty(op.sums.shape, np.float32)
+    whole_part = library.empty(op.sums.shape, np.int32)
+
+    def multiply(a: Any, b: Any, total: Any) -> None:
+        a, b = widen(a, b)
+        for k in range(0, op.K, _EXACT_DEPTH_F32):
+            depth = slice(k, k + _EXACT_DEPTH_F32)
+            library.module.matmul(a[..., depth], b[..., depth, :], out=part)
+            library.copy(whole_part if k else total, part)
+            if k:
+                total += whole_part
+
+    return multiply
+
+
+def _i32_product(op: "Matmul", library: Library) -> Product:
+    a_halves, b_halves = (
+        [library.empty(each.shape, np.float64) for _ in range(2)]
+        for each in op.signature.inputs[:2]
+    )
+    part = library.empty(op.sums.shape, np.float64)
+    whole_part, whole = (library.empty(op.sums.shape, np.int64) for _ in range(2))
+
+    def multiply(a: Any, b: Any, total: Any) -> None:
+        for (low, high), operand in ((a_halves, a), (b_halves, b)):
+            library.copy(low, operand & 0xFFFF)
+            library.copy(high, operand >> 16)
+        whole[...] = 0
+        for i, j in ((0, 0), (0, 1), (1, 0)):
+            left, right = _oriented(op, a_halves[i], b_halves[j])
+            for k in range(0, op.K, _EXACT_DEPTH_F64):
+                depth = slice(k, k + _EXACT_DEPTH_F64)
+                library.module.matmul(left[..., depth], right[..., depth, :], out=part)
+                library.copy(whole_part, part)
+                library.module.add(whole, whole_part << 16 * (i + j), out=whole)
+        library.copy(total, whole)
+
+    return multiply

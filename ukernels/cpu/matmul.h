@@ -1,0 +1,37 @@
+// The entry point that the matmul kernels share: it finds a workgroup's block of C.
+//
+// A kernel is built for one problem. Its generated source defines:
+//   KERNEL_NAME                          the exported symbol
+//   BATCH, SIZE_M, SIZE_N, SIZE_K        the problem
+//   A_STRIDE_BATCH, A_STRIDE_M, A_STRIDE_K, and the same for B and C
+//                                        in elements; C's stride along N is 1, as is one
+//                                        of the two matrix strides of each input
+//   ACCUMULATE                           1 for C += A B, 0 for C = A B
+//   BLOCK_M, BLOCK_N                     the block of C that a workgroup computes
+//   BLOCK_K, TILE_M, TILE_N              described in each kernel
+// The kernel defines scratch_t before it includes this file, and multiply_block after.
+#pragma once
+
+#define BLOCKS_M CEIL_DIV(SIZE_M, BLOCK_M)
+#define BLOCKS_N CEIL_DIV(SIZE_N, BLOCK_N)
+#define WORKGROUPS (BATCH * BLOCKS_M * BLOCKS_N)
+
+#include "scratch.h"
+
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
+                           lane_t *restrict c, size_t rows, size_t columns,
+                           scratch_t *restrict scratch);
+
+// IREE passes each buffer as a base and an offset in elements.
+void KERNEL_NAME(const input_t *a, size_t a_offset, const input_t *b, size_t b_offset,
+                 lane_t *c, size_t c_offset, size_t workgroup) {
+  size_t n = workgroup % BLOCKS_N * BLOCK_N;
+  size_t m = workgroup / BLOCKS_N % BLOCKS_M * BLOCK_M;
+  size_t batch = workgroup / (BLOCKS_N * BLOCKS_M);
+  size_t slot = take_scratch_slot();
+  multiply_block(a + a_offset + batch * A_STRIDE_BATCH + m * A_STRIDE_M,
+                 b + b_offset + batch * B_STRIDE_BATCH + n * B_STRIDE_N,
+                 c + c_offset + batch * C_STRIDE_BATCH + m * C_STRIDE_M + n,
+                 MIN(BLOCK_M, SIZE_M - m), MIN(BLOCK_N, SIZE_N - n), &scratch_slots[slot].memory);
+  release_scratch_slot(slot);
+}

@@ -1,0 +1,82 @@
+// Small M, with A and B both contiguous along K, as in a linear layer's decode step.
+//
+// Every output is a dot product of two rows, read in place. TILE_M x TILE_N of them run at
+// once, a vector of partial sums each. BLOCK_K of A is widened once and stays in cache.
+#include "vector.h"
+
+_Static_assert(A_STRIDE_K == 1 && B_STRIDE_K == 1 && BLOCK_M == SIZE_M,
+               "the plan chose the wrong kernel");
+_Static_assert(BLOCK_K % VECTOR_DEPTH == 0 && BLOCK_N % TILE_N == 0,
+               "only the last vector and the last tile may be partial");
+
+#define BLOCK_VECTORS (BLOCK_K / VECTOR_DEPTH)
+#define TILES_M CEIL_DIV(SIZE_M, TILE_M)
+
+// One pass over 4-byte values is a plain stream, which the hardware fetches better alone.
+#define PREFETCHES (TILES_M == 1 && sizeof(input_t) == 4 ? 0 : CEIL_DIV(TILE_N, TILES_M))
+
+typedef struct {
+  vector_t a[TILES_M][BLOCK_VECTORS][TILE_M];
+} scratch_t;
+
+#include "matmul.h"
+
+INLINE void add_products(vector_t sums[TILE_M][TILE_N], const vector_t a[TILE_M], const input_t *b,
+                         size_t rows, size_t columns, size_t depth) {
+  vector_t weights[TILE_N];
+  UNROLL for (size_t n = 0; n < columns; ++n)
+    weights[n] = load_along_depth(b + n * B_STRIDE_N, depth);
+  UNROLL for (size_t m = 0; m < rows; ++m)
+    UNROLL for (size_t n = 0; n < columns; ++n)
+      sums[m][n] = multiply_add(sums[m][n], a[m], weights[n]);
+}
+
+INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
+                          const input_t *restrict b, lane_t *restrict c, size_t tile_m,
+                          size_t rows, size_t columns, size_t depth, int accumulate) {
+  vector_t sums[TILE_M][TILE_N];
+  UNROLL for (size_t m = 0; m < rows; ++m)
+    UNROLL for (size_t n = 0; n < columns; ++n) sums[m][n] = (vector_t){0};
+  size_t k = 0;
+  NO_UNROLL for (; k + VECTOR_DEPTH <= depth; k += VECTOR_DEPTH) {
+    // Only the first tile of rows reads B from memory. All share the fetching of the next
+    // columns, so that memory is busy throughout.
+    UNROLL for (size_t i = 0; i < PREFETCHES; ++i)
+      prefetch(b + k, (TILE_N + (tile_m + i * TILES_M) % TILE_N) * B_STRIDE_N * sizeof *b);
+    add_products(sums, a[k / VECTOR_DEPTH], b + k, rows, columns, VECTOR_DEPTH);
+  }
+  if (SIZE_K % VECTOR_DEPTH && k < depth)
+    add_products(sums, a[k / VECTOR_DEPTH], b + k, rows, columns, SIZE_K % VECTOR_DEPTH);
+  UNROLL for (size_t m = 0; m < rows; ++m)
+    UNROLL for (size_t n = 0; n < columns; ++n) {
+      lane_t *target = c + m * C_STRIDE_M + n;
+      *target = sum_lanes(sums[m][n]) + (accumulate ? *target : 0);
+    }
+}
+
+INLINE void multiply_columns(const scratch_t *restrict scratch, const input_t *restrict b,
+                             lane_t *restrict c, size_t columns, size_t depth, int accumulate) {
+  size_t tile = 0;
+  NO_UNROLL for (; tile < SIZE_M / TILE_M; ++tile, c += TILE_M * C_STRIDE_M)
+    multiply_tile(scratch->a[tile], b, c, tile, TILE_M, columns, depth, accumulate);
+  if (SIZE_M % TILE_M)
+    multiply_tile(scratch->a[TILES_M - 1], b, c, tile, SIZE_M % TILE_M, columns, depth, accumulate);
+}
+
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
+                           lane_t *restrict c, size_t rows, size_t columns,
+                           scratch_t *restrict scratch) {
+  NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
+    size_t depth = MIN(BLOCK_K, SIZE_K - k);
+    int accumulate = ACCUMULATE || k > 0;
+    for (size_t m = 0; m < rows; ++m)
+      for (size_t i = 0; i < depth; i += VECTOR_DEPTH)
+        scratch->a[m / TILE_M][i / VECTOR_DEPTH][m % TILE_M] =
+            load_along_depth(a + m * A_STRIDE_M + k + i, depth - i);
+    size_t n = 0;
+    NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N)
+      multiply_columns(scratch, b + n * B_STRIDE_N + k, c + n, TILE_N, depth, accumulate);
+    if (SIZE_N % TILE_N && n < columns)
+      multiply_columns(scratch, b + n * B_STRIDE_N + k, c + n, SIZE_N % TILE_N, depth, accumulate);
+  }
+}

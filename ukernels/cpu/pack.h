@@ -1,0 +1,115 @@
+// Copies blocks of A and B into the order in which matmul_packed.c reads them. Widening and
+// transposes happen here, so its inner loop is the same for every type and layout.
+#pragma once
+
+#include "vector.h"
+
+// Lanes along K in a packed block.
+#define BLOCK_STEPS (BLOCK_K / DEPTH_GROUP)
+
+// B becomes panels of [step][TILE_N]. The spare line puts each panel in other cache sets.
+#define PANEL_LANES (BLOCK_STEPS * TILE_N + CACHE_LINE / 4)
+
+// A becomes slivers of TILE_M rows, which keep the order they have in memory: the inner loop
+// broadcasts single lanes, so neither order is faster.
+#if A_STRIDE_K == 1
+#define SLIVER_ROW_STRIDE (BLOCK_STEPS + CACHE_LINE / 4)
+#define SLIVER_STEP_STRIDE 1
+#define SLIVER_LANES (TILE_M * SLIVER_ROW_STRIDE)
+#define SLIVERS 1
+#else
+#define SLIVER_ROW_STRIDE 1
+#define SLIVER_STEP_STRIDE TILE_M
+#define SLIVER_LANES (BLOCK_STEPS * TILE_M + CACHE_LINE / 4)
+// One sliver of a transposed A would use a fraction of each cache line that it loads.
+#define SLIVERS 8
+#endif
+
+// Lines along K to prefetch ahead when they lie far apart, which the hardware cannot follow.
+#define PREFETCH_DEPTH 8
+
+INLINE void prefetch_line(const input_t *line, size_t stride, size_t length) {
+  for (size_t i = 0; i < length * sizeof *line; i += CACHE_LINE)
+    prefetch(line, stride * sizeof *line + i);
+}
+
+#if A_STRIDE_K == 1
+INLINE void pack_a(lane_t *restrict sliver, const input_t *restrict a, size_t rows, size_t depth) {
+  for (size_t row = 0; row < rows; ++row, a += A_STRIDE_M, sliver += SLIVER_ROW_STRIDE) {
+    size_t k = 0;
+    for (; k + VECTOR_DEPTH <= depth; k += VECTOR_DEPTH)
+      store(sliver + k / DEPTH_GROUP, load_along_depth(a + k, VECTOR_DEPTH));
+    if (k < depth) store(sliver + k / DEPTH_GROUP, load_along_depth(a + k, depth - k));
+  }
+}
+#else
+INLINE void pack_a(lane_t *restrict slivers, const input_t *restrict a, size_t rows, size_t depth) {
+  for (size_t k = 0; k < depth; k += DEPTH_GROUP) {
+    const input_t *line = a + k * A_STRIDE_K;
+    for (size_t i = 0; i < DEPTH_GROUP; ++i)
+      prefetch_line(line, (PREFETCH_DEPTH + i) * A_STRIDE_K, rows);
+    lane_t *step = slivers + k / DEPTH_GROUP * TILE_M;
+    // Whole vectors spill into the next step, which is written later, or into the spare line.
+    for (size_t m = 0; m < rows; m += TILE_M, step += SLIVER_LANES)
+      UNROLL for (size_t row = 0; row < TILE_M; row += LANES)
+        if (m + row < rows)
+          store(step + row,
+                load_across_depth(line + m + row, rows - m - row, A_STRIDE_K, depth - k));
+  }
+}
+#endif
+
+INLINE lane_t *panel_column(lane_t *panels, size_t column) {
+  return panels + column / TILE_N * PANEL_LANES + column % TILE_N;
+}
+
+#if B_STRIDE_N == 1
+INLINE void pack_b_step(lane_t *restrict step, const input_t *restrict line, size_t columns,
+                        size_t depth) {
+  size_t n = 0;
+  for (; n + TILE_N <= columns; n += TILE_N)
+    UNROLL for (size_t i = 0; i < TILE_N; i += LANES)
+      store(panel_column(step, n) + i, load_across_depth(line + n + i, LANES, B_STRIDE_K, depth));
+  if (SIZE_N % TILE_N)
+    for (; n < columns; n += LANES)
+      store(panel_column(step, n), load_across_depth(line + n, columns - n, B_STRIDE_K, depth));
+}
+
+INLINE void pack_b(lane_t *restrict panels, const input_t *restrict b, size_t columns, size_t depth) {
+  size_t k = 0;
+  for (; k + DEPTH_GROUP <= depth; k += DEPTH_GROUP, b += DEPTH_GROUP * B_STRIDE_K) {
+    for (size_t i = 0; i < DEPTH_GROUP; ++i)
+      prefetch_line(b, (PREFETCH_DEPTH + i) * B_STRIDE_K, columns);
+    pack_b_step(panels + k / DEPTH_GROUP * TILE_N, b, columns, DEPTH_GROUP);
+  }
+  if (k < depth) pack_b_step(panels + k / DEPTH_GROUP * TILE_N, b, columns, SIZE_K % DEPTH_GROUP);
+}
+#else
+INLINE void pack_b_square(lane_t *restrict step, const input_t *restrict b, size_t columns,
+                          size_t depth) {
+  vector_t square[LANES];
+  UNROLL for (size_t n = 0; n < LANES; ++n) {
+    prefetch(b, (LANES + n) * B_STRIDE_N * sizeof *b);
+    square[n] = n < columns ? load_along_depth(b + n * B_STRIDE_N, depth) : (vector_t){0};
+  }
+  transpose(square);
+  UNROLL for (size_t i = 0; i < LANES; ++i) store(step + i * TILE_N, square[i]);
+}
+
+INLINE void pack_b_strip(lane_t *restrict strip, const input_t *restrict b, size_t columns,
+                         size_t depth) {
+  size_t k = 0;
+  for (; k + VECTOR_DEPTH <= depth; k += VECTOR_DEPTH)
+    pack_b_square(strip + k / DEPTH_GROUP * TILE_N, b + k, columns, VECTOR_DEPTH);
+  if (SIZE_K % VECTOR_DEPTH && k < depth)
+    pack_b_square(strip + k / DEPTH_GROUP * TILE_N, b + k, columns, SIZE_K % VECTOR_DEPTH);
+}
+
+INLINE void pack_b(lane_t *restrict panels, const input_t *restrict b, size_t columns, size_t depth) {
+  size_t n = 0;
+  for (; n + LANES <= columns; n += LANES)
+    pack_b_strip(panel_column(panels, n), b + n * B_STRIDE_N, LANES, depth);
+  if (SIZE_N % LANES && n < columns)
+    pack_b_strip(panel_column(panels, n), b + n * B_STRIDE_N, SIZE_N % LANES, depth);
+}
+#endif

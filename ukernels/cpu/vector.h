@@ -1,0 +1,192 @@
+// Vectors of 32-bit lanes, and the operations whose code depends on the CPU family.
+//
+// The including file defines VECTOR_BYTES and one of INPUT_F32, INPUT_BF16, INPUT_F16,
+// INPUT_I32 and INPUT_I8. For i8 it also defines DEPTH_GROUP.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("clang loop unroll(full)")
+#define NO_UNROLL _Pragma("clang loop unroll(disable)")
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define ROUND_UP(a, b) (CEIL_DIV(a, b) * (b))
+#define VECTOR_OF(type, count) type __attribute__((vector_size(sizeof(type) * (count))))
+
+#define LANES (VECTOR_BYTES / 4)
+#define CACHE_LINE 64
+
+// Integers accumulate unsigned, so that overflow wraps as it does in MLIR.
+#if defined(INPUT_F32)
+typedef float input_t;
+typedef float lane_t;
+#elif defined(INPUT_BF16) || defined(INPUT_F16)
+typedef uint16_t input_t;
+typedef float lane_t;
+#elif defined(INPUT_I32)
+typedef uint32_t input_t;
+typedef uint32_t lane_t;
+#elif defined(INPUT_I8)
+typedef int8_t input_t;
+typedef uint32_t lane_t;
+#endif
+
+// How many consecutive values along K share one lane: 2 as i16 or 4 as i8, for the
+// instructions that multiply and add neighbours.
+#ifndef DEPTH_GROUP
+#define DEPTH_GROUP 1
+#endif
+
+// Values along K in one vector.
+#define VECTOR_DEPTH (LANES * DEPTH_GROUP)
+
+typedef VECTOR_OF(lane_t, LANES) vector_t;
+typedef VECTOR_OF(uint32_t, LANES) bits_t;
+typedef VECTOR_OF(input_t, LANES) narrow_t;
+
+// Both copy `count` elements and touch nothing after them. They are loops because a
+// kernel is linked without a C library.
+#define LOAD_FIRST(type, source, count)                              \
+  ({                                                                 \
+    type loaded = {0};                                               \
+    if ((count) >= sizeof(type) / sizeof(loaded[0]))                 \
+      __builtin_memcpy_inline(&loaded, (source), sizeof(type));      \
+    else                                                             \
+      for (size_t i_ = 0; i_ < (count); ++i_) loaded[i_] = (source)[i_]; \
+    loaded;                                                          \
+  })
+
+INLINE void store_first(lane_t *target, vector_t value, size_t count) {
+  if (count >= LANES)
+    __builtin_memcpy_inline(target, &value, sizeof value);
+  else
+    for (size_t i = 0; i < count; ++i) target[i] = value[i];
+}
+
+INLINE vector_t load_first(const lane_t *source, size_t count) {
+  return LOAD_FIRST(vector_t, source, count);
+}
+
+INLINE vector_t load(const lane_t *source) { return load_first(source, LANES); }
+
+INLINE void store(lane_t *target, vector_t value) { store_first(target, value, LANES); }
+
+// Subtracting zero keeps the sign of -0.0, so the compiler drops the operation.
+INLINE vector_t broadcast(lane_t value) { return value - (vector_t){0}; }
+
+INLINE vector_t widen(narrow_t value) {
+#if defined(INPUT_BF16)
+  return (vector_t)(__builtin_convertvector(value, bits_t) << 16);
+#elif defined(INPUT_F16) && (defined(__F16C__) || defined(__aarch64__))
+  return __builtin_convertvector((VECTOR_OF(_Float16, LANES))value, vector_t);
+#elif defined(INPUT_F16)
+  // Subnormals are converted as integers: IREE's workers flush subnormal f32 to zero.
+  bits_t half = __builtin_convertvector(value, bits_t);
+  bits_t magnitude = half & 0x7fff;
+  bits_t is_special = (bits_t)(magnitude >= 0x7c00);
+  bits_t is_subnormal = (bits_t)(magnitude < 0x0400);
+  bits_t normal = ((magnitude << 13) + ((127 - 15) << 23)) | (is_special & 0x7f800000);
+  bits_t subnormal = (bits_t)(__builtin_convertvector(magnitude, vector_t) * 0x1p-24f);
+  return (vector_t)((half & 0x8000) << 16 | (subnormal & is_subnormal) | (normal & ~is_subnormal));
+#else
+  return __builtin_convertvector(value, vector_t);
+#endif
+}
+
+// Loads `depth` values that follow each other along K, and pads with zeros.
+INLINE vector_t load_along_depth(const input_t *source, size_t depth) {
+#if DEPTH_GROUP == 1
+  return widen(LOAD_FIRST(narrow_t, source, depth));
+#else
+  typedef VECTOR_OF(int8_t, VECTOR_DEPTH) bytes_t;
+  bytes_t bytes = LOAD_FIRST(bytes_t, source, depth);
+#if DEPTH_GROUP == 2
+  return (vector_t)__builtin_convertvector(bytes, VECTOR_OF(int16_t, VECTOR_DEPTH));
+#else
+  return (vector_t)bytes;
+#endif
+#endif
+}
+
+// Loads `count` neighbouring rows or columns, one to a lane. Each lane takes up to
+// DEPTH_GROUP of the `depth` values that lie `stride` apart. Pads with zeros.
+INLINE vector_t load_across_depth(const input_t *source, size_t count, size_t stride,
+                                  size_t depth) {
+#if DEPTH_GROUP == 1
+  (void)stride;
+  return depth ? widen(LOAD_FIRST(narrow_t, source, count)) : (vector_t){0};
+#else
+  const unsigned width = 32 / DEPTH_GROUP;
+  vector_t group = {0};
+  UNROLL for (size_t k = 0; k < DEPTH_GROUP; ++k) {
+    if (k >= depth) break;
+    vector_t values = widen(LOAD_FIRST(narrow_t, source + k * stride, count));
+    group |= (values & ((1u << width) - 1)) << (k * width);
+  }
+  return group;
+#endif
+}
+
+// For i8 on x86 this is pmaddwd, which is exact. pmaddubsw is twice as wide, but it saturates.
+INLINE vector_t multiply_add(vector_t sum, vector_t a, vector_t b) {
+#if DEPTH_GROUP == 1
+  sum += a * b;
+#elif DEPTH_GROUP == 4
+  __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+#elif VECTOR_BYTES == 32 && defined(__AVX2__)
+  // The tile leaves one register free. Given intrinsics, clang reorders them and spills.
+  vector_t product;
+  __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+                   : "+x"(sum), "=&x"(product)
+                   : "x"(a), "x"(b));
+#else
+  typedef VECTOR_OF(int16_t, VECTOR_DEPTH) pairs_t;
+#if VECTOR_BYTES == 64 && defined(__AVX512BW__)
+  sum += (vector_t)__builtin_ia32_pmaddwd512((pairs_t)a, (pairs_t)b);
+  // Keeps clang from regrouping the sums of unrolled steps, which spills the tile.
+  __asm__("" : "+v"(sum));
+#elif VECTOR_BYTES == 16 && defined(__SSE2__)
+  sum += (vector_t)__builtin_ia32_pmaddwd128((pairs_t)a, (pairs_t)b);
+#else
+  UNROLL for (size_t i = 0; i < VECTOR_DEPTH; ++i) sum[i / 2] += ((pairs_t)a)[i] * ((pairs_t)b)[i];
+#endif
+#endif
+  return sum;
+}
+
+#if LANES == 4
+#define ZIP_LOW 0, 4, 1, 5
+#define ZIP_HIGH 2, 6, 3, 7
+#elif LANES == 8
+#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#elif LANES == 16
+#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#endif
+
+// log2(LANES) perfect shuffles transpose a square.
+INLINE void transpose(vector_t square[LANES]) {
+  UNROLL for (size_t stage = 1; stage < LANES; stage *= 2) {
+    vector_t zipped[LANES];
+    UNROLL for (size_t i = 0; i < LANES / 2; ++i) {
+      zipped[2 * i] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP_LOW);
+      zipped[2 * i + 1] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP_HIGH);
+    }
+    UNROLL for (size_t i = 0; i < LANES; ++i) square[i] = zipped[i];
+  }
+}
+
+INLINE lane_t sum_lanes(vector_t value) {
+  UNROLL for (size_t stage = 1; stage < LANES; stage *= 2)
+    value = __builtin_shufflevector(value, value, ZIP_LOW) +
+            __builtin_shufflevector(value, value, ZIP_HIGH);
+  return value[0];
+}
+
+// A prefetch never faults, so the address may lie past the end of its buffer.
+INLINE void prefetch(const void *base, size_t bytes_ahead) {
+  __builtin_prefetch((const void *)((uintptr_t)base + bytes_ahead));
+}
