@@ -70,6 +70,10 @@ def _op_name(word: str, follows_case: bool) -> str:
     try:
         return find_workload(word).name
     except UsageError:
+        if word.endswith((".mlir", ".mlirbc")):
+            raise UsageError(
+                f"a module runs in place of a case's own: CASE --mlir {word}"
+            ) from None
         if follows_case:
             raise UsageError(
                 f"{word!r} is not NAME=VALUE, as in M=512 or transpose_b=true"

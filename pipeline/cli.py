@@ -122,7 +122,9 @@ def cli() -> None:
 @click.option("--out", type=_PATH, help="Default: a new folder in ukbench-results/.")
 @click.option("--require-targets", is_flag=True, help="Exit 2 if any row is unavailable.")
 @click.option("--budget", default=Settings.budget, show_default=True, help="Seconds to time a row.")
-@click.option("--loads", type=int, help="Independent loads of each row. Default: 10 to 12.")
+@click.option(
+    "--loads", type=int, help="Independent loads of a row, budget allowing. Default: about 12."
+)
 @click.option("--warmup", type=int, help="Untimed calls in each load. Default: from the budget.")
 @click.option("--loops", type=int, help="Timed calls in each load. Default: from the budget.")
 @click.option("--check-runs", type=int, help="Checked calls before timing. Default: up to 10.")

@@ -35,14 +35,17 @@ def count_rounds(rows: int, settings: Settings) -> int:
 
 
 def plan_schedule(call_s: float, rounds: int, settings: Settings) -> Schedule:
-    """Fit a row into its budget: first by fewer calls, then by fewer loads."""
+    """Fit a row into its budget: first by fewer calls, then by fewer loads.
+
+    A user who sets both counts has left the budget nothing to decide.
+    """
     affordable = int(settings.budget / max(call_s, 1e-9))
     per_load = min(affordable // rounds, _MAX_CALLS)
     warmup = settings.warmup
     if warmup is None:
         warmup = 0 if call_s > _LONG_CALL_S else max(1, int(per_load * _WARMUP_SHARE))
     calls = settings.loops or max(1, per_load - warmup)
-    if settings.loads:
+    if settings.loads and settings.loops:
         return Schedule(settings.loads, warmup, calls)
     # An interval is worth going over the budget for, but not ten times over.
     is_very_slow = call_s > max(_LONG_CALL_S, 10 * settings.budget / _MIN_LOADS)

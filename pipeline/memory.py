@@ -20,5 +20,5 @@ def require_memory(signature: Signature, baselines: bool = False) -> None:
     if needed > free:
         raise RowError(
             "unavailable",
-            f"it needs about {needed / 2**30:,.1f} GiB of memory, and {free / 2**30:.1f} GiB is free",
+            f"it needs about {needed / 2**30:,.1f} GiB of memory; {free / 2**30:.1f} GiB is free",
         )

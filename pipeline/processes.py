@@ -6,7 +6,7 @@ import re
 import signal
 import subprocess
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -48,6 +48,25 @@ def describe_exit(program: str, returncode: int, output: str) -> str:
     return diagnostic or f"{program} exited with status {returncode}"
 
 
+@contextlib.contextmanager
+def _as_timed_thread(cpus: Collection[int]) -> Iterator[None]:
+    """Give the calling thread the CPUs and the scheduling policy for a child to inherit.
+
+    IREE's caller, once woken, spins until the worker that woke it has moved on. If it has just
+    preempted that worker, both wait for the scheduler's next tick, which adds up to 4 ms to a
+    call. A SCHED_BATCH thread does not preempt on waking.
+    """
+    with contextlib.ExitStack() as restore:
+        restore.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cpus)
+        # Some sandboxes know only the default policy.
+        with contextlib.suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
+
+
 class Processes:
     """Safe to use from several threads. Closing it kills whatever still runs."""
 
@@ -63,13 +82,11 @@ class Processes:
         environment: Mapping[str, str] | None = None,
         **options: Any,
     ) -> subprocess.Popen[bytes]:
-        # Affinity belongs to the calling thread, and a child inherits it from its first moment.
-        before = os.sched_getaffinity(0)
-        with self._guard:
+        """`cpus` is for a child that will be timed."""
+        with self._guard, _as_timed_thread(cpus) if cpus else contextlib.nullcontext():
             if self._closed:
                 raise RowError("run-error", "the run was stopped")
             try:
-                os.sched_setaffinity(0, cpus or before)
                 process = subprocess.Popen(
                     command,
                     stdin=subprocess.DEVNULL,
@@ -77,13 +94,10 @@ class Processes:
                     start_new_session=True,
                     **options,
                 )
-                self._running.add(process)
             except OSError as error:
-                raise RowError(
-                    "unavailable", f"cannot run {command[0]}: {error.strerror}"
-                ) from None
-            finally:
-                os.sched_setaffinity(0, before)
+                message = f"cannot run {command[0]}: {error.strerror}"
+                raise RowError("unavailable", message) from None
+            self._running.add(process)
         return process
 
     def stop(self, process: subprocess.Popen[bytes]) -> None:

@@ -71,5 +71,5 @@ def _run_lines(trial: Trial, dataset: Dataset, context: Context) -> list[str]:
     return [
         f"[ -d {data} ] || {shlex.join(regenerate)}",
         " \\\n  ".join(map(shlex.quote, ["iree-run-module", *run, *expect])),
-        " \\\n  ".join(map(shlex.quote, ["iree-benchmark-module", *run])),
+        "chrt --batch 0 " + " \\\n  ".join(map(shlex.quote, ["iree-benchmark-module", *run])),
     ]

@@ -39,13 +39,13 @@ def ask_mlir(context: Context, function: str, *arguments: object) -> Any:
         return child.call(f"lowering.{function}", *arguments, timeout_s=context.settings.timeout)
 
 
-def portable_text(source: Source, context: Context) -> bytes:
+def _portable_text(source: Source, context: Context) -> bytes:
     """The module as our parser reads it. Another release's own syntax may differ from ours."""
     if context.toolchain.is_bundled:
         return source.content
     with tempfile.TemporaryDirectory(prefix="ukbench-") as folder:
         (Path(folder) / "source.mlir").write_bytes(source.content)
-        flags = ["--compile-to=start", "--mlir-print-op-generic"]
+        flags = ["--compile-to=input", "--mlir-print-op-generic"]
         timeout_s = context.settings.timeout
         finished = context.processes.run(
             [context.toolchain.compiler, "source.mlir", *flags], timeout_s, cwd=folder
@@ -56,7 +56,7 @@ def portable_text(source: Source, context: Context) -> bytes:
 def check_source(source: Source, context: Context, function: str, *arguments: object) -> Any:
     """Read a user's module before anything compiles. If it cannot be read, it is bad input."""
     try:
-        return ask_mlir(context, function, portable_text(source, context), source.name, *arguments)
+        return ask_mlir(context, function, _portable_text(source, context), source.name, *arguments)
     except RowError as error:
         raise UsageError(f"{source.name}: {error.message.removeprefix('source.mlir:')}") from None
 

@@ -9,7 +9,7 @@ import click
 
 from .parameters import spell_values
 from .reproducer import SCRIPT
-from .results import FAILURES, Results, Row
+from .results import FAILURES, Results, Row, Speedup
 
 _HEADINGS = ("variant", "time", "GFLOP/s", "vs off (95% interval)", "check", "ukernel")
 _RIGHT_ALIGNED = ("time", "GFLOP/s")
@@ -28,12 +28,10 @@ def _figure(value: float) -> str:
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def format_speedup(row: Row) -> str:
-    if row.speedup is None:
-        return ""
-    interval = row.speedup.interval
+def format_speedup(speedup: Speedup) -> str:
+    interval = speedup.interval
     spread = " to ".join(map(_figure, interval)) if interval else "one load"
-    return f"{_figure(row.speedup.ratio)}x ({spread})"
+    return f"{_figure(speedup.ratio)}x ({spread})"
 
 
 def _ukernel(row: Row) -> str:
@@ -51,7 +49,7 @@ def _cells(row: Row) -> tuple[str, ...]:
         row.variant,
         format_time(row.time_us) if row.time_us is not None else "-",
         _figure(row.gflops) if row.gflops is not None else "-",
-        format_speedup(row),
+        format_speedup(row.speedup) if row.speedup else "",
         f"{status} ({row.checked})" if row.checked else status,
         _ukernel(row),
     )

@@ -24,6 +24,7 @@ DTYPE_ALIASES = {
     "fp32": "f32",
     "float": "f32",
     "bfloat16": "bf16",
+    "bfloat": "bf16",
     "float16": "f16",
     "fp16": "f16",
     "half": "f16",

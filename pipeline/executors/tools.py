@@ -85,12 +85,18 @@ class ToolsExecutor(Executor):
             "--enable_output_processing",
         ]
         self._invoke(self._benchmark_module, flags, 10 * count * request.call_s)
-        runs = json.loads((self._folder / "times.json").read_text())["benchmarks"]
-        calls = [run for run in runs if run["run_type"] == "iteration"][request.warmup :]
-        return [call["real_time"] * _MICROSECONDS[call["time_unit"]] for call in calls]
+        try:
+            runs = json.loads((self._folder / "times.json").read_text())["benchmarks"]
+            calls = [run for run in runs if run["run_type"] == "iteration"]
+            times = [call["real_time"] * _MICROSECONDS[call["time_unit"]] for call in calls]
+        except (OSError, ValueError, KeyError):
+            times = []
+        if len(times) != count or min(times) <= 0:
+            raise RowError("run-error", f"iree-benchmark-module did not report {count} times")
+        return times[request.warmup :]
 
     def _invoke(self, tool: Path, flags: Sequence[str], extra_time_s: float) -> None:
-        for stale in self._folder.glob("output*.bin"):
+        for stale in (*self._folder.glob("output*.bin"), *self._folder.glob("times.json")):
             stale.unlink()
         outputs = [f"--output=@output{index}.bin" for index in range(len(self._signature.results))]
         command = [str(tool), *self._flags, *input_flags(self._signature, Path()), *outputs, *flags]

@@ -51,10 +51,16 @@ def add_to_matrix(cases: Sequence[Case], suite: str, path: Path | None) -> Addit
 
 
 def _append(text: str, suite: str, cases: Sequence[Case]) -> str:
-    document = tomlkit.parse(text.replace("\r\n", "\n"))
-    suites: Any = document.setdefault("suites", tomlkit.table(is_super_table=True))
-    if suite not in suites:
-        suites[suite] = tomlkit.inline_table() if isinstance(suites, InlineTable) else {}
+    plain = text.replace("\r\n", "\n")
+    document = tomlkit.parse(plain)
+    suites: Any = document.get("suites", {})
+    if isinstance(suites, InlineTable):
+        suites.setdefault(suite, tomlkit.inline_table())
+    elif suite not in suites:
+        # As text: tomlkit misplaces a new table among ones that are scattered over the file.
+        header = f"[suites.{tomlkit.key(suite).as_string()}]"
+        document = tomlkit.parse(f"{plain.rstrip()}\n\n{header}\n")
+        suites = document["suites"]
     table = suites[suite]
     if not isinstance(table.get("cases"), Array | AoT):
         listed = tomlkit.array().multiline(True)

@@ -27,8 +27,9 @@ def _find_line(text: str, keys: Keys) -> int | None:
     for key in keys[:-1]:
         parent = parent[key]
     item = parent[keys[-1]]
-    if isinstance(item, AoT):
-        item = item[0]
+    # These have no line of their own, but their first member has.
+    while isinstance(item, AoT) or (isinstance(item, Table) and item.is_super_table()):
+        item = item[0] if isinstance(item, AoT) else next(iter(item.values()))
     if isinstance(item, Table):
         item.comment(mark)
     elif isinstance(item, Item | bool):

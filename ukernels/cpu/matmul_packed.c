@@ -24,11 +24,10 @@ INLINE void multiply_tile(const lane_t *restrict sliver, const lane_t *restrict 
                           int accumulate) {
   const size_t vectors = CEIL_DIV(columns, LANES);
   vector_t sums[TILE_M][TILE_VECTORS];
-  UNROLL for (size_t m = 0; m < rows; ++m) {
-    UNROLL for (size_t v = 0; v < vectors; ++v) sums[m][v] = (vector_t){0};
-    UNROLL for (size_t n = 0; n < columns; n += CACHE_LINE / 4)
-      prefetch(c + m * C_STRIDE_M, n * sizeof *c);
-  }
+  UNROLL for (size_t m = 0; m < rows; ++m)
+    UNROLL for (size_t v = 0; v < vectors; ++v)
+      sums[m][v] = accumulate ? load_first(c + m * C_STRIDE_M + v * LANES, columns - v * LANES)
+                              : (vector_t){0};
   _Pragma("clang loop unroll_count(4)") for (size_t step = 0; step < steps; ++step) {
     vector_t b[TILE_VECTORS];
     UNROLL for (size_t v = 0; v < vectors; ++v) b[v] = load(panel + step * TILE_N + v * LANES);
@@ -38,11 +37,14 @@ INLINE void multiply_tile(const lane_t *restrict sliver, const lane_t *restrict 
     }
   }
   UNROLL for (size_t m = 0; m < rows; ++m)
-    UNROLL for (size_t v = 0; v < vectors; ++v) {
-      lane_t *target = c + m * C_STRIDE_M + v * LANES;
-      if (accumulate) sums[m][v] += load_first(target, columns - v * LANES);
-      store_first(target, sums[m][v], columns - v * LANES);
-    }
+    UNROLL for (size_t v = 0; v < vectors; ++v)
+      store_first(c + m * C_STRIDE_M + v * LANES, sums[m][v], columns - v * LANES);
+}
+
+INLINE void prefetch_tile(const lane_t *c, size_t offset) {
+  UNROLL for (size_t m = 0; m < TILE_M; ++m)
+    UNROLL for (size_t n = 0; n < TILE_N; n += CACHE_LINE / 4)
+      prefetch(c, (offset + m * C_STRIDE_M + n) * sizeof *c);
 }
 
 // Each tile fetches its share of the rows that the next sliver will be packed from.
@@ -59,6 +61,7 @@ INLINE void sweep(const lane_t *restrict sliver, const lane_t *restrict panel, c
   size_t n = 0;
   NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N, panel += PANEL_LANES) {
     prefetch_next_sliver(a, n / TILE_N);
+    prefetch_tile(c, n + TILE_N < columns ? n + TILE_N : TILE_M * C_STRIDE_M);
     multiply_tile(sliver, panel, c + n, rows, TILE_N, steps, accumulate);
   }
   if (SIZE_N % TILE_N && n < columns)

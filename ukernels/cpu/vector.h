@@ -121,8 +121,7 @@ INLINE vector_t load_across_depth(const input_t *source, size_t count, size_t st
   const unsigned width = 32 / DEPTH_GROUP;
   vector_t group = {0};
   UNROLL for (size_t k = 0; k < DEPTH_GROUP; ++k) {
-    if (k >= depth) break;
-    vector_t values = widen(LOAD_FIRST(narrow_t, source + k * stride, count));
+    vector_t values = widen(LOAD_FIRST(narrow_t, source + k * stride, k < depth ? count : 0));
     group |= (values & ((1u << width) - 1)) << (k * width);
   }
   return group;

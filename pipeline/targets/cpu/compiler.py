@@ -17,7 +17,7 @@ from ...errors import RowError, UsageError
 from ...libraries import installed_version
 from ...parameters import Values
 from ...results import Build
-from ...sources import Source, ask_mlir, portable_text
+from ...sources import Source, ask_mlir
 from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..steps import BuildSteps
 from .evidence import ukernel_kind, ukernels_in
@@ -109,7 +109,7 @@ def _lower(
     generic_form = not context.toolchain.is_bundled
     try:
         text, plans, left = ask_mlir(
-            context, "rewrite:rewrite", portable_text(source, context), choose, generic_form
+            context, "rewrite:rewrite", source.content, choose, generic_form
         )
     except (RowError, UsageError) as error:
         steps.log(f"{error}\n")

@@ -17,8 +17,8 @@ class Family:
     tile_m: int
     tile_n: int
     # Lanes along K in a packed block: a sliver of A then takes under half of L1.
-    block_steps: int = 512
-    # Columns in a packed block of B, which then takes about 512 KiB of L2.
+    block_steps: int = 256
+    # Columns in a packed block of B, which then takes about half of a typical L2.
     block_n: int = 256
     # How many i8 values along K one lane multiplies at once.
     i8_depth_group: int = 1
@@ -46,8 +46,8 @@ _AVX512 = Family(
     vector_bytes=64,
     tile_m=12,
     tile_n=32,
-    block_steps=320,
-    block_n=416,
+    block_steps=384,
+    block_n=384,
     i8_depth_group=2,
 )
 _AVX512_VNNI = replace(

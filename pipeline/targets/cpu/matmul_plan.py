@@ -15,9 +15,9 @@ SMALL_M = 32
 # Multiply-adds that take about as long as waking another worker.
 _WORK_PER_THREAD = 1 << 19
 # The cost of packing one value of A or of B, in multiply-adds.
-_PACK_A_COST, _PACK_B_COST = 8, 20
+_PACK_A_COST, _PACK_B_COST = 8, 12
 # The share of one block's time by which the slowest worker is expected to end late.
-_STRAGGLE = 0.1
+_STRAGGLE = 0.04
 # Keeps a block of C, which is revisited for each block of K, near 1 MiB.
 _MAX_BLOCK_M = 1056
 # What the small-M kernels keep in L2 while B streams past, in lanes.
@@ -69,8 +69,12 @@ class MatmulPlan:
             "SIZE_K": work.k,
             **{name.upper(): value for name, value in self.blocking._asdict().items()},
         }
-        layouts = {"AMK": work.a_strides, "BKN": work.b_strides, "CMN": work.c_strides}
-        for (operand, *sides), strides in layouts.items():
+        layouts = (
+            ("A", "MK", work.a_strides),
+            ("B", "KN", work.b_strides),
+            ("C", "MN", work.c_strides),
+        )
+        for operand, sides, strides in layouts:
             for side, stride in zip(("BATCH", *sides), strides, strict=True):
                 constants[f"{operand}_STRIDE_{side}"] = stride
         lines = [

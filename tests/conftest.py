@@ -1,0 +1,25 @@
+import os
+
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache_and_locks(tmp_path_factory):
+    """The workers share a cache. Each has its own device lock, since no test judges a time."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UKBENCH_CACHE_DIR", str(shared / "cache"))
+        patch.setenv("UKBENCH_LOCK_DIR", str(own / "locks"))
+        patch.setenv("ZIG_GLOBAL_CACHE_DIR", str(shared / "zig"))
+        patch.setenv("ZIG_LOCAL_CACHE_DIR", str(shared / "zig"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def outside_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,69 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ukbench.errors import RowError
+from ukbench.lowering.contraction import from_loops
+from ukbench.targets.cpu.families import FAMILIES, choose_family
+from ukbench.targets.cpu.matmul_plan import plan_matmul
+from ukbench.tensors import TensorType
+
+sides = st.integers(1, 40) | st.integers(1, 2**31 - 1)
+
+
+def plan(m, n, k, family, threads, dtype="f32", transpose_b=False):
+    tensors = [
+        TensorType((m, k), dtype),
+        TensorType((n, k) if transpose_b else (k, n), dtype),
+        TensorType((m, n), "i32" if dtype == "i8" else "f32"),
+    ]
+    loops = [[0, 2], [1, 2] if transpose_b else [2, 1], [0, 1]]
+    return plan_matmul(from_loops(tensors, loops, False), family, threads)
+
+
+@given(
+    sides, sides, sides, st.sampled_from(FAMILIES), st.integers(1, 8), st.booleans(), st.booleans()
+)
+def test_scratch_stays_within_a_cache_for_any_shape(m, n, k, family, threads, is_i8, transpose_b):
+    chosen = plan(m, n, k, family, threads, "i8" if is_i8 else "f32", transpose_b)
+    block_m, block_n, block_k, _, tile_n = chosen.blocking
+    steps = block_k // (family.i8_depth_group if is_i8 else 1)
+    lanes = {"packed": steps * block_n, "rows": block_m * block_n, "dots": block_m * steps}
+    assert 0 < 4 * lanes[chosen.kernel] <= 600 << 10
+    assert block_n % tile_n == 0
+
+
+@pytest.mark.parametrize("threads", [1, 2, 8, 64])
+@pytest.mark.parametrize("sizes", [(512, 512, 4096), (1, 4096, 16384), (4096, 512, 512)])
+def test_large_work_reaches_every_thread(sizes, threads):
+    assert plan(*sizes, FAMILIES[2], threads).workgroups >= threads
+
+
+def test_tiny_work_wakes_one_thread():
+    assert plan(40, 40, 40, FAMILIES[2], 64).workgroups == 1
+
+
+def test_a_matrix_times_a_vector_becomes_dot_products():
+    chosen = plan(4096, 1, 4096, FAMILIES[2], 2)
+    assert (chosen.kernel, chosen.contraction.swapped, chosen.contraction.n) == ("dots", True, 4096)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "features", "name"),
+    [
+        ("x86_64", "", "portable"),
+        ("x86_64", "avx2", "portable"),
+        ("x86_64", "avx2 fma f16c avx512f", "avx2"),
+        ("x86_64", "avx2 fma f16c avx512f avx512bw avx512dq avx512vl", "avx512"),
+        ("x86_64", "avx2 fma f16c avx512f avx512bw avx512dq avx512vl avx512vnni", "avx512vnni"),
+        ("aarch64", "", "neon"),
+        ("aarch64", "dotprod", "neondot"),
+    ],
+)
+def test_the_family_follows_the_features(architecture, features, name):
+    assert choose_family(architecture, frozenset(features.split())).name == name
+
+
+def test_a_family_that_the_cpu_lacks_is_unsupported():
+    with pytest.raises(RowError, match="cannot run the avx512 ukernels; it can run: portable"):
+        choose_family("x86_64", frozenset(), "avx512")
