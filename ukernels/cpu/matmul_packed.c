@@ -18,6 +18,13 @@ typedef struct {
 
 #define TILE_VECTORS (TILE_N / LANES)
 
+// clang would regroup the i32 sums of unrolled steps, and spill the tile.
+#ifdef INPUT_I32
+#define UNROLL_STEPS NO_UNROLL
+#else
+#define UNROLL_STEPS _Pragma("clang loop unroll_count(4)")
+#endif
+
 // `rows` and `columns` are constants at every call, so an edge tile is as tight as a full one.
 INLINE void multiply_tile(const lane_t *restrict sliver, const lane_t *restrict panel,
                           lane_t *restrict c, size_t rows, size_t columns, size_t steps,
@@ -28,7 +35,7 @@ INLINE void multiply_tile(const lane_t *restrict sliver, const lane_t *restrict 
     UNROLL for (size_t v = 0; v < vectors; ++v)
       sums[m][v] = accumulate ? load_first(c + m * C_STRIDE_M + v * LANES, columns - v * LANES)
                               : (vector_t){0};
-  _Pragma("clang loop unroll_count(4)") for (size_t step = 0; step < steps; ++step) {
+  UNROLL_STEPS for (size_t step = 0; step < steps; ++step) {
     vector_t b[TILE_VECTORS];
     UNROLL for (size_t v = 0; v < vectors; ++v) b[v] = load(panel + step * TILE_N + v * LANES);
     UNROLL for (size_t m = 0; m < rows; ++m) {

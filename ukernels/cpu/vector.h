@@ -46,16 +46,16 @@ typedef VECTOR_OF(lane_t, LANES) vector_t;
 typedef VECTOR_OF(uint32_t, LANES) bits_t;
 typedef VECTOR_OF(input_t, LANES) narrow_t;
 
-// Both copy `count` elements and touch nothing after them. They are loops because a
-// kernel is linked without a C library.
-#define LOAD_FIRST(type, source, count)                              \
-  ({                                                                 \
-    type loaded = {0};                                               \
-    if ((count) >= sizeof(type) / sizeof(loaded[0]))                 \
-      __builtin_memcpy_inline(&loaded, (source), sizeof(type));      \
-    else                                                             \
+// Partial loads and stores touch nothing after their `count` elements. They are loops because
+// a kernel is linked without a C library.
+#define LOAD_FIRST(type, source, count)                                  \
+  ({                                                                     \
+    type loaded = {0};                                                   \
+    if ((count) >= sizeof(type) / sizeof(loaded[0]))                     \
+      __builtin_memcpy_inline(&loaded, (source), sizeof(type));          \
+    else                                                                 \
       for (size_t i_ = 0; i_ < (count); ++i_) loaded[i_] = (source)[i_]; \
-    loaded;                                                          \
+    loaded;                                                              \
   })
 
 INLINE void store_first(lane_t *target, vector_t value, size_t count) {
@@ -134,17 +134,18 @@ INLINE vector_t multiply_add(vector_t sum, vector_t a, vector_t b) {
   sum += a * b;
 #elif DEPTH_GROUP == 4
   __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
-#elif VECTOR_BYTES == 32 && defined(__AVX2__)
-  // The tile leaves one register free. Given intrinsics, clang reorders them and spills.
+#elif (VECTOR_BYTES == 32 && defined(__AVX2__)) || \
+    (VECTOR_BYTES == 64 && defined(__AVX512BW__) && !defined(__AVX512VNNI__))
+  // The tile leaves hardly a register free. Given intrinsics, clang reorders them and spills.
   vector_t product;
   __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
-                   : "+x"(sum), "=&x"(product)
-                   : "x"(a), "x"(b));
+                   : "+v"(sum), "=&v"(product)
+                   : "v"(a), "v"(b));
 #else
   typedef VECTOR_OF(int16_t, VECTOR_DEPTH) pairs_t;
-#if VECTOR_BYTES == 64 && defined(__AVX512BW__)
+#if VECTOR_BYTES == 64 && defined(__AVX512VNNI__)
+  // These fuse into vpdpwssd. The barrier keeps clang from regrouping the sums first.
   sum += (vector_t)__builtin_ia32_pmaddwd512((pairs_t)a, (pairs_t)b);
-  // Keeps clang from regrouping the sums of unrolled steps, which spills the tile.
   __asm__("" : "+v"(sum));
 #elif VECTOR_BYTES == 16 && defined(__SSE2__)
   sum += (vector_t)__builtin_ia32_pmaddwd128((pairs_t)a, (pairs_t)b);
