@@ -173,6 +173,6 @@ def test_the_ci_script_runs_the_ci_suite():
     script = [sys.executable, CHECKOUT / "build_tools/ci/run.py"]
     subprocess.run([*script, "-k", "M=128", "--check-only", "--out", "out"], check=True)
     assert [row.status for row in ukbench.load_results("out").rows] == ["ok"] * 3
-    huge = ["matmul", "M=1000000", "N=1000000", "K=9", "M=128"]
-    both = [*huge[:4], "matmul", "M=128", "N=128", "K=128", "--check-only", "-k", "f32"]
-    assert subprocess.run([*script, *both, "--suite", "smoke"], check=False).returncode == 2
+    too_big = "matmul M=1000000 N=1000000 K=128"
+    one_missing = [*script, too_big, "--suite=smoke", "-k", "K=128", "--check-only"]
+    assert subprocess.run(one_missing, check=False).returncode == 2

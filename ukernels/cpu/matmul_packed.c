@@ -60,7 +60,8 @@ INLINE void prefetch_next_sliver(const input_t *a, size_t tile) {
   const size_t share = CEIL_DIV(TILE_M * row_lines, BLOCK_N / TILE_N);
   if (A_STRIDE_K != 1) return;
   NO_UNROLL for (size_t line = tile * share; line < (tile + 1) * share; ++line)
-    prefetch(a, (TILE_M + line / row_lines) * A_STRIDE_M * sizeof *a + line % row_lines * CACHE_LINE);
+    prefetch(a, (TILE_M + line / row_lines) * A_STRIDE_M * sizeof *a +
+                    line % row_lines * CACHE_LINE);
 }
 
 INLINE void sweep(const lane_t *restrict sliver, const lane_t *restrict panel, const input_t *a,
@@ -87,7 +88,8 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
       const input_t *a_rows = a + m * A_STRIDE_M + k * A_STRIDE_K;
       lane_t *c_rows = c + m * C_STRIDE_M;
       lane_t *sliver = scratch->slivers + m / TILE_M % SLIVERS * SLIVER_LANES;
-      if (sliver == scratch->slivers) pack_a(sliver, a_rows, MIN(SLIVERS * TILE_M, rows - m), depth);
+      if (sliver == scratch->slivers)
+        pack_a(sliver, a_rows, MIN(SLIVERS * TILE_M, rows - m), depth);
       if (SIZE_M % TILE_M == 0 || m + TILE_M <= rows)
         sweep(sliver, scratch->panels, a_rows, c_rows, TILE_M, columns, steps, accumulate);
       else

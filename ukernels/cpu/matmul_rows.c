@@ -33,8 +33,9 @@ INLINE void add_tile(vector_t sums[restrict SIZE_M][TILE_VECTORS],
   vector_t tile[STEPS][TILE_VECTORS];
   UNROLL for (size_t step = 0; step < steps; ++step)
     UNROLL for (size_t v = 0; v < vectors; ++v)
-      tile[step][v] = load_across_depth(b + step * DEPTH_GROUP * B_STRIDE_K + v * LANES,
-                                        columns - v * LANES, B_STRIDE_K, depth - step * DEPTH_GROUP);
+      tile[step][v] =
+          load_across_depth(b + step * DEPTH_GROUP * B_STRIDE_K + v * LANES, columns - v * LANES,
+                            B_STRIDE_K, depth - step * DEPTH_GROUP);
   _Pragma("clang loop unroll_count(4)") for (size_t m = 0; m < SIZE_M; ++m)
     UNROLL for (size_t v = 0; v < vectors; ++v) {
       vector_t sum = sums[m][v];

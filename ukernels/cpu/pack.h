@@ -75,7 +75,8 @@ INLINE void pack_b_step(lane_t *restrict step, const input_t *restrict line, siz
       store(panel_column(step, n), load_across_depth(line + n, columns - n, B_STRIDE_K, depth));
 }
 
-INLINE void pack_b(lane_t *restrict panels, const input_t *restrict b, size_t columns, size_t depth) {
+INLINE void pack_b(lane_t *restrict panels, const input_t *restrict b, size_t columns,
+                   size_t depth) {
   size_t k = 0;
   for (; k + DEPTH_GROUP <= depth; k += DEPTH_GROUP, b += DEPTH_GROUP * B_STRIDE_K) {
     for (size_t i = 0; i < DEPTH_GROUP; ++i)
@@ -105,7 +106,8 @@ INLINE void pack_b_strip(lane_t *restrict strip, const input_t *restrict b, size
     pack_b_square(strip + k / DEPTH_GROUP * TILE_N, b + k, columns, SIZE_K % VECTOR_DEPTH);
 }
 
-INLINE void pack_b(lane_t *restrict panels, const input_t *restrict b, size_t columns, size_t depth) {
+INLINE void pack_b(lane_t *restrict panels, const input_t *restrict b, size_t columns,
+                   size_t depth) {
   size_t n = 0;
   for (; n + LANES <= columns; n += LANES)
     pack_b_strip(panel_column(panels, n), b + n * B_STRIDE_N, LANES, depth);

@@ -23,7 +23,8 @@ static struct {
 INLINE size_t take_scratch_slot(void) {
   for (size_t slot = 0;; slot = (slot + 1) % SCRATCH_SLOTS) {
     int *taken = &scratch_locks[slot].taken;
-    if (!__atomic_load_n(taken, __ATOMIC_RELAXED) && !__atomic_exchange_n(taken, 1, __ATOMIC_ACQUIRE))
+    if (!__atomic_load_n(taken, __ATOMIC_RELAXED) &&
+        !__atomic_exchange_n(taken, 1, __ATOMIC_ACQUIRE))
       return slot;
   }
 }
