@@ -13,7 +13,7 @@ from .context import Report, open_context
 from .errors import RowError, UsageError
 from .files import write_atomically
 from .jobs import Job
-from .locks import hold_device
+from .locks import hold_host
 from .outputs import claim_folder
 from .results import Results
 from .runner import Plan, run_plan
@@ -54,7 +54,8 @@ def run(
             if len(chosen) != 1:
                 raise UsageError(f"--mlir stands in for one case, but {len(chosen)} are selected")
             source = read_source(Path(mlir))
-            signature = signature_of(source, chosen.pop().workload.signature, context)
+            with hold_host(context.report):
+                signature = signature_of(source, chosen.pop().workload.signature, context)
             marked = [
                 dataclasses.replace(job, config={**job.config, "mlir": Path(mlir).name})
                 for job in plan.jobs
@@ -89,7 +90,7 @@ def compile_mlir(
     source = read_source(file)
     with (
         open_context(Settings(**settings), progress) as context,
-        hold_device("cpu", exclusive=False, report=context.report),
+        hold_host(context.report),
         tempfile.TemporaryDirectory(prefix="ukbench-") as name,
     ):
         folder = Path(name)

@@ -1,6 +1,5 @@
 """Calls functions in another Python process, where a crash or a hang does no harm."""
 
-import ctypes
 import os
 import pkgutil
 import signal
@@ -16,7 +15,6 @@ from .processes import Processes, describe_exit, timed_out
 
 # For importing a large library on a busy machine, which is not what --timeout is about.
 _START_UP_S = 60
-_PR_SET_PDEATHSIG = 1
 
 
 class Child:
@@ -61,6 +59,7 @@ class Child:
 
     def _cause_of_death(self, timeout_s: float) -> RowError:
         returncode = self._process.wait()
+        self._processes.require_open()
         if returncode == -signal.SIGALRM:
             return timed_out(self._role, timeout_s)
         return RowError(self._status, describe_exit(self._role, returncode, self.output()))
@@ -81,8 +80,6 @@ def limit_time(seconds: float) -> None:
 
 
 def _serve(connection: Connection) -> None:
-    # A stopped or hung child could not notice that its parent was killed.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     while True:
         function, arguments, timeout_s = connection.recv()

@@ -9,9 +9,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from .context import Context
-from .datasets import FILLS, Dataset, create_dataset
+from .datasets import FILLS, create_dataset
 from .executors import Request
-from .locks import hold_device
+from .locks import hold_host
 from .measuring import measure, speedup
 from .reproducer import write_reproducer
 from .results import Row
@@ -24,29 +24,34 @@ def examine(trials: Sequence[Trial], context: Context) -> None:
     settings = context.settings
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
         try:
-            dataset = None
-            with hold_device("cpu", exclusive=False, report=context.report):
-                if not settings.compile_only:
-                    dataset = _check(trials, Path(scratch), context)
+            if not settings.compile_only:
+                with hold_host(context.report):
+                    _check(trials, Path(scratch), context)
             passed = [trial for trial in trials if trial.is_alive]
-            if dataset and passed and not settings.check_only:
-                with hold_device("cpu", exclusive=True, report=context.report):
-                    measure(passed, dataset, settings)
+            if passed and passed[0].dataset and not settings.check_only:
+                with hold_host(context.report, exclusive=True):
+                    # The check ends on real values.
+                    measure(passed, passed[0].dataset, settings)
+            with hold_host(context.report):
+                _conclude(trials, context)
+        except BaseException:
+            # The data is about to go, and a row that has failed is finished.
+            _conclude([trial for trial in trials if not trial.is_alive], context)
+            raise
         finally:
             for trial in trials:
                 trial.close()
-        with hold_device("cpu", exclusive=False, report=context.report):
-            for trial in trials:
-                if trial.has_folder:
-                    write_reproducer(trial, context)
 
 
-def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> Dataset | None:
-    """Returns the last dataset, whose real values the timing then uses."""
+def _conclude(trials: Sequence[Trial], context: Context) -> None:
+    for trial in trials:
+        if trial.has_folder:
+            write_reproducer(trial, context)
+
+
+def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> None:
     for trial in trials:
         trial.start()
-    if not any(trial.is_alive for trial in trials):
-        return None
     settings = context.settings
     runs = math.ceil((settings.check_runs or DEFAULT_CHECK_RUNS) / len(FILLS))
     # A count that the user set is not cut short for a slow kernel.
@@ -55,7 +60,7 @@ def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> Dataset 
     # earlier call. So each of its calls gets new inputs.
     is_poisoned = trials[0].subject.signature.outputs == "caller-owned"
     seeds, calls = (1, runs) if is_poisoned else (runs, 1)
-    workload, dataset = trials[0].job.case.workload, None
+    workload = trials[0].job.case.workload
     for fill in FILLS:
         passed = [trial for trial in trials if trial.is_alive]
         for index in range(seeds):
@@ -67,7 +72,6 @@ def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> Dataset 
                 for trial in due:
                     trial.load(Request(dataset, calls, budget_s=budget_s))
                 _discard_unused(scratch, trials)
-    return dataset
 
 
 def _discard_unused(scratch: Path, trials: Sequence[Trial]) -> None:

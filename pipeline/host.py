@@ -56,7 +56,11 @@ def usable_cpu_count() -> int:
 def available_memory() -> int:
     limit = _read(_CGROUP / "memory.max")
     free: int = psutil.virtual_memory().available
-    return min(free, int(limit)) if limit.isdigit() else free
+    if not limit.isdigit():
+        return free
+    # Not memory.current, which counts cached files that the kernel would drop.
+    usage = dict(line.split() for line in _read(_CGROUP / "memory.stat").splitlines())
+    return min(free, int(limit) - int(usage.get("anon", 0)))
 
 
 def _cpu_quota() -> int:

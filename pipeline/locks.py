@@ -26,18 +26,18 @@ def lock_folder(
 
 
 @contextlib.contextmanager
-def hold_device(device: str, exclusive: bool, report: Callable[[str], None]) -> Iterator[None]:
-    """Timing holds a device alone. Compiling and checking share it with each other."""
+def hold_host(report: Callable[[str], None], exclusive: bool = False) -> Iterator[None]:
+    """Timing holds the host's CPU alone. Compiling and checking share it with each other."""
     # Not TMPDIR or the cache: those differ between the users and jobs of one machine.
     root = Path(os.environ.get("UKBENCH_LOCK_DIR", "/tmp"))
-    queue, lock = (root / f"ukbench-{device}.{part}" for part in ("queue", "lock"))
+    queue, lock = (root / f"ukbench-cpu.{part}" for part in ("queue", "lock"))
     for folder in (queue, lock):
         with contextlib.suppress(FileExistsError):
             folder.mkdir(parents=True)
             folder.chmod(0o755)
 
     def announce() -> None:
-        report(f"waiting for another run to release the {device}")
+        report("waiting for another run to release the CPU")
 
     with contextlib.ExitStack() as held:
         # Passing through the queue keeps a stream of compilers from starving a timing.

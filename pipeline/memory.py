@@ -4,6 +4,9 @@ from .errors import RowError
 from .host import available_memory
 from .tensors import Signature
 
+# A worker process, and the slices of the inputs that a reference widens.
+_FIXED_BYTES = 256 << 20
+
 
 def memory_needed(signature: Signature, baselines: bool = False) -> int:
     """At the peak, in bytes. Rows load one at a time, so their number does not count."""
@@ -12,7 +15,7 @@ def memory_needed(signature: Signature, baselines: bool = False) -> int:
         3 * each.nbytes + (16 * each.size if baselines else 0) for each in signature.inputs
     )
     # The reference holds each result several times over, in 64 bits.
-    return inputs + 40 * sum(each.size for each in signature.results)
+    return _FIXED_BYTES + inputs + 40 * sum(each.size for each in signature.results)
 
 
 def require_memory(signature: Signature, baselines: bool = False) -> None:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -67,11 +68,20 @@ def _as_timed_thread(cpus: Collection[int]) -> Iterator[None]:
         yield
 
 
+def _start_watchdog(process: subprocess.Popen[bytes]) -> subprocess.Popen[bytes]:
+    """Kills the child's group when its pipe closes, as it does even if this process is killed."""
+    command = ["/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"', str(process.pid)]
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    )
+
+
 class Processes:
-    """Safe to use from several threads. Closing it kills whatever still runs."""
+    """Safe to use from several threads. Closing it kills what runs, and cancels its callers."""
 
     def __init__(self) -> None:
-        self._running: set[subprocess.Popen[bytes]] = set()
+        # Each child with its watchdog.
+        self._running: dict[subprocess.Popen[bytes], subprocess.Popen[bytes]] = {}
         self._guard = threading.Lock()
         self._closed = False
 
@@ -84,8 +94,7 @@ class Processes:
     ) -> subprocess.Popen[bytes]:
         """`cpus` is for a child that will be timed."""
         with self._guard, _as_timed_thread(cpus) if cpus else contextlib.nullcontext():
-            if self._closed:
-                raise RowError("run-error", "the run was stopped")
+            self.require_open()
             try:
                 process = subprocess.Popen(
                     command,
@@ -97,7 +106,7 @@ class Processes:
             except OSError as error:
                 message = f"cannot run {command[0]}: {error.strerror}"
                 raise RowError("unavailable", message) from None
-            self._running.add(process)
+            self._running[process] = _start_watchdog(process)
         return process
 
     def stop(self, process: subprocess.Popen[bytes]) -> None:
@@ -106,7 +115,8 @@ class Processes:
             if process in self._running:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
-                self._running.remove(process)
+                with self._running.pop(process) as watchdog:
+                    watchdog.kill()
         process.wait()
 
     def run(self, command: Sequence[str | Path], timeout_s: float, **options: Any) -> Finished:
@@ -120,8 +130,14 @@ class Processes:
             returncode = None
         finally:
             self.stop(process)
+        self.require_open()
         texts = (output.decode(errors="replace") for output in (stdout, stderr))
         return Finished(Path(command[0]).name, returncode, *texts)
+
+    def require_open(self) -> None:
+        """A child that `close` killed did not fail, so its row must not say that it did."""
+        if self._closed:
+            raise CancelledError
 
     def close(self) -> None:
         with self._guard:

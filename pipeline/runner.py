@@ -15,9 +15,10 @@ from .examination import examine, rows_with_speedups
 from .host import available_memory, usable_cpu_count
 from .jobs import Job
 from .libraries import installed_version
-from .locks import hold_device
+from .locks import hold_host
 from .memory import require_memory
 from .provenance import empty_results
+from .reproducer import write_reproducer
 from .results import Results, Row, write_results
 from .sources import Source
 from .tracking.known_failures import KnownFailure, judge
@@ -53,7 +54,7 @@ def run_plan(plan: Plan, out: Path, context: Context) -> Results:
     try:
         for finished in _run_groups(groups, plan, out, context):
             rows += finished
-            if (began := time.monotonic()) >= save_after:
+            if rows and (began := time.monotonic()) >= save_after:
                 write_results(replace(header, rows=rows), out)
                 save_after = began + (time.monotonic() - began) / _SAVING_SHARE
         header = replace(header, complete=True)
@@ -74,16 +75,24 @@ def _run_groups(
     for first in range(0, len(groups), workers):
         batch = [_trials(jobs, plan, out, context) for jobs in groups[first : first + workers]]
         context.report(f"[{first + 1}/{len(groups)}] compiling")
-        _compile([trial for trials in batch for trial in trials], workers, context)
-        for number, trials in enumerate(batch, first + 1):
-            context.report(
-                f"[{number}/{len(groups)}] {trials[0].job.case} on {trials[0].job.target}"
-            )
-            examine(trials, context)
-            rows = rows_with_speedups(trials)
-            yield [
-                judge(row, t.job, plan.known_failures) for row, t in zip(rows, trials, strict=True)
-            ]
+        done = 0
+        try:
+            _compile([trial for trials in batch for trial in trials], workers, context)
+            for trials in batch:
+                job = trials[0].job
+                context.report(f"[{first + done + 1}/{len(groups)}] {job.case} on {job.target}")
+                examine(trials, context)
+                rows = _rows(trials, plan)
+                done += 1
+                yield rows
+        except KeyboardInterrupt:
+            yield _rows([t for trials in batch[done:] for t in trials if not t.is_alive], plan)
+            raise
+
+
+def _rows(trials: Sequence[Trial], plan: Plan) -> list[Row]:
+    rows = zip(rows_with_speedups(trials), trials, strict=True)
+    return [judge(row, trial.job, plan.known_failures) for row, trial in rows]
 
 
 def _trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) -> list[Trial]:
@@ -108,12 +117,14 @@ def _trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) -> lis
 
 
 def _compile(trials: Sequence[Trial], workers: int, context: Context) -> None:
-    with (
-        hold_device("cpu", exclusive=False, report=context.report),
-        ThreadPoolExecutor(workers) as pool,
-    ):
+    def compile_one(trial: Trial) -> None:
+        trial.compile()
+        if trial.has_folder and not trial.is_alive:
+            write_reproducer(trial, context)
+
+    with hold_host(context.report), ThreadPoolExecutor(workers) as pool:
         try:
-            list(pool.map(Trial.compile, trials))
+            list(pool.map(compile_one, trials))
         except BaseException:
             # Otherwise the pool would wait for its compilers.
             context.processes.close()

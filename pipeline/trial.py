@@ -64,7 +64,7 @@ class Trial:
 
     @property
     def can_run(self) -> bool:
-        return self.failure is None or self.failure.status == "wrong"
+        return self._executor is not None
 
     def _attempt(self, step: Callable[[], None]) -> None:
         if self.is_alive:
@@ -103,14 +103,15 @@ class Trial:
 
     def load(self, request: Request) -> Load | None:
         """Run one load, and fail the row if any of its calls was wrong."""
-        if self._executor is None or not self.can_run:
+        if self._executor is None:
             return None
         if self.is_alive:
             self.dataset = request.dataset
         try:
             load = self._executor.load(request)
         except RowError as error:
-            self.failure = error
+            self.failure = self.failure or error
+            self.close()
             return None
         self._engine = load.engine
         if load.device_us:

@@ -8,6 +8,7 @@ from support.planted import planted_module
 from ukbench.cache import Cache
 from ukbench.errors import RowError
 from ukbench.processes import Processes
+from ukbench.targets.user_flags import anchor_paths
 
 
 def fill(cache, name, inputs="inputs"):
@@ -85,6 +86,38 @@ def test_a_file_that_a_flag_names_is_part_of_the_key():
     assert [compiled(compile_flags=flags).cached for _ in range(2)] == [False, True]
     Path("spec.mlir").write_text(f"{spec}\n// edited")
     assert not compiled(compile_flags=flags).cached
+
+
+def test_a_folder_that_a_flag_reads_is_never_served_stale():
+    dump = "--iree-hal-dump-executable-files-to=dump"
+    options = {"ukernels": "off", "config": {"data_tiling": False}}
+    row = check(compile_flags=[dump], **options)["off"]
+    dumped = Path("out", row.folder, "dump")
+    assert list(dumped.glob("*.optimized.ll"))
+    (source,) = dumped.glob("module_main_dispatch_0.mlir")
+    Path("sources").mkdir()
+    edited = Path("sources", source.name)
+    flags = ["--iree-hal-substitute-executable-sources-from=sources"]
+    for text, status in (("0.000000e+00", "ok"), ("1.000000e+00", "wrong")):
+        edited.write_text(source.read_text().replace("0.000000e+00", text))
+        assert check(compile_flags=flags, **options)["off"].status == status
+
+
+def test_paths_inside_a_flags_value_are_found():
+    for name in ("a.bc", "all"):
+        Path(name).write_text(name)
+    flags, key = anchor_paths(["--link=x86_64=a.bc,a.bc@main", "--ukernels=all", "--plain"])
+    path = Path("a.bc").absolute()
+    assert flags == [f"--link=x86_64={path},{path}@main", "--ukernels=all", "--plain"]
+    assert len(key) == 2
+
+
+def test_the_object_beside_a_module_comes_before_one_in_the_current_folder():
+    Path("edit").mkdir()
+    Path("edit/kernel.mlir").write_text(planted_module(SMALL, depth="K - 1"))
+    Path("planted.o").rename("edit/planted.o")
+    planted_module(SMALL)
+    assert check(mlir="edit/kernel.mlir", ukernels="off")["off"].status == "wrong"
 
 
 def test_a_rebuilt_compiler_is_another_compiler(tmp_path):

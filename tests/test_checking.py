@@ -9,6 +9,7 @@ import ukbench
 from support import check_module, reproduce
 from support.planted import planted_module
 from ukbench.checking import compare, poison
+from ukbench.trial import Trial
 from ukbench.workloads.base import Expected
 
 CASE = "matmul M=32 N=32 K=32"
@@ -56,8 +57,11 @@ def test_one_bad_call_in_ten_fails_the_row():
     assert "128 of 1024 elements are wrong, in [8:16, 16:32]" in row.message
 
 
-def test_a_fault_too_rare_for_the_check_is_caught_while_timing():
-    text = planted_module(CASE, store=f"{C} = sum + (calls == 23 && m + n == 0)")
+@pytest.mark.parametrize(
+    "store", [f"{C} = sum + (calls == 23 && m + n == 0)", f"if (calls != 23) {C} = sum"]
+)
+def test_a_fault_too_rare_for_the_check_is_caught_while_timing(store):
+    text = planted_module(CASE, store=store)
     assert check_module(text, CASE).status == "ok"
     row = check_module(text, CASE, check_only=False, loops=40)
     assert (row.status, row.intermittent, row.time_us) == ("wrong", True, None)
@@ -71,6 +75,19 @@ def test_results_that_a_module_allocates_are_checked_on_new_inputs():
     planted_module(CASE, store=f"{C} = sum * ({is_first} || a[0] != (int)a[0])")
     row = check_module(text, CASE)
     assert (row.status, row.checks[0].calls, row.checks[0].wrong_calls) == ("wrong", 5, 4)
+
+
+def test_a_fast_wrong_row_does_not_take_the_data_of_slower_ones(monkeypatch):
+    def slow_baselines(trial, request):
+        loaded = load(trial, request)
+        trial.call_s = 0.6 if trial.baseline else 1e-6
+        return loaded
+
+    load = Trial.load
+    monkeypatch.setattr(Trial, "load", slow_baselines)
+    text = planted_module(CASE, step=f"{{ {AS_BF16}; sum = x.f; }}", caller_owned=False)
+    check_module(text, CASE, baselines=True, check_only=False)
+    assert [row.status for row in ukbench.load_results("out").rows] == ["wrong", "ok", "ok"]
 
 
 def test_the_reproducer_of_a_wrong_row_shows_the_mismatch():

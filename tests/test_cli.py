@@ -97,7 +97,7 @@ def test_bad_input_exits_2_and_writes_nothing(line, told, capsys):
 def test_a_case_too_big_for_memory_is_refused_with_its_size(capsys):
     huge = "matmul M=1000000 N=1000000 K=1000000"
     status, _, err = command(f"run {huge} --out out", capsys)
-    assert (status, "needs about 59,604.6 GiB of memory" in err) == (2, True)
+    assert (status, "needs about 59,604.9 GiB of memory" in err) == (2, True)
     assert [row.status for row in ukbench.load_results("out").rows] == ["unavailable"] * 3
     assert list(Path("out/rows").iterdir()) == []
     line = f"run {huge} {SMALL} --ukernels off --check-only"

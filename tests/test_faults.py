@@ -11,7 +11,7 @@ import pytest
 import ukbench
 from support import SMALL, TOOLS, check, check_module, reproduce, stand_in_toolchain, wait_for
 from support.planted import planted_module
-from ukbench.locks import hold_device
+from ukbench.locks import hold_host
 
 ONLY_BUILTIN = 'case "$*" in *ukernels=all*) {} ;; esac'
 
@@ -95,19 +95,25 @@ def test_a_stopped_run_keeps_its_finished_rows_and_leaves_no_child(number):
         assert (run.returncode, "Interrupted" in out, "Traceback" in err) == (130, True, False)
 
 
-def test_ctrl_c_ends_a_compiler(tmp_path):
-    hang = ONLY_BUILTIN.format(f"echo $$ > {tmp_path}/pid; exec sleep 1000")
-    iree = stand_in_toolchain(tmp_path / "iree", compile=hang)
-    run = start(SMALL, "--ukernels=builtin", f"--iree-dir={iree}")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_ends_its_compilers_and_keeps_rows_that_had_failed(number, tmp_path):
+    hang = ONLY_BUILTIN.format(f"sleep 1000 & echo $! > {tmp_path}/pid; wait")
+    fail = 'case "$*" in *ukernels=none*) echo "error: no tile" >&2; exit 1 ;; esac'
+    iree = stand_in_toolchain(tmp_path / "iree", compile=f"{hang}\n{fail}")
+    run = start(SMALL, "--ukernels=off,builtin", f"--iree-dir={iree}", "--out=out")
     pid = int(wait_for(lambda: Path("pid").exists() and Path("pid").read_text()))
-    run.send_signal(signal.SIGINT)
+    wait_for(lambda: list(Path("out").glob("rows/*/cpu-off/reproduce.sh")))
+    run.send_signal(number)
     run.communicate(timeout=60)
-    assert (run.returncode, is_running(pid)) == (130, False)
+    assert wait_for(lambda: not is_running(pid))
+    if number == signal.SIGINT:
+        rows = [(row.variant, row.message) for row in ukbench.load_results("out").rows]
+        assert (run.returncode, rows) == (130, [("off", "error: no tile")])
 
 
 @pytest.mark.parametrize("held_for_timing", [True, False])
 def test_a_run_waits_for_the_device(held_for_timing):
-    with hold_device("cpu", held_for_timing, print):
+    with hold_host(print, exclusive=held_for_timing):
         run = start(SMALL, "--ukernels=off", "--out=out", "--loads=2")
         assert any("waiting for another run" in line for line in run.stderr)
         # Nothing compiles beside a timing; a timing waits for a compiler.

@@ -15,7 +15,6 @@ class Request:
     dataset: Dataset
     calls: int
     warmup: int = 0
-    # A check poisons the outputs before every call; a timed load only before its first and last.
     timed: bool = False
     # No further call starts after this long.
     budget_s: float = math.inf

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..buffers import fresh_buffer
+from ..buffers import as_bytes, fresh_buffer
 from ..checking import Checker
 from ..child import Child, limit_time
 from ..context import Context
@@ -86,7 +86,11 @@ def run_load(program: Program, signature: Signature, request: Request, timeout_s
         deadline = time.monotonic() + request.budget_s
         for index in range(count):
             with_transfers = request.timed and index == count - 1
-            if outputs and (index == 0 or with_transfers or not request.timed):
+            if request.timed:
+                # NaN or -1. The full poison would push the inputs out of the cache.
+                for output in outputs:
+                    as_bytes(output).fill(0xFF)
+            elif outputs:
                 checker.poison(outputs)
             limit_time(timeout_s)
             began = time.perf_counter_ns()

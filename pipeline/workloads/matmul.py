@@ -1,7 +1,7 @@
 """C = A B, with optional batch, transposes, bias and a narrowed result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -132,13 +132,15 @@ class Matmul(Workload):
         a, b, *bias = inputs
         a, b = (a.mT if self.transpose_a else a), (b.mT if self.transpose_b else b)
         # Slices of K keep the widened copies small, and integer sums exact in float64.
-        step = min(max(2**23 // (self.B * (self.M + self.N)), 64), 2**18)
-        slices = [(a[..., k : k + step], b[..., k : k + step, :]) for k in range(0, self.K, step)]
+        step = min(max(2**23 // (self.B * (self.M + self.N)), 1), 2**18)
+        slices = ((a[..., k : k + step], b[..., k : k + step, :]) for k in range(0, self.K, step))
         if is_integer(self.acc):
             return [self._integer_reference(slices, bias)]
         return [self._float_reference(slices, bias, exact=fill == "integers")]
 
-    def _integer_reference(self, slices: list[tuple[Array, Array]], bias: list[Array]) -> Expected:
+    def _integer_reference(
+        self, slices: Iterable[tuple[Array, Array]], bias: list[Array]
+    ) -> Expected:
         def product(a: Array, b: Array) -> Array:
             # NumPy's int64 matmul has no BLAS behind it, and takes a hundred times as long.
             exact: Array = a.astype(np.float64) @ b.astype(np.float64)
@@ -159,7 +161,7 @@ class Matmul(Workload):
         return Expected(shifted.astype(DTYPES[self.out]).astype(np.int64))
 
     def _float_reference(
-        self, slices: list[tuple[Array, Array]], bias: list[Array], exact: bool
+        self, slices: Iterable[tuple[Array, Array]], bias: list[Array], exact: bool
     ) -> Expected:
         total = np.zeros(self.sums.shape, np.float64)
         squares = np.zeros(self.sums.shape, np.float32)

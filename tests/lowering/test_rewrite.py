@@ -130,6 +130,26 @@ def test_a_compiled_module_keeps_its_functions_and_runs_on_stock_iree():
     assert b"2xi32=4 5" in printed
 
 
+@pytest.mark.parametrize("accumulator", ["%x", "%y"])
+def test_an_accumulator_that_is_also_an_operand_is_not_overwritten(accumulator):
+    text = f"""func.func @main(%x: T, %y: T) -> T {{
+      %0 = linalg.matmul ins(%x, %y : T, T) outs({accumulator} : T) -> T
+      %1 = linalg.matmul ins(%0, %0 : T, T) outs(%0 : T) -> T
+      return %1 : T
+    }}"""
+    Path("residual.mlir").write_text(text.replace("T", "tensor<300x300xi32>"))
+    assert ukbench.compile_mlir("residual.mlir", "residual.vmfb").ukernels_used
+    x, y = np.random.default_rng(0).integers(-3, 4, (2, 300, 300), np.int32)
+    files = ["--output=@out.npy"]
+    for name, array in (("x", x), ("y", y)):
+        array.tofile(name)
+        files.append(f"--input=300x300xi32=@{name}")
+    run = [TOOLS / "iree-run-module", "--module=residual.vmfb", "--device=local-task"]
+    subprocess.run([*run, "--function=main", *files], check=True)
+    first = x @ y + (x if accumulator == "%x" else y)
+    np.testing.assert_array_equal(np.load("out.npy"), first @ first + first)
+
+
 def test_the_row_says_what_was_left_to_iree():
     row = check("matmul M=16 N=16 K=64 dtype=f16 acc=f16", ukernels="custom")["custom"]
     assert (row.status, row.ukernels_used) == ("ok", [])

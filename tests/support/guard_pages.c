@@ -2,11 +2,11 @@
 // its start, so that touching one byte outside it is a segfault. Like a kernel in IREE, it has
 // no C library to link with.
 //
-// Reads WORKGROUPS and three sizes as 64-bit words, then A, B and C. Writes C twice.
+// Reads WORKGROUPS and three sizes as 64-bit words, then A, B and the initial C. Writes C twice.
 #include <stddef.h>
 
 void kernel(const void *a, size_t a_offset, const void *b, size_t b_offset, void *c,
-            size_t c_offset, size_t workgroup);
+            size_t c_offset, const void *initial, size_t initial_offset, size_t workgroup);
 
 #ifdef __x86_64__
 enum { READ = 0, WRITE = 1, MMAP = 9, MPROTECT = 10, EXIT = 60 };
@@ -68,9 +68,11 @@ ENTRY void _start(void) {
     char *a = guarded_copy(data[0], sizes[0], at_end, READABLE);
     char *b = guarded_copy(data[1], sizes[1], at_end, READABLE);
     char *c = guarded_copy(data[2], sizes[2], at_end, WRITABLE);
+    char *initial = guarded_copy(data[2], sizes[2], at_end, READABLE);
+    for (size_t i = 0; i < sizes[2]; ++i) c[i] = -1;
     // IREE promises no order.
     for (size_t i = 0; i < workgroups; ++i)
-      kernel(a, 0, b, 0, c, 0, at_end ? i : workgroups - 1 - i);
+      kernel(a, 0, b, 0, c, 0, initial, 0, at_end ? i : workgroups - 1 - i);
     transfer(WRITE, c, sizes[2]);
   }
   call(EXIT, 0, 0, 0);

@@ -53,4 +53,4 @@ def planted_module(
         c=c,
     )
     storage = f", %c: {c} {{iree.abi.output = 0 : index}}" if caller_owned else ""
-    return text.replace("private @call", "@main").replace(f", %c: {c}", storage)
+    return text.replace("private @call", "@main").replace(f", %initial: {c}", storage)

@@ -6,7 +6,7 @@
 //   A_STRIDE_BATCH, A_STRIDE_M, A_STRIDE_K, and the same for B and C
 //                                        in elements; C's stride along N is 1, as is one
 //                                        of the two matrix strides of each input
-//   ACCUMULATE                           1 for C += A B, 0 for C = A B
+//   ACCUMULATE                           1 for C = initial + A B, 0 for C = A B
 //   BLOCK_M, BLOCK_N                     the block of C that a workgroup computes
 //   BLOCK_K, TILE_M, TILE_N              described in each kernel
 // The kernel defines scratch_t before it includes this file, and multiply_block after.
@@ -19,19 +19,22 @@
 #include "scratch.h"
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
-                           lane_t *restrict c, size_t rows, size_t columns,
+                           lane_t *c, const lane_t *initial, size_t rows, size_t columns,
                            scratch_t *restrict scratch);
 
-// IREE passes each buffer as a base and an offset in elements.
+// IREE passes each buffer as a base and an offset in elements. `initial` is laid out as C is.
+// It is an input of its own because it may be A or B, which C must not overwrite.
 void KERNEL_NAME(const input_t *a, size_t a_offset, const input_t *b, size_t b_offset,
-                 lane_t *c, size_t c_offset, size_t workgroup) {
+                 lane_t *c, size_t c_offset, const lane_t *initial, size_t initial_offset,
+                 size_t workgroup) {
   size_t n = workgroup % BLOCKS_N * BLOCK_N;
   size_t m = workgroup / BLOCKS_N % BLOCKS_M * BLOCK_M;
   size_t batch = workgroup / (BLOCKS_N * BLOCKS_M);
+  size_t block = batch * C_STRIDE_BATCH + m * C_STRIDE_M + n;
   size_t slot = take_scratch_slot();
   multiply_block(a + a_offset + batch * A_STRIDE_BATCH + m * A_STRIDE_M,
                  b + b_offset + batch * B_STRIDE_BATCH + n * B_STRIDE_N,
-                 c + c_offset + batch * C_STRIDE_BATCH + m * C_STRIDE_M + n,
+                 c + c_offset + block, initial + initial_offset + block,
                  MIN(BLOCK_M, SIZE_M - m), MIN(BLOCK_N, SIZE_N - n), &scratch_slots[slot].memory);
   release_scratch_slot(slot);
 }

@@ -64,8 +64,11 @@ INLINE void multiply_columns(const scratch_t *restrict scratch, const input_t *r
 }
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
-                           lane_t *restrict c, size_t rows, size_t columns,
+                           lane_t *c, const lane_t *initial, size_t rows, size_t columns,
                            scratch_t *restrict scratch) {
+  if (ACCUMULATE)
+    for (size_t m = 0; m < rows; ++m)
+      for (size_t n = 0; n < columns; ++n) c[m * C_STRIDE_M + n] = initial[m * C_STRIDE_M + n];
   NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
     size_t depth = MIN(BLOCK_K, SIZE_K - k);
     int accumulate = ACCUMULATE || k > 0;

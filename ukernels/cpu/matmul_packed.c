@@ -27,13 +27,13 @@ typedef struct {
 
 // `rows` and `columns` are constants at every call, so an edge tile is as tight as a full one.
 INLINE void multiply_tile(const lane_t *restrict sliver, const lane_t *restrict panel,
-                          lane_t *restrict c, size_t rows, size_t columns, size_t steps,
-                          int accumulate) {
+                          lane_t *c, const lane_t *start, size_t rows, size_t columns,
+                          size_t steps, int accumulate) {
   const size_t vectors = CEIL_DIV(columns, LANES);
   vector_t sums[TILE_M][TILE_VECTORS];
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t v = 0; v < vectors; ++v)
-      sums[m][v] = accumulate ? load_first(c + m * C_STRIDE_M + v * LANES, columns - v * LANES)
+      sums[m][v] = accumulate ? load_first(start + m * C_STRIDE_M + v * LANES, columns - v * LANES)
                               : (vector_t){0};
   UNROLL_STEPS for (size_t step = 0; step < steps; ++step) {
     vector_t b[TILE_VECTORS];
@@ -65,19 +65,20 @@ INLINE void prefetch_next_sliver(const input_t *a, size_t tile) {
 }
 
 INLINE void sweep(const lane_t *restrict sliver, const lane_t *restrict panel, const input_t *a,
-                  lane_t *restrict c, size_t rows, size_t columns, size_t steps, int accumulate) {
+                  lane_t *c, const lane_t *start, size_t rows, size_t columns, size_t steps,
+                  int accumulate) {
   size_t n = 0;
   NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N, panel += PANEL_LANES) {
     prefetch_next_sliver(a, n / TILE_N);
     prefetch_tile(c, n + TILE_N < columns ? n + TILE_N : TILE_M * C_STRIDE_M);
-    multiply_tile(sliver, panel, c + n, rows, TILE_N, steps, accumulate);
+    multiply_tile(sliver, panel, c + n, start + n, rows, TILE_N, steps, accumulate);
   }
   if (SIZE_N % TILE_N && n < columns)
-    multiply_tile(sliver, panel, c + n, rows, SIZE_N % TILE_N, steps, accumulate);
+    multiply_tile(sliver, panel, c + n, start + n, rows, SIZE_N % TILE_N, steps, accumulate);
 }
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
-                           lane_t *restrict c, size_t rows, size_t columns,
+                           lane_t *c, const lane_t *initial, size_t rows, size_t columns,
                            scratch_t *restrict scratch) {
   NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
     size_t depth = MIN(BLOCK_K, SIZE_K - k);
@@ -87,13 +88,15 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
     NO_UNROLL for (size_t m = 0; m < rows; m += TILE_M) {
       const input_t *a_rows = a + m * A_STRIDE_M + k * A_STRIDE_K;
       lane_t *c_rows = c + m * C_STRIDE_M;
+      const lane_t *start = ACCUMULATE && k == 0 ? initial + m * C_STRIDE_M : c_rows;
       lane_t *sliver = scratch->slivers + m / TILE_M % SLIVERS * SLIVER_LANES;
       if (sliver == scratch->slivers)
         pack_a(sliver, a_rows, MIN(SLIVERS * TILE_M, rows - m), depth);
       if (SIZE_M % TILE_M == 0 || m + TILE_M <= rows)
-        sweep(sliver, scratch->panels, a_rows, c_rows, TILE_M, columns, steps, accumulate);
+        sweep(sliver, scratch->panels, a_rows, c_rows, start, TILE_M, columns, steps, accumulate);
       else
-        sweep(sliver, scratch->panels, a_rows, c_rows, SIZE_M % TILE_M, columns, steps, accumulate);
+        sweep(sliver, scratch->panels, a_rows, c_rows, start, SIZE_M % TILE_M, columns, steps,
+              accumulate);
     }
   }
 }

@@ -68,11 +68,12 @@ INLINE vector_t *sums_at(scratch_t *scratch, size_t m, size_t n) {
 }
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
-                           lane_t *restrict c, size_t rows, size_t columns,
+                           lane_t *c, const lane_t *initial, size_t rows, size_t columns,
                            scratch_t *restrict scratch) {
   for (size_t m = 0; m < rows; ++m)
     for (size_t n = 0; n < columns; n += LANES)
-      *sums_at(scratch, m, n) = load_first(c + m * C_STRIDE_M + n, ACCUMULATE ? columns - n : 0);
+      *sums_at(scratch, m, n) =
+          load_first(initial + m * C_STRIDE_M + n, ACCUMULATE ? columns - n : 0);
   size_t k = 0;
   NO_UNROLL for (; k + BLOCK_K <= SIZE_K; k += BLOCK_K)
     add_rows(scratch, a + k * A_STRIDE_K, b + k * B_STRIDE_K, columns, BLOCK_K);

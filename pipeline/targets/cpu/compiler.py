@@ -1,7 +1,6 @@
 """Compiles MLIR for the CPU, through the cache, and records what the binary holds."""
 
 import hashlib
-import os
 import shutil
 import time
 import uuid
@@ -20,6 +19,7 @@ from ...results import Build
 from ...sources import Source, ask_mlir
 from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..steps import BuildSteps
+from ..user_flags import anchor_paths, dump_folders
 from .evidence import ukernel_kind, ukernels_in
 from .families import choose_family
 from .kernels import build_kernels
@@ -28,7 +28,7 @@ from .processor import Processor, resolve_processor
 
 _LOWERED_FILE = "lowered.mlir"
 _ARTIFACT_FILE = "artifact.json"
-_DUMPS = "intermediates"
+_DUMPS = ".evidence"
 
 
 def device_flags(cpu: str) -> list[str]:
@@ -42,7 +42,7 @@ def device_flags(cpu: str) -> list[str]:
 def compile_for_cpu(
     source: Source, variant: str, config: Values, folder: Path, context: Context
 ) -> Artifact:
-    extra_flags, named_files = _anchor_files(config["flags"])
+    extra_flags, named_files = anchor_paths(config["flags"])
     flags = [
         *device_flags(config["cpu"]),
         f"--iree-opt-data-tiling={str(config['data_tiling']).lower()}",
@@ -56,7 +56,7 @@ def compile_for_cpu(
     if b"hal.executable.object" in source.content or b"hal.dispatch.extern" in source.content:
         # The module links files of its own, which may have changed since any earlier build.
         inputs.append(uuid.uuid4().hex)
-        places = [Path.cwd(), *([source.path.absolute().parent] if source.path else [])]
+        places = [*([source.path.absolute().parent] if source.path else []), Path.cwd()]
         flags += [f"--iree-hal-executable-object-search-path={place}" for place in places]
 
     def start() -> BuildSteps:
@@ -137,6 +137,8 @@ def _run_compiler(
         steps.run([str(context.toolchain.compiler), module, *flags, *dump_flags, "-o", BINARY_FILE])
         if not (steps.folder / BINARY_FILE).is_file():
             raise RowError("compile-error", "iree-compile wrote no binary")
+        for theirs in dump_folders(flags) if dumps.exists() else ():
+            shutil.copytree(dumps, steps.folder / theirs, dirs_exist_ok=True)
         optimised, generated = (
             [path.read_text(errors="replace") for path in dumps.glob(f"*.{stage}.ll")]
             for stage in ("optimized", "codegen")
@@ -145,20 +147,6 @@ def _run_compiler(
         return ukernels_in(optimised, generated), code_bytes
     finally:
         shutil.rmtree(dumps, ignore_errors=True)
-
-
-def _anchor_files(flags: list[str]) -> tuple[list[str], list[str]]:
-    """Make the files that flags name absolute, and digest them for the cache's key."""
-    anchored, digests = [], []
-    for flag in flags:
-        name, _, value = flag.partition("=")
-        # A transform library may be followed by @entry_point.
-        file, at, entry_point = value.partition("@")
-        if os.path.isfile(file):  # noqa: PTH113 - Path raises on a value too long for a name
-            digests.append(digest_file(Path(file)))
-            flag = f"{name}={Path(file).absolute()}{at}{entry_point}"
-        anchored.append(flag)
-    return anchored, digests
 
 
 @cache

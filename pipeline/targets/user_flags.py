@@ -1,0 +1,47 @@
+"""What a user's compiler flags read and write, which the cache has to know."""
+
+import os
+import re
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..cache import digest_file
+
+_DUMP = re.compile(r"--iree-hal-dump-executable-(?:intermediates|binaries|files)-to=(.+)")
+# As in name=FILE, FILE,FILE and FILE@entry_point.
+_SEPARATORS = re.compile(r"([=,@])")
+
+
+def anchor_paths(flags: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Make the inputs that flags name absolute, since the compiler runs in another folder.
+
+    Also returns what stands for them in the cache's key. A folder could hold anything and a dump
+    has to be written again, so either makes the key one that no build had before.
+    """
+    anchored, key = [], []
+    for flag in flags:
+        name, equals, value = flag.partition("=")
+        if "dump" in name:
+            anchored.append(flag)
+            key.append(uuid.uuid4().hex)
+            continue
+        pieces = [value] if _names_input(name, value) else _SEPARATORS.split(value)
+        for index, piece in enumerate(pieces):
+            if _names_input(name, piece):
+                path = Path(piece).absolute()
+                pieces[index] = str(path)
+                key.append(digest_file(path) if path.is_file() else uuid.uuid4().hex)
+        anchored.append(name + equals + "".join(pieces))
+    return anchored, key
+
+
+def _names_input(flag_name: str, text: str) -> bool:
+    # A plain word such as `all` is no path just because a file has that name.
+    is_path = "/" in text or "." in text or re.search("from|path|dir|file", flag_name)
+    return bool(is_path) and os.path.exists(text)  # noqa: PTH110 - Path raises on a long text
+
+
+def dump_folders(flags: Sequence[str]) -> list[str]:
+    """Where the user wants the dumps that our own flags redirect."""
+    return [match[1] for flag in flags if (match := _DUMP.fullmatch(flag))]
