@@ -8,34 +8,33 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .cases import Case, expand_text
+from .cases import Cases, expand_cases
 from .context import Report, open_context
 from .errors import RowError, UsageError
 from .files import write_atomically
 from .jobs import Job
 from .locks import hold_host
-from .outputs import claim_folder
+from .outputs import ROWS, claim_folder
 from .results import Results
 from .runner import Plan, run_plan
 from .settings import Settings
 from .sources import check_source, read_source, signature_of
 from .targets import Artifact, find_target
 from .targets.base import BINARY_FILE, LOG_FILE, parse_variant
+from .targets.user_flags import dump_here
 from .tracking.adding import Addition, add_to_matrix
 from .tracking.selection import Selection
 from .trial import Subject
 
-Cases = str | Sequence[str | Case]
 
-
-def list_jobs(cases: Cases = (), **selection: Any) -> list[Job]:
+def list_jobs(cases: Cases | None = None, **selection: Any) -> list[Job]:
     """The rows that `run` would make. The keywords are the fields of `Selection`."""
     chosen = Selection(cases=cases, **selection)
     return chosen.jobs(chosen.load_matrix())
 
 
 def run(
-    cases: Cases = (),
+    cases: Cases | None = None,
     *,
     out: Path | str | None = None,
     mlir: Path | str | None = None,
@@ -53,6 +52,8 @@ def run(
             chosen = {job.case for job in plan.jobs}
             if len(chosen) != 1:
                 raise UsageError(f"--mlir stands in for one case, but {len(chosen)} are selected")
+            if out and Path(mlir).resolve().is_relative_to(Path(out, ROWS).resolve()):
+                raise UsageError(f"this run would move {mlir} aside; choose another --out")
             source = read_source(Path(mlir))
             with hold_host(context.report):
                 signature = signature_of(source, chosen.pop().workload.signature, context)
@@ -62,7 +63,7 @@ def run(
             ]
             # The matrix's known failures are those of the generated module.
             plan = Plan(marked, (), Subject(source, signature))
-        with claim_folder(Path(out) if out else None) as folder:
+        with claim_folder(Path(out) if out else None, context.report) as folder:
             return run_plan(plan, folder, context)
 
 
@@ -73,7 +74,7 @@ def compile_mlir(
     target: str = "cpu",
     ukernels: str = "on",
     config: Mapping[str, object] | None = None,
-    compile_flags: Sequence[str] = (),
+    compile_flags: str | Sequence[str] = (),
     progress: Report | None = None,
     **settings: Any,
 ) -> Artifact:
@@ -86,7 +87,7 @@ def compile_mlir(
     device = find_target(target)
     variant = device.resolve_variant(parse_variant(ukernels))
     given = Selection(config=config or {}, compile_flags=compile_flags).merged_config({}, target)
-    options = device.parse_config(given.items())
+    options = device.parse_config({**given, "flags": dump_here(given.get("flags", []))}.items())
     source = read_source(file)
     with (
         open_context(Settings(**settings), progress) as context,
@@ -108,6 +109,4 @@ def add_cases(
     cases: Cases, *, suite: str = "default", matrix: Path | str | None = None
 ) -> Addition:
     """Track cases in a matrix file, keeping its comments and its layout."""
-    texts = [cases] if isinstance(cases, str) else cases
-    parsed = [case for text in texts for case in expand_text(str(text))]
-    return add_to_matrix(parsed, suite, Path(matrix) if matrix else None)
+    return add_to_matrix(expand_cases(cases), suite, Path(matrix) if matrix else None)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .errors import UsageError
@@ -28,6 +28,14 @@ class Case:
 
     def __str__(self) -> str:
         return self.id
+
+
+Cases = str | Case | Sequence[str | Case]
+
+
+def expand_cases(given: Cases) -> list[Case]:
+    texts = [given] if isinstance(given, str | Case) else given
+    return [case for text in texts for case in expand_text(str(text))]
 
 
 def parse_case(text: str) -> Case:
@@ -84,8 +92,8 @@ def _op_name(word: str, follows_case: bool) -> str:
 def _split_list(name: str, value: str) -> list[str]:
     if re.fullmatch(r"[0-9]{1,2},[0-9]{3}|[0-9]{1,3}(,[0-9]{3})*,0[0-9]{2}(,[0-9]{3})*", value):
         raise UsageError(
-            f"{name}={value} is ambiguous: write {name}={value.replace(',', '')} for one number "
-            f"or {name}=[{value}] for a list"
+            f"{name}={value} is ambiguous: write {name}={value.replace(',', '')} for one number, "
+            f"and a list in brackets, as in {name}=[16,128]"
         )
     return value.removeprefix("[").removesuffix("]").split(",")
 

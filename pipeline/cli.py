@@ -27,6 +27,7 @@ from .workloads.base import Fill
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _PATH = click.Path(path_type=Path)
+_PRESET = click.core.ParameterSource.DEFAULT_MAP
 _INTERRUPTED = 128 + signal.SIGINT
 
 
@@ -39,8 +40,8 @@ def _together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def _one_text(_context: object, _option: object, words: Sequence[str]) -> list[str]:
-    return [" ".join(words)] if words else []
+def _one_text(_context: object, _option: object, words: Sequence[str]) -> str | None:
+    return " ".join(words) if words else None
 
 
 def _pairs(_context: object, _option: object, pairs: Sequence[str]) -> dict[str, str]:
@@ -137,11 +138,13 @@ def run(require_targets: bool, **options: Any) -> int:
     ukbench run --suite smoke
     ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --baselines
     """
+    if options["cases"] and click.get_current_context().get_parameter_source("suite") == _PRESET:
+        options["suite"] = ()
     try:
         results = api.run(progress=_progress, **options)
     except Interrupted as interrupted:
-        if interrupted.results.rows:
-            click.echo(render(interrupted.results))
+        kept = interrupted.results
+        click.echo(render(kept) if kept.rows else "Interrupted before any row was finished.")
         return _INTERRUPTED
     click.echo(render(results))
     status = results.exit_status(require_targets)
@@ -174,7 +177,7 @@ def list_command(list_suites: bool, list_rows: bool, **selection: Any) -> None:
 @click.argument("cases", nargs=-1, required=True, callback=_one_text)
 @click.option("--suite", default="default", show_default=True, help="Created if it is new.")
 @_matrix
-def add(cases: list[str], suite: str, matrix: Path | None) -> None:
+def add(cases: str, suite: str, matrix: Path | None) -> None:
     """Track CASES in the matrix, keeping its comments.
 
     \b
@@ -216,6 +219,7 @@ def data(case: Sequence[str], output: Path, fill: Fill, seed: int) -> None:
     require_memory(workload.signature)
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
         export_data(create_dataset(workload, fill, seed, Path(scratch)), workload.signature, output)
+    click.echo(f"wrote {output}")
 
 
 @cli.command()
@@ -244,6 +248,9 @@ def main(
     except RowError as error:
         _progress(f"ukbench: {error.status}: {error}")
         sys.exit(1 if error.status in FAILURES else 2)
-    except (UsageError, OSError) as error:
+    except UsageError as error:
         _progress(f"ukbench: {error}")
+        sys.exit(2)
+    except OSError as error:
+        _progress(f"ukbench: {f'{error.filename}: {error.strerror}' if error.filename else error}")
         sys.exit(2)

@@ -49,6 +49,6 @@ def look_up(
     spellings |= {fold(name): name for name in table}
     if fold(given) in spellings:
         return table[spellings[fold(given)]]
-    close = difflib.get_close_matches(fold(given), spellings, n=1, cutoff=0.5)
+    close = difflib.get_close_matches(fold(given), spellings, n=1, cutoff=0.6)
     suggestion = f" Did you mean {spellings[close[0]]!r}?" if close else ""
     raise UsageError(f"unknown {kind} {given!r}.{suggestion} Valid: {', '.join(table) or 'none'}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -36,6 +37,7 @@ def hold_host(report: Callable[[str], None], exclusive: bool = False) -> Iterato
             folder.mkdir(parents=True)
             folder.chmod(0o755)
 
+    @functools.cache
     def announce() -> None:
         report("waiting for another run to release the CPU")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .datasets import Dataset
+from .errors import UsageError
 from .executors import Request
 from .results import Row, Speedup
 from .settings import Settings
@@ -74,6 +75,8 @@ def measure(trials: Sequence[Trial], dataset: Dataset, settings: Settings) -> No
 
 def speedup(row: Row, over: Row) -> Speedup | None:
     """How many times faster `row` is than another row of the same case in the same run."""
+    if row.case != over.case:
+        raise UsageError(f"only rows of one case pair up, not {row.case} and {over.case}")
     if row.samples is None or over.samples is None:
         return None
     theirs, ours = over.samples.load_medians_us, row.samples.load_medians_us

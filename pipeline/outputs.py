@@ -1,45 +1,64 @@
-"""The folder that a run writes to."""
+"""The folder that a run writes to. No run deletes what an earlier one left."""
 
 import contextlib
 import datetime
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from .context import Report
 from .errors import UsageError
 from .locks import lock_folder
 from .results import FILE_NAME
 
 DEFAULT_ROOT = Path("ukbench-results")
-
-
-def new_default_folder() -> Path:
-    """Named by the time, so that no run replaces another's results."""
-    stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
-    for name in itertools.chain([stamp], (f"{stamp}-{n}" for n in itertools.count(2))):
-        with contextlib.suppress(FileExistsError):
-            (DEFAULT_ROOT / name).mkdir(parents=True)
-            break
-    with lock_folder(DEFAULT_ROOT):
-        latest = DEFAULT_ROOT / "latest"
-        latest.unlink(missing_ok=True)
-        latest.symlink_to(name)
-    return DEFAULT_ROOT / name
+ROWS = "rows"
 
 
 @contextlib.contextmanager
-def claim_folder(out: Path | None) -> Iterator[Path]:
+def claim_folder(out: Path | None, report: Report) -> Iterator[Path]:
     def refuse() -> None:
         raise UsageError(f"another run is writing to {out}; choose another --out")
 
     with contextlib.ExitStack() as stack:
         try:
-            folder = out or new_default_folder()
-            (folder / "rows").mkdir(parents=True, exist_ok=True)
+            folder = out or _new_folder(DEFAULT_ROOT, _time_stamps())
+            folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(lock_folder(folder, on_wait=refuse))
-            # Its rows' folders are about to be replaced, so it must not pass for this run's.
-            if (folder / FILE_NAME).exists():
-                (folder / FILE_NAME).replace(folder / "results.previous.json")
+            _set_aside(folder, report)
         except OSError as error:
             raise UsageError(f"cannot write to {out or DEFAULT_ROOT}: {error.strerror}") from None
+        if out is None:
+            stack.callback(_mark_latest, folder)
         yield folder
+
+
+def _time_stamps() -> Iterator[str]:
+    stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
+    return itertools.chain([stamp], (f"{stamp}-{number}" for number in itertools.count(2)))
+
+
+def _new_folder(parent: Path, names: Iterable[str]) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        with contextlib.suppress(FileExistsError):
+            (parent / name).mkdir()
+            break
+    return parent / name
+
+
+def _set_aside(folder: Path, report: Report) -> None:
+    """Users edit kernels in a row's folder, so the rows move with their results."""
+    if found := [name for name in (FILE_NAME, ROWS) if (folder / name).exists()]:
+        earlier = _new_folder(folder / "earlier", map(str, itertools.count(1)))
+        for name in found:
+            (folder / name).rename(earlier / name)
+        report(f"moved the earlier run to {earlier}")
+
+
+def _mark_latest(folder: Path) -> None:
+    if (folder / FILE_NAME).exists():
+        with lock_folder(folder.parent):
+            latest = folder.with_name("latest")
+            latest.unlink(missing_ok=True)
+            latest.symlink_to(folder.name)

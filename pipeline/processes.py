@@ -39,7 +39,11 @@ def timed_out(program: str, timeout_s: float) -> RowError:
 
 def describe_exit(program: str, returncode: int, output: str) -> str:
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    errors = (line for line in lines if re.search(r"error:|Assertion|; .*;", line, re.IGNORECASE))
+    errors = (
+        line
+        for line in lines
+        if re.search(r"error:|^Unknown |Assertion|; .*;", line, re.IGNORECASE)
+    )
     diagnostic = next(errors, lines[0] if lines else "")[:_MAX_DIAGNOSTIC]
     # pip's launchers and shells pass a signal on as 256 - N and 128 + N.
     number = next((n for n in (-returncode, 256 - returncode, returncode - 128) if 0 < n < 32), 0)

@@ -37,8 +37,12 @@ def write_reproducer(trial: Trial, context: Context) -> None:
     lines = [
         "#!/bin/sh",
         f"# {trial.job.case}: {trial.job.target}, {trial.job.variant}",
-        "# Set IREE_BIN to try the tools of another IREE build.",
+        "# Set IREE_BIN to the folder of another iree-compile, to try that build.",
         "set -e",
+        'if [ -n "$IREE_BIN" ]; then',
+        '  ls "$IREE_BIN/iree-compile" > /dev/null',
+        '  IREE_BIN=$(realpath "$IREE_BIN")',
+        "fi",
         'cd "$(dirname "$0")"',
         f'PATH="${{IREE_BIN:+$IREE_BIN:}}"{shlex.quote(":".join(tool_folders))}":$PATH"',
         f"sh {BUILD_SCRIPT}",

@@ -49,6 +49,8 @@ class Plan:
 def run_plan(plan: Plan, out: Path, context: Context) -> Results:
     header = replace(empty_results(context), folder=str(out))
     groups = [list(jobs) for _, jobs in itertools.groupby(plan.jobs, lambda j: (j.case, j.target))]
+    if context.settings.baselines and "torch" not in header.tools:
+        context.report("PyTorch is not installed, so NumPy is the only baseline")
     rows: list[Row] = []
     save_after = 0.0
     try:

@@ -2,11 +2,14 @@
 
 import codecs
 import contextlib
+import os
 import tempfile
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from .cache import digest_file
 from .child import Child
 from .context import Context
 from .errors import RowError, UsageError
@@ -15,6 +18,9 @@ from .tensors import Signature
 
 # Models with their weights inline reach a few hundred MiB.
 MAX_SOURCE_BYTES = 2 << 30
+# The suffix of a file, in sha256sum's format, that lists what an object was built from.
+SOURCE_DIGESTS = ".sha256"
+_OBJECT_SUFFIXES = (".o", ".obj", ".a", ".bc", ".ll", ".ptx")
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,12 @@ class Source:
     content: bytes
     # Where a user's module came from.
     path: Path | None = None
+    # The files beside it that it links, by name. They go into each row's folder with it.
+    objects: Mapping[str, bytes] = field(default_factory=dict)
+
+    @property
+    def links_files(self) -> bool:
+        return b"hal.executable.object" in self.content or b"hal.dispatch.extern" in self.content
 
     @property
     def name(self) -> str:
@@ -29,7 +41,29 @@ class Source:
 
 
 def read_source(path: Path) -> Source:
-    return Source(read_limited(path, MAX_SOURCE_BYTES).removeprefix(codecs.BOM_UTF8), path)
+    source = Source(read_limited(path, MAX_SOURCE_BYTES).removeprefix(codecs.BOM_UTF8), path)
+    if not source.links_files:
+        return source
+    linked = [
+        file
+        for file in path.parent.iterdir()
+        if file.suffix in _OBJECT_SUFFIXES and b'"%s"' % os.fsencode(file.name) in source.content
+    ]
+    for file in linked:
+        _require_current(file)
+    return replace(source, objects={x.name: read_limited(x, MAX_SOURCE_BYTES) for x in linked})
+
+
+def _require_current(linked: Path) -> None:
+    """An object from a row's folder has the digests of its sources beside it."""
+    record = linked.with_suffix(SOURCE_DIGESTS)
+    for line in record.read_text(errors="replace").splitlines() if record.is_file() else ():
+        digest, _, name = line.partition("  ")
+        if (file := linked.parent / name).is_file() and digest_file(file) != digest:
+            raise UsageError(
+                f"{file} has changed since {linked.name} was built; "
+                f"run {linked.with_name('reproduce.sh')} to build it again"
+            )
 
 
 def ask_mlir(context: Context, function: str, *arguments: object) -> Any:

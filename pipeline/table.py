@@ -43,8 +43,12 @@ def _ukernel(row: Row) -> str:
     return f"{name} (fallback)" if row.ukernel_kind == "fallback" else name
 
 
+def _status(row: Row) -> str:
+    return "unexpected pass" if row.unexpected_pass else row.status
+
+
 def _cells(row: Row) -> tuple[str, ...]:
-    status = "unexpected pass" if row.unexpected_pass else row.status
+    status = _status(row)
     return (
         row.variant,
         format_time(row.time_us) if row.time_us is not None else "-",
@@ -93,9 +97,7 @@ def _title(row: Row) -> str:
 
 
 def _summary(results: Results, out: Path) -> str:
-    counts = ", ".join(
-        f"{n} {status}" for status, n in Counter(r.status for r in results.rows).items()
-    )
+    counts = ", ".join(f"{n} {status}" for status, n in Counter(map(_status, results.rows)).items())
     threads = results.rows[0].threads
     timed = any(row.timing == "measured" for row in results.rows)
     how = f" Times are measured medians on {threads} thread{'s' * (threads > 1)}." if timed else ""

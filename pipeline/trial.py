@@ -1,7 +1,6 @@
 """One row on its way from a job to a verdict and a time."""
 
 import math
-import shutil
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -79,7 +78,6 @@ class Trial:
                 raise RowError(
                     "unsupported", f"{self.job.target} has no {self.job.variant} variant"
                 )
-            shutil.rmtree(self.folder, ignore_errors=True)
             self.folder.mkdir(parents=True)
             self.has_folder = True
             self._artifact = self.target.compile(

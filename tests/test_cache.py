@@ -95,11 +95,12 @@ def test_a_folder_that_a_flag_reads_is_never_served_stale():
     dumped = Path("out", row.folder, "dump")
     assert list(dumped.glob("*.optimized.ll"))
     (source,) = dumped.glob("module_main_dispatch_0.mlir")
+    original = source.read_text()
     Path("sources").mkdir()
     edited = Path("sources", source.name)
     flags = ["--iree-hal-substitute-executable-sources-from=sources"]
     for text, status in (("0.000000e+00", "ok"), ("1.000000e+00", "wrong")):
-        edited.write_text(source.read_text().replace("0.000000e+00", text))
+        edited.write_text(original.replace("0.000000e+00", text))
         assert check(compile_flags=flags, **options)["off"].status == status
 
 

@@ -47,7 +47,7 @@ def test_every_spelling_has_one_id(text):
         ("matmul M=1 N=1 K=1 dtype=i8 shift=2", "shift needs out=i8"),
         ("matmul M=1 N=1 K=20000 dtype=f16 acc=f16", "too inexact"),
         ("matmul M=1 N=1 K=4,096", "write K=4096 for one number"),
-        ("matmul M=1 N=14,336 K=1", "N=[14,336] for a list"),
+        ("matmul M=1 N=14,336 K=1", "a list in brackets"),
         ("matmul M=1,2 N=1 K=1", "is 2 cases"),
     ],
 )

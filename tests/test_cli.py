@@ -58,7 +58,7 @@ def test_a_run_prints_its_table_and_writes_its_results(capsys):
     [
         ("run matmul M=8 N=8 K=8 dtype=bf61", "Did you mean 'bf16'"),
         ("run --suite smok", "Did you mean 'smoke'"),
-        ("run -k nothing", "nothing in suite default matches"),
+        ("run -k nothing", "tracked.toml matches -k"),
         ("list -k M=16", "try --suite llm"),
         ("run --target cpuu", "Did you mean 'cpu'"),
         ("run --ukernels of", "Did you mean 'off'"),
@@ -99,7 +99,7 @@ def test_a_case_too_big_for_memory_is_refused_with_its_size(capsys):
     status, _, err = command(f"run {huge} --out out", capsys)
     assert (status, "needs about 59,604.9 GiB of memory" in err) == (2, True)
     assert [row.status for row in ukbench.load_results("out").rows] == ["unavailable"] * 3
-    assert list(Path("out/rows").iterdir()) == []
+    assert not Path("out/rows").exists()
     line = f"run {huge} {SMALL} --ukernels off --check-only"
     assert command(line, capsys).status == 0
     assert command(f"{line} --require-targets", capsys).status == 2
@@ -156,10 +156,48 @@ def test_bf16_bits_survive_both_ways():
     assert Path("c.bin").read_bytes() == values.tobytes()
 
 
-def test_a_second_run_in_a_folder_keeps_the_first_ones_results():
-    check(ukernels="off")
+def test_later_runs_in_a_folder_lose_nothing():
+    edited = Path(check(ukernels="off")["off"].folder, "source.mlir")
+    ("out" / edited).write_text(f"// mine\n{MODULE}")
+    with pytest.raises(ukbench.UsageError, match="choose another --out"):
+        check(mlir="out" / edited)
     check(ukernels="builtin")
-    assert ukbench.load_results("out/results.previous.json").rows[0].variant == "off"
+    check(ukernels="off")
+    assert [ukbench.load_results(f"out/earlier/{n}").rows[0].variant for n in (1, 2)] == [
+        "off",
+        "builtin",
+    ]
+    assert ("out/earlier/1" / edited).read_text().startswith("// mine")
+
+
+def test_an_edit_to_a_rows_c_is_rebuilt_or_refused_but_never_ignored():
+    stock = check(ukernels="custom", out="stock")["custom"]
+    folder = Path("stock", stock.folder)
+    header = folder / "ukernels/vector.h"
+    header.write_text(header.read_text().replace("sum += a * b", "sum -= a * b"))
+    options = {"mlir": folder / "lowered.mlir", "ukernels": "off"}
+    with pytest.raises(ukbench.UsageError, match=r"vector\.h has changed"):
+        check(**options)
+    assert "[FAILED]" in reproduce(stock, "stock").stdout
+    row = check(**options)["off"]
+    assert row.status == "wrong"
+    shutil.rmtree("stock")
+    assert "[FAILED]" in reproduce(row).stdout
+
+
+def test_compile_leaves_dumps_in_the_current_folder():
+    Path("good.mlir").write_text(MODULE)
+    flags = "--dump-compilation-phases-to=phases --iree-opt-level=O1"
+    ukbench.compile_mlir("good.mlir", "m.vmfb", ukernels="off", compile_flags=flags)
+    assert list(Path("phases").glob("*.flow.mlir"))
+
+
+def test_the_api_takes_one_case_and_refuses_none():
+    case = ukbench.parse_case(SMALL)
+    assert {job.case for job in ukbench.list_jobs(case)} == {case}
+    assert ukbench.add_cases(case).added == [case]
+    with pytest.raises(ukbench.UsageError, match="no cases"):
+        ukbench.list_jobs([])
 
 
 def test_doctor_runs_each_variant(capsys):
@@ -173,6 +211,8 @@ def test_the_ci_script_runs_the_ci_suite():
     script = [sys.executable, CHECKOUT / "build_tools/ci/run.py"]
     subprocess.run([*script, "-k", "M=128", "--check-only", "--out", "out"], check=True)
     assert [row.status for row in ukbench.load_results("out").rows] == ["ok"] * 3
+    subprocess.run([*script, SMALL, "--compile-only", "--out", "out"], check=True)
+    assert {row.case for row in ukbench.load_results("out").rows} == {SMALL}
     too_big = "matmul M=1000000 N=1000000 K=128"
     one_missing = [*script, too_big, "--suite=smoke", "-k", "K=128", "--check-only"]
     assert subprocess.run(one_missing, check=False).returncode == 2

@@ -18,10 +18,11 @@ class BuildSteps:
     def log(self, text: str) -> None:
         self._append(LOG_FILE, text)
 
-    def record(self, command: Sequence[str], enabled: bool = True) -> None:
-        """Add a line to the script. A disabled one is there for those who edit its inputs."""
-        line = shlex.join(command)
-        self._append(BUILD_SCRIPT, f"{line}\n" if enabled else f"# {' '.join(line.splitlines())}\n")
+    def record(self, command: Sequence[str]) -> None:
+        self.record_shell(shlex.join(command))
+
+    def record_shell(self, line: str) -> None:
+        self._append(BUILD_SCRIPT, f"{line}\n")
 
     def run(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
         timeout_s = self._context.settings.timeout

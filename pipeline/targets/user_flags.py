@@ -42,6 +42,21 @@ def _names_input(flag_name: str, text: str) -> bool:
     return bool(is_path) and os.path.exists(text)  # noqa: PTH110 - Path raises on a long text
 
 
+def split_flags(given: str | Sequence[str]) -> list[str]:
+    """One text may hold several flags, and a flag's value may hold spaces."""
+    texts = [given] if isinstance(given, str) else given
+    return [flag for text in texts for flag in re.split(r"\s+(?=--)", text.strip()) if flag]
+
+
+def dump_here(flags: Sequence[str]) -> list[str]:
+    """Send dumps to the current folder, for a build whose own folder is thrown away."""
+    outputs = (re.fullmatch(r"(--[\w-]*dump[\w-]*-(?:to|file)=)([^-].*)", flag) for flag in flags)
+    return [
+        f"{output[1]}{Path(output[2]).absolute()}" if output else flag
+        for flag, output in zip(flags, outputs, strict=True)
+    ]
+
+
 def dump_folders(flags: Sequence[str]) -> list[str]:
     """Where the user wants the dumps that our own flags redirect."""
     return [match[1] for flag in flags if (match := _DUMP.fullmatch(flag))]

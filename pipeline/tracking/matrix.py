@@ -55,9 +55,10 @@ class Matrix:
 
 
 def find_own_matrix() -> Path | None:
-    """The matrix of the folder that the user is in: ./tracked.toml, or a checkout's."""
+    """The nearest tracked.toml or checkout's matrix, in the current folder or above it."""
     here = Path.cwd()
-    candidates = [LOCAL_MATRIX, *(folder / MATRIX_IN_CHECKOUT for folder in (here, *here.parents))]
+    names = (LOCAL_MATRIX, MATRIX_IN_CHECKOUT)
+    candidates = [*names, *(folder / name for folder in here.parents for name in names)]
     return next((path for path in candidates if path.is_file()), None)
 
 

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..cases import Case, expand_text
+from ..cases import Case, Cases, expand_cases
 from ..errors import UsageError
 from ..jobs import Job, expand_jobs
 from ..parameters import Values
 from ..targets import find_target
 from ..targets.base import parse_variant
+from ..targets.user_flags import split_flags
 from ..tensors import DTYPE_ALIASES
 from .matrix import Matrix, Suite, load_matrix
 
@@ -20,14 +21,14 @@ MAX_JOBS = 200_000
 class Selection:
     """Each field is the command-line option of the same name; lists may be text with commas."""
 
-    cases: str | Sequence[str | Case] = ()
+    cases: Cases | None = None
     suite: str | Sequence[str] = ()
     keyword: str = ""
     matrix: Path | str | None = None
     target: str | Sequence[str] = ()
     ukernels: str | Sequence[str] = ()
     config: Mapping[str, object] = field(default_factory=dict)
-    compile_flags: Sequence[str] = ()
+    compile_flags: str | Sequence[str] = ()
 
     def load_matrix(self) -> Matrix:
         return load_matrix(Path(self.matrix) if self.matrix else None)
@@ -49,14 +50,12 @@ class Selection:
         return [job for jobs in by_case.values() for job in jobs]
 
     def _suites(self, matrix: Matrix) -> list[Suite]:
-        typed = [self.cases] if isinstance(self.cases, str) else self.cases
-        names = split_list(self.suite) or ([] if typed else ["default"])
+        names = split_list(self.suite) or (["default"] if self.cases is None else [])
         try:
             suites = [suite for name in names for suite in matrix.with_included(name)]
         except UsageError as error:
             raise UsageError(f"{matrix.path}: {error}") from None
-        cases = [case for text in typed for case in expand_text(str(text))]
-        return [*suites, Suite("", cases=tuple(cases))]
+        return [*suites, Suite("", cases=tuple(expand_cases(self.cases or ())))]
 
     def _narrowed(self, suite: Suite) -> Suite:
         targets = tuple(find_target(name).name for name in split_list(self.target))
@@ -72,17 +71,18 @@ class Selection:
     def merged_config(self, config: Values, target: str) -> Values:
         """Options override a suite's, and compiler flags follow its own."""
         given = find_target(target).parse_config(self.config.items())
-        flags = [*config.get("flags", ()), *given.get("flags", ()), *self.compile_flags]
+        flags = [
+            *config.get("flags", ()),
+            *given.get("flags", ()),
+            *split_flags(self.compile_flags),
+        ]
         return {**config, **given, **({"flags": flags} if flags else {})}
 
     def _why_nothing(self, matrix: Matrix) -> str:
-        where = (
-            "the cases given"
-            if self.cases
-            else f"suite {', '.join(split_list(self.suite) or ['default'])}"
-        )
+        suites = ", ".join(split_list(self.suite) or ["default"])
+        where = f"suite {suites} of {matrix.path}" if self.cases is None else "what was given"
         if not self.keyword:
-            return f"there are no cases in {where} of {matrix.path}"
+            return f"there are no cases in {where}"
         others = [
             name
             for name, suite in matrix.suites.items()

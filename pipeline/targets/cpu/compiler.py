@@ -53,14 +53,15 @@ def compile_for_cpu(
         hashlib.sha256(source.content).hexdigest(),
         [variant, flags, named_files, context.toolchain.fingerprint, _own_code()],
     ]
-    if b"hal.executable.object" in source.content or b"hal.dispatch.extern" in source.content:
+    if source.links_files:
         # The module links files of its own, which may have changed since any earlier build.
         inputs.append(uuid.uuid4().hex)
-        places = [*([source.path.absolute().parent] if source.path else []), Path.cwd()]
+        places = [".", *([source.path.absolute().parent] if source.path else []), Path.cwd()]
         flags += [f"--iree-hal-executable-object-search-path={place}" for place in places]
 
     def start() -> BuildSteps:
-        (folder / SOURCE_FILE).write_bytes(source.content)
+        for name, content in {**source.objects, SOURCE_FILE: source.content}.items():
+            (folder / name).write_bytes(content)
         return BuildSteps(folder, context)
 
     try:

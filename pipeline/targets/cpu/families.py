@@ -97,4 +97,8 @@ def choose_family(architecture: str, features: frozenset[str], name: str = "auto
         if name in ("auto", family.name):
             return family
     names = ", ".join(family.name for family in usable)
-    raise RowError("unsupported", f"this CPU cannot run the {name} ukernels; it can run: {names}")
+    raise RowError(
+        "unavailable",
+        f"the CPU compiled for cannot run the {name} ukernels; it can run: {names}. "
+        "To build them anyway, name a CPU that can, with --config cpu=NAME --compile-only",
+    )

@@ -1,10 +1,13 @@
 """Builds the C ukernels into objects that IREE can link."""
 
+import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping
 
 from ...assets import UKERNELS
+from ...cache import digest_files
+from ...sources import SOURCE_DIGESTS
 from ...toolchain import package_folder
 from ..steps import BuildSteps
 from .families import Family
@@ -36,10 +39,17 @@ def build_kernels(plans: Mapping[str, MatmulPlan], steps: BuildSteps) -> None:
             (steps.folder / f"{symbol}.c").write_text(plan.c_source(symbol))
             arguments = ["cc", *compile_flags(plan.family), "-Iukernels"]
             arguments += ["-c", f"{symbol}.c", "-o", f"{symbol}.o"]
-            built = False
-            try:
-                steps.run([zig(), *arguments], environment)
-                built = True
-            finally:
-                # With the object at hand, the script needs only IREE's tools.
-                steps.record(["python-zig", *arguments], enabled=not built)
+            _record_rebuild(symbol, arguments, steps)
+            steps.run([zig(), *arguments], environment)
+            sources = [steps.folder / f"{symbol}.c", *sorted(steps.folder.glob("ukernels/*"))]
+            digests = digest_files(steps.folder, sources)
+            listing = "".join(f"{digest}  {name}\n" for name, digest in digests.items())
+            (steps.folder / f"{symbol}{SOURCE_DIGESTS}").write_text(listing)
+
+
+def _record_rebuild(symbol: str, arguments: list[str], steps: BuildSteps) -> None:
+    """Only after an edit: with the object at hand, the script needs nothing but IREE's tools."""
+    digests = f"{symbol}{SOURCE_DIGESTS}"
+    steps.record_shell(f"if ! sha256sum --check --status {digests}; then")
+    steps.record_shell(f"  {shlex.join(['python-zig', *arguments])}")
+    steps.record_shell(f"  sha256sum {symbol}.c ukernels/* > {digests}\nfi")

@@ -64,6 +64,6 @@ def test_the_family_follows_the_features(architecture, features, name):
     assert choose_family(architecture, frozenset(features.split())).name == name
 
 
-def test_a_family_that_the_cpu_lacks_is_unsupported():
+def test_a_family_that_the_cpu_lacks_is_refused():
     with pytest.raises(RowError, match="cannot run the avx512 ukernels; it can run: portable"):
         choose_family("x86_64", frozenset(), "avx512")

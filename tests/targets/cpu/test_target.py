@@ -80,6 +80,13 @@ def test_the_portable_family_runs_anywhere():
     assert (row["custom"].status, row["custom"].ukernel_kind) == ("ok", "fallback")
 
 
+def test_a_bad_cpu_name_is_named():
+    assert (
+        "Unknown CPU"
+        in check(ukernels="off", config={"cpu": "znver99"}, compile_flags=X86)["off"].message
+    )
+
+
 def test_a_bad_flag_is_named():
     row = check(ukernels="off", compile_flags=["--iree-opt-levl=O3"])["off"]
     assert row.status == "compile-error"
