@@ -1,12 +1,13 @@
 """Calls functions in another Python process, where a crash or a hang does no harm."""
 
+import importlib
 import os
 import pkgutil
 import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -15,10 +16,15 @@ from .processes import Processes, describe_exit, timed_out
 
 # For importing a large library on a busy machine, which is not what --timeout is about.
 _START_UP_S = 60
+# Longer, since all of a case's children preload at once.
+_PRELOAD_S = 600
 
 
 class Child:
-    """`role` names the child in messages, and `status` is what its crash makes of a row."""
+    """`role` names the child in messages, and `status` is what its crash makes of a row.
+
+    It imports the modules in `preload` at once, so that several children can start side by side.
+    """
 
     def __init__(
         self,
@@ -27,13 +33,14 @@ class Child:
         status: Status,
         cpus: Collection[int] | None = None,
         environment: Mapping[str, str] | None = None,
+        preload: Sequence[str] = (),
     ) -> None:
         self._processes, self._role, self._status = processes, role, status
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the child
         self._connection, theirs = Pipe()
         with theirs:
             self._process = processes.start(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *preload],
                 cpus,
                 environment,
                 pass_fds=[theirs.fileno()],
@@ -79,8 +86,12 @@ def limit_time(seconds: float) -> None:
     signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: Connection, preload: Sequence[str]) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    limit_time(_PRELOAD_S)
+    for module in preload:
+        importlib.import_module(module)
+    limit_time(0)
     while True:
         function, arguments, timeout_s = connection.recv()
         limit_time(timeout_s + _START_UP_S)
@@ -97,4 +108,4 @@ def _serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(Connection(int(sys.argv[1])), sys.argv[2:])

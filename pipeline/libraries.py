@@ -10,7 +10,7 @@ import threadpoolctl
 from numpy.typing import DTypeLike
 
 from .buffers import fresh_buffer
-from .tensors import DTYPES, Array
+from .tensors import Array, is_bf16
 
 
 class Library(ABC):
@@ -38,7 +38,7 @@ class NumPy(Library):
         return array
 
     def copy(self, target: Array, source: Array) -> None:
-        if source.dtype != DTYPES["bf16"] or target.dtype != np.float32:
+        if not is_bf16(source) or target.dtype != np.float32:
             np.copyto(target, source, casting="unsafe")
             return
         # Four times as fast as ml_dtypes' cast: a bf16 is the high half of its f32, so each is
@@ -66,7 +66,7 @@ class Torch(Library):
         self.module = torch
 
     def wrap(self, array: Array) -> Any:
-        if array.dtype == DTYPES["bf16"]:
+        if is_bf16(array):
             return self.module.from_numpy(array.view(np.int16)).view(self.module.bfloat16)
         return self.module.from_numpy(array)
 

@@ -4,20 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Outputs = Literal["caller-owned", "allocated"]
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "f32": np.dtype(np.float32),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f16": np.dtype(np.float16),
-    "i8": np.dtype(np.int8),
-    "i32": np.dtype(np.int32),
-}
+# Each type's name in NumPy.
+DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16", "i8": "int8", "i32": "int32"}
 
 DTYPE_ALIASES = {
     "float32": "f32",
@@ -36,7 +30,26 @@ DTYPE_ALIASES = {
 
 
 def is_integer(dtype: str) -> bool:
-    return DTYPES[dtype].kind == "i"
+    return dtype.startswith("i")
+
+
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    if dtype != "bf16":
+        return np.dtype(DTYPES[dtype])
+    # Importing it takes a second, which every child process would otherwise pay.
+    import ml_dtypes
+
+    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
+
+
+def is_bf16(array: Array) -> bool:
+    return bool(array.dtype.type.__name__ == DTYPES["bf16"])
+
+
+def smallest_normal(dtype: str) -> float:
+    # bf16 has the exponents of f32.
+    return float(np.finfo(DTYPES["f32" if dtype == "bf16" else dtype]).smallest_normal)
 
 
 @dataclass(frozen=True)
@@ -46,7 +59,7 @@ class TensorType:
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return DTYPES[self.dtype]
+        return numpy_dtype(self.dtype)
 
     @property
     def size(self) -> int:

@@ -40,6 +40,10 @@ class ModuleProgram:
     def environment(self) -> Mapping[str, str]:
         return {"OPENBLAS_NUM_THREADS": "1"}
 
+    @property
+    def engine_module(self) -> str:
+        return "iree.runtime"
+
     def start(self) -> str:
         _runtime(self.flags)
         return f"IREE runtime {importlib.metadata.version('iree-base-runtime')}"

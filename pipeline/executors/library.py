@@ -41,6 +41,10 @@ class BaselineProgram:
         places = ",".join(f"{{{cpu}}}" for cpu in self.cpus)
         return {**counts, "MKL_DYNAMIC": "false", "OMP_PLACES": places, "OMP_PROC_BIND": "close"}
 
+    @property
+    def engine_module(self) -> str:
+        return self.baseline.library
+
     def start(self) -> str:
         return f"{self.baseline.method}; {_library(self.baseline.library, self.cpus).describe()}"
 

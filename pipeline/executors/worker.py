@@ -31,8 +31,11 @@ class Program(Protocol):
     @property
     def environment(self) -> Mapping[str, str]: ...
 
+    @property
+    def engine_module(self) -> str: ...
+
     def start(self) -> str:
-        """Import the engine, once for a process, and describe it."""
+        """Set the engine up, once for a process, and describe it."""
 
     def load(
         self, inputs: Sequence[Array], outputs: Sequence[Array]
@@ -45,7 +48,12 @@ class WorkerExecutor(Executor):
         self._program, self._signature = program, signature
         self._timeout_s = context.settings.timeout
         self._child = Child(
-            context.processes, "the kernel", "run-error", context.cpus, program.environment
+            context.processes,
+            "the kernel",
+            "run-error",
+            context.cpus,
+            program.environment,
+            preload=(__name__, program.engine_module),
         )
 
     def load(self, request: Request) -> Load:

@@ -1,9 +1,8 @@
 """Random tensors for checking and timing."""
 
-import ml_dtypes
 import numpy as np
 
-from ..tensors import Array, TensorType, is_integer
+from ..tensors import Array, TensorType, is_integer, smallest_normal
 
 
 def small_integers(tensor: TensorType, rng: np.random.Generator, largest: int) -> Array:
@@ -22,6 +21,6 @@ def real_values(tensor: TensorType, rng: np.random.Generator) -> Array:
         return integers
     values = rng.standard_normal(tensor.shape, np.float32)
     # Whether subnormals are flushed is the device's choice, so the data has none.
-    smallest = float(ml_dtypes.finfo(tensor.numpy).smallest_normal)
+    smallest = smallest_normal(tensor.dtype)
     values[(values > -smallest) & (values < smallest)] = smallest
     return values.astype(tensor.numpy, copy=False)

@@ -5,13 +5,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import ml_dtypes
 import numpy as np
 
 from ..assets import render_mlir
 from ..errors import UsageError
 from ..parameters import Parameter, Values, boolean, choice, integer
-from ..tensors import DTYPE_ALIASES, DTYPES, Array, Signature, TensorType, is_integer
+from ..tensors import (
+    DTYPE_ALIASES,
+    DTYPES,
+    Array,
+    Signature,
+    TensorType,
+    is_integer,
+    smallest_normal,
+)
 from .base import Baseline, Expected, Fill, Workload
 from .fills import real_values, small_integers
 from .matmul_baselines import matmul_baselines
@@ -174,13 +181,13 @@ class Matmul(Workload):
             squares += np.square(each.astype(np.float32))
         if exact:
             return Expected(total)
-        roundoff = float(ml_dtypes.finfo(DTYPES[self.acc]).eps) / 2
+        roundoff = float(np.finfo(DTYPES[self.acc]).eps) / 2
         # Partial sums stay within about this of zero, whatever their order.
         bound = np.sqrt(squares, out=squares)
         bound += np.abs(total)
         bound *= ERROR_MARGIN * roundoff * math.sqrt(self.K)
         # A device may flush a subnormal result.
-        bound += float(ml_dtypes.finfo(DTYPES[self.out]).smallest_normal)
+        bound += smallest_normal(self.out)
         return Expected(total, bound)
 
     def baselines(self) -> list[Baseline]:
