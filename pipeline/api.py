@@ -12,9 +12,9 @@ from .cases import Cases, expand_cases
 from .context import Report, open_context
 from .errors import RowError, UsageError
 from .files import write_atomically
-from .jobs import Job
+from .jobs import ROWS, Job
 from .locks import hold_host
-from .outputs import ROWS, claim_folder
+from .outputs import claim_folder
 from .results import Results
 from .runner import Plan, run_plan
 from .settings import Settings

@@ -209,13 +209,13 @@ def compile_command(**options: Any) -> None:
 
 
 @cli.command()
-@click.argument("case", nargs=-1, required=True)
+@click.argument("case", nargs=-1, required=True, callback=_one_text)
 @click.option("-o", "--output", type=_PATH, required=True, help="The folder to write.")
 @click.option("--fill", type=click.Choice(FILLS), default="real", show_default=True)
 @click.option("--seed", type=click.IntRange(0), default=Settings.seed, show_default=True)
-def data(case: Sequence[str], output: Path, fill: Fill, seed: int) -> None:
+def data(case: str, output: Path, fill: Fill, seed: int) -> None:
     """Write a CASE's inputs and expected results as raw files, for IREE's own tools."""
-    workload = parse_case(" ".join(case)).workload
+    workload = parse_case(case).workload
     require_memory(workload.signature)
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
         export_data(create_dataset(workload, fill, seed, Path(scratch)), workload.signature, output)

@@ -33,17 +33,17 @@ def examine(trials: Sequence[Trial], context: Context) -> None:
                     # The check ends on real values.
                     measure(passed, passed[0].dataset, settings)
             with hold_host(context.report):
-                _conclude(trials, context)
+                _write_reproducers(trials, context)
         except BaseException:
             # The data is about to go, and a row that has failed is finished.
-            _conclude([trial for trial in trials if not trial.is_alive], context)
+            _write_reproducers([trial for trial in trials if not trial.is_alive], context)
             raise
         finally:
             for trial in trials:
                 trial.close()
 
 
-def _conclude(trials: Sequence[Trial], context: Context) -> None:
+def _write_reproducers(trials: Sequence[Trial], context: Context) -> None:
     for trial in trials:
         if trial.has_folder:
             write_reproducer(trial, context)

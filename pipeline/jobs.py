@@ -10,6 +10,7 @@ from .cases import Case
 from .parameters import Values
 from .targets import find_target
 
+ROWS = "rows"
 _MAX_FOLDER_NAME = 120
 
 
@@ -34,7 +35,7 @@ class Job:
         if len(case) > _MAX_FOLDER_NAME:
             case = f"{case[:_MAX_FOLDER_NAME]}-{_short_digest(self.case.id)}"
         config = f"-{_short_digest(self._config_text)}" if self.config else ""
-        return f"rows/{case}/{self.target}-{self.variant}{config}"
+        return f"{ROWS}/{case}/{self.target}-{self.variant}{config}"
 
 
 def _short_digest(text: str) -> str:

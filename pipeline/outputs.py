@@ -8,11 +8,11 @@ from pathlib import Path
 
 from .context import Report
 from .errors import UsageError
+from .jobs import ROWS
 from .locks import lock_folder
 from .results import FILE_NAME
 
 DEFAULT_ROOT = Path("ukbench-results")
-ROWS = "rows"
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import click
 
 from .parameters import spell_values
 from .reproducer import SCRIPT
-from .results import FAILURES, Results, Row, Speedup
+from .results import FAILURES, FILE_NAME, Results, Row, Speedup
 
 _HEADINGS = ("variant", "time", "GFLOP/s", "vs off (95% interval)", "check", "ukernel")
 _RIGHT_ALIGNED = ("time", "GFLOP/s")
@@ -102,4 +102,4 @@ def _summary(results: Results, out: Path) -> str:
     timed = any(row.timing == "measured" for row in results.rows)
     how = f" Times are measured medians on {threads} thread{'s' * (threads > 1)}." if timed else ""
     stopped = "" if results.complete else "Interrupted. "
-    return f"{stopped}{counts}.{how}\nResults: {out / 'results.json'}"
+    return f"{stopped}{counts}.{how}\nResults: {out / FILE_NAME}"

@@ -138,8 +138,9 @@ def _run_compiler(
         steps.run([str(context.toolchain.compiler), module, *flags, *dump_flags, "-o", BINARY_FILE])
         if not (steps.folder / BINARY_FILE).is_file():
             raise RowError("compile-error", "iree-compile wrote no binary")
-        for theirs in dump_folders(flags) if dumps.exists() else ():
-            shutil.copytree(dumps, steps.folder / theirs, dirs_exist_ok=True)
+        if dumps.exists():
+            for theirs in dump_folders(flags):
+                shutil.copytree(dumps, steps.folder / theirs, dirs_exist_ok=True)
         optimised, generated = (
             [path.read_text(errors="replace") for path in dumps.glob(f"*.{stage}.ll")]
             for stage in ("optimized", "codegen")
