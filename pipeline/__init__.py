@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from .api import add_cases, compile_mlir, list_jobs, run
     from .cases import Case, parse_case
     from .errors import RowError, UsageError
-    from .measuring import speedup
+    from .pairing import speedup
     from .results import Results, Row, load_results
     from .runner import Interrupted
 
@@ -31,7 +31,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import on first use: every child process imports this package, and needs little of it."""
     if name in __all__:
-        for home in ("errors", "results", "cases", "measuring", "runner", "api"):
+        for home in ("errors", "results", "cases", "pairing", "runner", "api"):
             module = importlib.import_module(f".{home}", __name__)
             if hasattr(module, name):
                 return getattr(module, name)

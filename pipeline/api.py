@@ -12,6 +12,7 @@ from .cases import Cases, expand_cases
 from .context import Report, open_context
 from .errors import RowError, UsageError
 from .files import write_atomically
+from .forms import FORM, without_form
 from .jobs import ROWS, Job
 from .locks import hold_host
 from .outputs import claim_folder
@@ -20,7 +21,7 @@ from .runner import Plan, run_plan
 from .settings import Settings
 from .sources import check_source, read_source, signature_of
 from .targets import Artifact, find_target
-from .targets.base import BINARY_FILE, LOG_FILE, parse_variant
+from .targets.base import BINARY_FILE, LOG_FILE, PREBUILT, parse_runtime, parse_variant
 from .targets.user_flags import dump_here
 from .tracking.adding import Addition, add_to_matrix
 from .tracking.selection import Selection
@@ -57,12 +58,13 @@ def run(
             source = read_source(Path(mlir))
             with hold_host(context.report):
                 signature = signature_of(source, chosen.pop().workload.signature, context)
+            name = Path(mlir).name
             marked = [
-                dataclasses.replace(job, config={**job.config, "mlir": Path(mlir).name})
+                dataclasses.replace(job, config={**without_form(job.config), "mlir": name})
                 for job in plan.jobs
             ]
             # The matrix's known failures are those of the generated module.
-            plan = Plan(marked, (), Subject(source, signature))
+            plan = Plan(list(dict.fromkeys(marked)), (), Subject(source, signature))
         with claim_folder(Path(out) if out else None, context.report) as folder:
             return run_plan(plan, folder, context)
 
@@ -73,6 +75,7 @@ def compile_mlir(
     *,
     target: str = "cpu",
     ukernels: str = "on",
+    runtime: str = PREBUILT,
     config: Mapping[str, object] | None = None,
     compile_flags: str | Sequence[str] = (),
     progress: Report | None = None,
@@ -88,6 +91,9 @@ def compile_mlir(
     variant = device.resolve_variant(parse_variant(ukernels))
     given = Selection(config=config or {}, compile_flags=compile_flags).merged_config({}, target)
     options = device.parse_config({**given, "flags": dump_here(given.get("flags", []))}.items())
+    if FORM.name in map(str.lower, config or {}):
+        raise UsageError(f"form chooses among a case's own modules; {file} is compiled as it is")
+    runtime = parse_runtime(runtime)
     source = read_source(file)
     with (
         open_context(Settings(**settings), progress) as context,
@@ -97,7 +103,7 @@ def compile_mlir(
         folder = Path(name)
         check_source(source, context, "modules:verify")
         try:
-            artifact = device.compile(source, variant, options, folder, context)
+            artifact = device.compile(source, variant, runtime, options, folder, context)
         except RowError as error:
             context.report((folder / LOG_FILE).read_text(errors="replace").rstrip())
             raise RowError(error.status, error.message.replace("source.mlir", str(file))) from None

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import jinja2
 
+from .tensors import TensorType
+
 PACKAGE = Path(__file__).parent
 # A wheel holds these folders inside the package; a checkout holds them beside it.
 _ROOT = PACKAGE if (PACKAGE / "mlir").is_dir() else PACKAGE.parent
@@ -20,6 +22,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
+_TEMPLATES.globals["tensor"] = lambda *parts: TensorType(parts[:-1], parts[-1])
 
 
 def render_mlir(template: str, **values: object) -> str:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .errors import UsageError
-from .parameters import Values, parse_values, spell_values
-from .workloads import Workload, find_workload
+from .forms import FORM
+from .parameters import Parameter, Values, choice, find_parameter, parse_values, spell_values
+from .workloads import Workload, find_workload, implied_parameters
 
 # A day's worth of compiling on a small machine.
 MAX_CASES = 20_000
@@ -25,6 +26,11 @@ class Case:
     @property
     def workload(self) -> Workload:
         return find_workload(self.op).create(self.params)
+
+    @property
+    def name(self) -> str | None:
+        """Such as Case1, if these are the sizes of one of the op's named cases."""
+        return self.workload.case_name
 
     def __str__(self) -> str:
         return self.id
@@ -48,9 +54,7 @@ def parse_case(text: str) -> Case:
 
 def expand_text(text: str) -> list[Case]:
     """Parse typed cases. Lists multiply out, and each op's name starts another case."""
-    tight = re.sub(r"(?<=[=,\[]) | (?=[=,\]])", "", " ".join(text.split()))
-    # A comma may also part parameters, as in `M=1, N=2`.
-    words = re.sub(r",(?=[\w-]+=|$)", " ", tight).split()
+    words = split_words(text)
     try:
         if not words or "=" in words[0]:
             raise UsageError("a case starts with its op, as in 'matmul M=64 N=64 K=64 dtype=f32'")
@@ -58,12 +62,27 @@ def expand_text(text: str) -> list[Case]:
         for word in words:
             name, has_value, value = word.partition("=")
             if has_value:
-                entries[-1][1].append((name, _split_list(name, value)))
+                op, given = entries[-1]
+                if not _takes_list(find_workload(op), name):
+                    _require_unambiguous(name, value)
+                given.append((name, split_values(value)))
             else:
-                entries.append((_op_name(word, follows_case=bool(entries)), []))
+                _require_op(word, follows_case=bool(entries))
+                entries.append((word, []))
         return [case for op, given in entries for case in _expand(op, given)]
     except UsageError as error:
         raise UsageError(f"in {text.strip()!r}: {error}") from None
+
+
+def split_words(text: str) -> list[str]:
+    """Into ops and NAME=VALUE pairs, whatever the spacing."""
+    tight = re.sub(r"(?<=[=,\[]) | (?=[=,\]])", "", " ".join(text.split()))
+    # A comma may also part parameters, as in `M=1, N=2`.
+    return re.sub(r",(?=[\w-]+=|$)", " ", tight).split()
+
+
+def split_values(value: str) -> list[str]:
+    return value.removeprefix("[").removesuffix("]").split(",")
 
 
 def expand_table(table: Mapping[str, object]) -> list[Case]:
@@ -74,9 +93,9 @@ def expand_table(table: Mapping[str, object]) -> list[Case]:
     return _expand(str(ops[0]), [item for item in table.items() if item[0].lower() != "op"])
 
 
-def _op_name(word: str, follows_case: bool) -> str:
+def _require_op(word: str, follows_case: bool) -> None:
     try:
-        return find_workload(word).name
+        find_workload(word)
     except UsageError:
         if word.endswith((".mlir", ".mlirbc")):
             raise UsageError(
@@ -89,27 +108,46 @@ def _op_name(word: str, follows_case: bool) -> str:
         raise
 
 
-def _split_list(name: str, value: str) -> list[str]:
+def _require_unambiguous(name: str, value: str) -> None:
     if re.fullmatch(r"[0-9]{1,2},[0-9]{3}|[0-9]{1,3}(,[0-9]{3})*,0[0-9]{2}(,[0-9]{3})*", value):
         raise UsageError(
             f"{name}={value} is ambiguous: write {name}={value.replace(',', '')} for one number, "
             f"and a list in brackets, as in {name}=[16,128]"
         )
-    return value.removeprefix("[").removesuffix("]").split(",")
+
+
+def _parameters(kind: type[Workload]) -> tuple[Parameter, ...]:
+    named = Parameter("case", choice(f"{kind.name} case", kind.named_cases, kind.case_aliases))
+    return (*kind.parameters, named) if kind.named_cases else kind.parameters
+
+
+def _takes_list(kind: type[Workload], name: str) -> bool:
+    if kind.has_forms and name.lower() == FORM.name:
+        raise UsageError(
+            "the form is part of a row's config, not of its case: give --config form=fused, or "
+            'in a suite configs = [{ form = "fused" }]'
+        )
+    return find_parameter(f"{kind.name} parameter", name, _parameters(kind)).takes_list
 
 
 def _expand(op: str, given: Iterable[tuple[str, object]]) -> list[Case]:
-    kind = find_workload(op)
-    lists = [(name, value if isinstance(value, list) else [value]) for name, value in given]
-    for name, values in lists:
-        if not values:
+    kind, parameters = find_workload(op), _parameters(find_workload(op))
+    lists = []
+    for name, value in given:
+        if value == []:
             raise UsageError(f"{name} is an empty list")
+        is_one_value = _takes_list(kind, name)
+        lists.append((name, value if isinstance(value, list) and not is_one_value else [value]))
     count = math.prod(len(values) for _, values in lists)
     if count > MAX_CASES:
         raise UsageError(f"the lists multiply out to {count} cases; the limit is {MAX_CASES}")
-    cases = []
+    implied, cases = implied_parameters(op), []
     for combination in itertools.product(*(values for _, values in lists)):
         named = zip((name for name, _ in lists), combination, strict=True)
-        params = kind.create(parse_values(f"{kind.name} parameter", named, kind.parameters)).params
+        values = parse_values(f"{kind.name} parameter", named, parameters)
+        for name, value in implied.items():
+            if values.setdefault(name, value) != value:
+                raise UsageError(f"{op} means {name}={value}; for another, use {kind.name}")
+        params = kind.from_named_case(values.pop("case", None), values).params
         cases.append(Case(f"{kind.name} {spell_values(params)}", kind.name, params))
     return list(dict.fromkeys(cases))

@@ -51,6 +51,9 @@ def compare(output: Array, expected: Expected) -> Verdict:
     max_error = max_share = 0.0
     for start in range(0, flat.size, _CHUNK):
         part = slice(start, start + _CHUNK)
+        # Most of a buffer that is updated in place stays as it was.
+        if np.array_equal(flat[part].astype(values.dtype), values[part]):
+            continue
         low, high = allowed_range(
             Expected(values[part], None if bounds is None else bounds[part]), output.dtype
         )
@@ -97,9 +100,8 @@ class Checker:
         self._expected = [dataset.expected(index) for index in range(result_count)]
         self._seen: dict[tuple[int, ...], Verdict] = {}
 
-    def poison(self, outputs: Sequence[Array]) -> None:
-        for output, expected in zip(outputs, self._expected, strict=True):
-            poison(output, expected)
+    def poison(self, index: int, output: Array) -> None:
+        poison(output, self._expected[index])
 
     def check(self, outputs: Sequence[Array]) -> Verdict:
         key = tuple(xxhash.xxh3_128_intdigest(as_bytes(output).data) for output in outputs)

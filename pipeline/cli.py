@@ -12,7 +12,8 @@ import click
 
 from . import api
 from .cases import parse_case
-from .datasets import FILLS, create_dataset
+from .coverage import coverage_table
+from .datasets import create_dataset
 from .doctor import diagnose
 from .errors import RowError, UsageError
 from .memory import require_memory
@@ -22,8 +23,9 @@ from .results import FAILURES
 from .runner import Interrupted
 from .settings import Settings
 from .table import render
+from .targets.base import PREBUILT
 from .tracking.matrix import load_matrix
-from .workloads.base import Fill
+from .workloads.base import FILLS, Fill
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _PATH = click.Path(path_type=Path)
@@ -64,7 +66,7 @@ _config = _together(
         multiple=True,
         callback=_pairs,
         metavar="NAME=VALUE",
-        help="A target option, such as cpu=generic. Repeatable.",
+        help="A target option such as cpu=generic, or form=fused. Repeatable.",
     ),
     click.option(
         "--compile-flag",
@@ -85,6 +87,12 @@ _selection = _together(
         multiple=True,
         metavar="V,...",
         help="off, builtin, custom or on. Default: all.",
+    ),
+    click.option(
+        "--runtime",
+        multiple=True,
+        metavar="R,...",
+        help="prebuilt (the default), streamed, or both side by side.",
     ),
     _config,
 )
@@ -122,6 +130,7 @@ def cli() -> None:
 @click.option("--mlir", type=_PATH, help="Run one case with this module in place of its own.")
 @click.option("--out", type=_PATH, help="Default: a new folder in ukbench-results/.")
 @click.option("--require-targets", is_flag=True, help="Exit 2 if any row is unavailable.")
+@click.option("--phases", is_flag=True, help="Also show the phases of each host total.")
 @click.option("--budget", default=Settings.budget, show_default=True, help="Seconds to time a row.")
 @click.option(
     "--loads", type=int, help="Independent loads of a row, budget allowing. Default: about 12."
@@ -131,12 +140,14 @@ def cli() -> None:
 @click.option("--check-runs", type=int, help="Checked calls before timing. Default: up to 10.")
 @click.option("--seed", default=Settings.seed, show_default=True, help="For the inputs.")
 @_building
-def run(require_targets: bool, **options: Any) -> int:
+def run(require_targets: bool, phases: bool, **options: Any) -> int:
     """Compile, check and time CASES, or else the default suite.
 
     \b
     ukbench run --suite smoke
     ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --baselines
+    ukbench run attention B=1 H=12 Sq=512 Sk=512 D=64 causal=true
+    ukbench run bgemm case=Case1 --runtime prebuilt,streamed
     """
     if options["cases"] and click.get_current_context().get_parameter_source("suite") == _PRESET:
         options["suite"] = ()
@@ -144,9 +155,11 @@ def run(require_targets: bool, **options: Any) -> int:
         results = api.run(progress=_progress, **options)
     except Interrupted as interrupted:
         kept = interrupted.results
-        click.echo(render(kept) if kept.rows else "Interrupted before any row was finished.")
+        click.echo(
+            render(kept, phases) if kept.rows else "Interrupted before any row was finished."
+        )
         return _INTERRUPTED
-    click.echo(render(results))
+    click.echo(render(results, phases))
     status = results.exit_status(require_targets)
     if status == 2:
         missing = [row for row in results.rows if row.status == "unavailable"]
@@ -159,8 +172,12 @@ def run(require_targets: bool, **options: Any) -> int:
 @_selection
 @click.option("--suites", "list_suites", is_flag=True, help="List the matrix's suites instead.")
 @click.option("--rows", "list_rows", is_flag=True, help="Add each target, variant and config.")
-def list_command(list_suites: bool, list_rows: bool, **selection: Any) -> None:
+@click.option("--coverage", is_flag=True, help="Show each op on each target and runtime instead.")
+def list_command(list_suites: bool, list_rows: bool, coverage: bool, **selection: Any) -> None:
     """Print the canonical ids of CASES, or else of the default suite."""
+    if coverage:
+        click.echo(coverage_table())
+        return
     if list_suites:
         matrix = load_matrix(selection["matrix"])
         for name, suite in matrix.suites.items():
@@ -170,7 +187,9 @@ def list_command(list_suites: bool, list_rows: bool, **selection: Any) -> None:
     for case, jobs in itertools.groupby(api.list_jobs(**selection), lambda job: job.case):
         click.echo(case.id)
         for job in jobs if list_rows else ():
-            click.echo(f"  {job.target} {job.variant} {spell_values(job.config)}".rstrip())
+            runtime = job.runtime * (job.runtime != PREBUILT)
+            words = (job.target, job.variant, runtime, spell_values(job.config))
+            click.echo(f"  {' '.join(filter(None, words))}")
 
 
 @cli.command()
@@ -196,6 +215,7 @@ def add(cases: str, suite: str, matrix: Path | None) -> None:
 @click.option("-o", "--output", type=_PATH, required=True, help="The .vmfb to write.")
 @click.option("--target", default="cpu", show_default=True)
 @click.option("--ukernels", default="on", show_default=True, help="off, builtin, custom or on.")
+@click.option("--runtime", default=PREBUILT, show_default=True, help="prebuilt or streamed.")
 @_config
 @_building
 def compile_command(**options: Any) -> None:
@@ -216,7 +236,9 @@ def compile_command(**options: Any) -> None:
 def data(case: str, output: Path, fill: Fill, seed: int) -> None:
     """Write a CASE's inputs and expected results as raw files, for IREE's own tools."""
     workload = parse_case(case).workload
-    require_memory(workload.signature)
+    if fill not in workload.fills:
+        raise UsageError(f"{workload.name} has no {fill} data, only {' and '.join(workload.fills)}")
+    require_memory(workload)
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
         export_data(create_dataset(workload, fill, seed, Path(scratch)), workload.signature, output)
     click.echo(f"wrote {output}")

@@ -7,9 +7,7 @@ import numpy as np
 
 from .buffers import as_bytes
 from .tensors import Array, TensorType
-from .workloads.base import Expected, Fill, Workload
-
-FILLS: tuple[Fill, ...] = ("integers", "real")
+from .workloads.base import FILLS, Expected, Fill, Workload
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,12 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from .context import Context
-from .datasets import FILLS, create_dataset
+from .datasets import create_dataset
 from .executors import Request
 from .locks import hold_host
-from .measuring import measure, speedup
+from .measuring import measure
 from .reproducer import write_reproducer
-from .results import Row
 from .trial import Trial
 
 DEFAULT_CHECK_RUNS = 10
@@ -52,16 +49,15 @@ def _write_reproducers(trials: Sequence[Trial], context: Context) -> None:
 def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> None:
     for trial in trials:
         trial.start()
-    settings = context.settings
-    runs = math.ceil((settings.check_runs or DEFAULT_CHECK_RUNS) / len(FILLS))
+    settings, workload = context.settings, trials[0].job.case.workload
+    runs = math.ceil((settings.check_runs or DEFAULT_CHECK_RUNS) / len(workload.fills))
     # A count that the user set is not cut short for a slow kernel.
-    budget_s = math.inf if settings.check_runs else settings.budget / len(FILLS)
+    budget_s = math.inf if settings.check_runs else settings.budget / len(workload.fills)
     # Results that a module allocates cannot be poisoned, and may land on the right answer of an
     # earlier call. So each of its calls gets new inputs.
     is_poisoned = trials[0].subject.signature.outputs == "caller-owned"
     seeds, calls = (1, runs) if is_poisoned else (runs, 1)
-    workload = trials[0].job.case.workload
-    for fill in FILLS:
+    for fill in workload.fills:
         passed = [trial for trial in trials if trial.is_alive]
         for index in range(seeds):
             # A row that was wrong goes on with this fill, to tell if it is wrong every time.
@@ -77,14 +73,3 @@ def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> None:
 def _discard_unused(scratch: Path, trials: Sequence[Trial]) -> None:
     for folder in set(scratch.iterdir()) - {t.dataset.folder for t in trials if t.dataset}:
         shutil.rmtree(folder)
-
-
-def rows_with_speedups(trials: Sequence[Trial]) -> list[Row]:
-    """Each against `off` with the same config; a baseline, which has none, against the first."""
-    rows = [trial.row() for trial in trials]
-    offs = [row for row in rows if row.variant == "off"]
-    for index, (trial, row) in enumerate(zip(trials, rows, strict=True)):
-        off = next((off for off in offs if trial.baseline or off.config == row.config), None)
-        if off is not None and off is not row:
-            rows[index] = replace(row, speedup=speedup(row, over=off))
-    return rows

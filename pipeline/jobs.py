@@ -1,4 +1,4 @@
-"""A job is what one row will hold: a case on a target, in one variant and one config."""
+"""A job is what one row will hold: a case on a target, in one variant, config and runtime."""
 
 import hashlib
 import json
@@ -7,8 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from .cases import Case
+from .forms import FORM, with_form, without_form
 from .parameters import Values
 from .targets import find_target
+from .targets.base import PREBUILT
+from .workloads import find_workload
 
 ROWS = "rows"
 _MAX_FOLDER_NAME = 120
@@ -20,13 +23,14 @@ class Job:
     target: str
     variant: str
     config: Values
+    runtime: str = PREBUILT
 
     def __hash__(self) -> int:
-        return hash((self.case, self.target, self.variant, self._config_text))
+        return hash((self.case, self.target, self.variant, _text(self.config), self.runtime))
 
     @property
-    def _config_text(self) -> str:
-        return json.dumps(self.config, sort_keys=True)
+    def form(self) -> str | None:
+        return self.config.get(FORM.name)
 
     @property
     def folder(self) -> str:
@@ -34,8 +38,14 @@ class Job:
         case = re.sub(r"[^\w.]+", "-", self.case.id.replace("=", "_"))
         if len(case) > _MAX_FOLDER_NAME:
             case = f"{case[:_MAX_FOLDER_NAME]}-{_short_digest(self.case.id)}"
-        config = f"-{_short_digest(self._config_text)}" if self.config else ""
-        return f"{ROWS}/{case}/{self.target}-{self.variant}{config}"
+        options = without_form(self.config)
+        parts = [self.target, self.variant, self.form, self.runtime * (self.runtime != PREBUILT)]
+        parts.append(_short_digest(_text(options)) if options else None)
+        return f"{ROWS}/{case}/{'-'.join(filter(None, parts))}"
+
+
+def _text(config: Values) -> str:
+    return json.dumps(config, sort_keys=True)
 
 
 def _short_digest(text: str) -> str:
@@ -47,6 +57,7 @@ def expand_jobs(
     targets: Sequence[str],
     variants: Sequence[str] | None,
     configs: Sequence[Values],
+    runtimes: Sequence[str] = (PREBUILT,),
 ) -> list[Job]:
     """No `variants` means all that each target has."""
     combinations = [
@@ -55,4 +66,13 @@ def expand_jobs(
         for config in (target.canonical_config(target.parse_config(c.items())) for c in configs)
         for variant in variants or target.variants
     ]
-    return [Job(case, *combination) for case in cases for combination in combinations]
+    return [
+        Job(case, target, variant, _config_for(case, variant, config), runtime)
+        for case in cases
+        for target, variant, config in combinations
+        for runtime in runtimes
+    ]
+
+
+def _config_for(case: Case, variant: str, config: Values) -> Values:
+    return with_form(config, variant) if find_workload(case.op).has_forms else without_form(config)

@@ -10,7 +10,7 @@ import threadpoolctl
 from numpy.typing import DTypeLike
 
 from .buffers import fresh_buffer
-from .tensors import Array, is_bf16
+from .tensors import Array, is_bf16, numpy_dtype
 
 
 class Library(ABC):
@@ -19,6 +19,9 @@ class Library(ABC):
     @abstractmethod
     def wrap(self, array: Array) -> Any:
         """The library's own tensor over the same memory."""
+
+    @abstractmethod
+    def unwrap(self, tensor: Any) -> Array: ...
 
     @abstractmethod
     def copy(self, target: Any, source: Any) -> None:
@@ -36,6 +39,9 @@ class NumPy(Library):
 
     def wrap(self, array: Array) -> Array:
         return array
+
+    def unwrap(self, tensor: Array) -> Array:
+        return tensor
 
     def copy(self, target: Array, source: Array) -> None:
         if not is_bf16(source) or target.dtype != np.float32:
@@ -69,6 +75,11 @@ class Torch(Library):
         if is_bf16(array):
             return self.module.from_numpy(array.view(np.int16)).view(self.module.bfloat16)
         return self.module.from_numpy(array)
+
+    def unwrap(self, tensor: Any) -> Array:
+        is_narrow = tensor.dtype == self.module.bfloat16
+        array: Array = (tensor.view(self.module.int16) if is_narrow else tensor).numpy()
+        return array.view(numpy_dtype("bf16")) if is_narrow else array
 
     def copy(self, target: Any, source: Any) -> None:
         target.copy_(source)

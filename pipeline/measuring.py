@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .datasets import Dataset
-from .errors import UsageError
 from .executors import Request
-from .results import Row, Speedup
+from .jobs import Job
 from .settings import Settings
-from .stats import balanced_orders, paired_ratio
+from .stats import balanced_orders
 from .trial import Trial
 
 _MIN_ROUNDS = 10
@@ -59,26 +58,36 @@ def measure(trials: Sequence[Trial], dataset: Dataset, settings: Settings) -> No
         if trial.call_s is None:
             # A back end whose checks yield no time.
             trial.load(Request(dataset, calls=1, timed=True))
-    rounds = count_rounds(len(trials), settings)
-    schedules = [plan_schedule(trial.call_s or 0, rounds, settings) for trial in trials]
-    orders = balanced_orders(len(trials))
+    batches = _batches(trials)
+    rounds = count_rounds(len(batches), settings)
+    schedules = [_plan_batch(batch, rounds, settings) for batch in batches]
+    orders = balanced_orders(len(batches))
     for index in range(rounds):
         for place in orders[index % len(orders)]:
-            trial, schedule = trials[place], schedules[place]
-            if trial.is_alive and index < schedule.loads:
-                request = Request(
-                    dataset, schedule.calls, schedule.warmup, timed=True, call_s=trial.call_s or 0
-                )
-                if load := trial.load(request):
-                    trial.keep_samples(request, load)
+            batch, schedule = batches[place], schedules[place]
+            for trial in batch[::-1] if index % 2 else batch:
+                if trial.is_alive and index < schedule.loads:
+                    _time_one_load(trial, dataset, schedule)
 
 
-def speedup(row: Row, over: Row) -> Speedup | None:
-    """How many times faster `row` is than another row of the same case in the same run."""
-    if row.case != over.case:
-        raise UsageError(f"only rows of one case pair up, not {row.case} and {over.case}")
-    if row.samples is None or over.samples is None:
-        return None
-    theirs, ours = over.samples.load_medians_us, row.samples.load_medians_us
-    ratio, interval = paired_ratio(theirs, ours)
-    return Speedup(ratio=ratio, interval=interval, loads=min(len(theirs), len(ours)))
+def _batches(trials: Sequence[Trial]) -> list[list[Trial]]:
+    """Rows that differ in their runtime alone are timed back to back, in alternating order."""
+    batches: dict[Job, list[Trial]] = {}
+    for trial in trials:
+        batches.setdefault(replace(trial.job, runtime=""), []).append(trial)
+    return list(batches.values())
+
+
+def _plan_batch(batch: Sequence[Trial], rounds: int, settings: Settings) -> Schedule:
+    schedule = plan_schedule(max(trial.call_s or 0 for trial in batch), rounds, settings)
+    # An even number of loads lets each of a pair go first equally often.
+    extra = schedule.loads % 2 if len(batch) > 1 else 0
+    return replace(schedule, loads=min(schedule.loads + extra, rounds))
+
+
+def _time_one_load(trial: Trial, dataset: Dataset, schedule: Schedule) -> None:
+    request = Request(
+        dataset, schedule.calls, schedule.warmup, timed=True, call_s=trial.call_s or 0
+    )
+    if load := trial.load(request):
+        trial.keep_samples(request, load)

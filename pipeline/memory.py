@@ -2,24 +2,21 @@
 
 from .errors import RowError
 from .host import available_memory
-from .tensors import Signature
+from .workloads import Workload
 
 # A worker process, and the slices of the inputs that a reference widens.
 _FIXED_BYTES = 256 << 20
 
 
-def memory_needed(signature: Signature, baselines: bool = False) -> int:
+def memory_needed(workload: Workload, baselines: bool = False) -> int:
     """At the peak, in bytes. Rows load one at a time, so their number does not count."""
-    # An input is in a file, in a device buffer and packed. A baseline may widen it to float64.
-    inputs = sum(
-        3 * each.nbytes + (16 * each.size if baselines else 0) for each in signature.inputs
-    )
-    # The reference holds each result several times over, in 64 bits.
-    return _FIXED_BYTES + inputs + 40 * sum(each.size for each in signature.results)
+    # An input is in a file, in a device buffer and packed.
+    inputs = 3 * sum(each.nbytes for each in workload.signature.inputs)
+    return _FIXED_BYTES + inputs + workload.working_bytes(baselines)
 
 
-def require_memory(signature: Signature, baselines: bool = False) -> None:
-    needed, free = memory_needed(signature, baselines), available_memory()
+def require_memory(workload: Workload, baselines: bool = False) -> None:
+    needed, free = memory_needed(workload, baselines), available_memory()
     if needed > free:
         raise RowError(
             "unavailable",

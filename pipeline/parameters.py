@@ -18,6 +18,8 @@ class Parameter:
     name: str
     parse: Callable[[object], Any]
     aliases: tuple[str, ...] = ()
+    # A list is then one value, and does not multiply out into several cases.
+    takes_list: bool = False
 
 
 def integer(low: int = 1, high: int = MAX_SIZE) -> Callable[[object], int]:
@@ -31,6 +33,16 @@ def integer(low: int = 1, high: int = MAX_SIZE) -> Callable[[object], int]:
                 f"must be at least {low}" if value < low else f"must be at most {high}"
             )
         return value
+
+    return parse
+
+
+def integers(longest: int) -> Callable[[object], list[int]]:
+    def parse(given: object) -> list[int]:
+        values = given if isinstance(given, list) else [given]
+        if len(values) > longest:
+            raise UsageError(f"has {len(values)} entries; the limit is {longest}")
+        return [*map(integer(), values)]
 
     return parse
 
@@ -64,13 +76,15 @@ def parse_values(
         try:
             values[parameter.name] = parameter.parse(value)
         except UsageError as error:
-            raise UsageError(f"{name}={spell(value)}: {error}") from None
+            raise UsageError(f"{name}={spell(value):.200}: {error}") from None
     return {each.name: values[each.name] for each in parameters if each.name in values}
 
 
 def spell(value: object) -> str:
     if isinstance(value, list):
-        return " ".join(map(spell, value))
+        words = [*map(spell, value)]
+        # Numbers as a case takes them, and flags as a shell does.
+        return " ".join(words) if any(x.startswith("-") for x in words) else f"[{','.join(words)}]"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

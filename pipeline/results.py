@@ -25,6 +25,10 @@ class Build(Struct, frozen=True, kw_only=True):
     code_bytes: int
     compile_s: float
     cached: bool = False
+    # In the program, by the compiler's count. One inside a loop counts once.
+    dispatches: int | None = None
+    # Whether every command buffer is recorded once and replayed, read from the binary.
+    replays_commands: bool | None = None
 
 
 class Check(Struct, frozen=True, kw_only=True):
@@ -35,6 +39,19 @@ class Check(Struct, frozen=True, kw_only=True):
     max_share_of_bound: float
 
 
+class Phases(Struct, frozen=True, kw_only=True):
+    """The parts of a host total, in microseconds."""
+
+    upload: float
+    launch: float
+    wait: float
+    read_back: float
+
+    @property
+    def total(self) -> float:
+        return self.upload + self.launch + self.wait + self.read_back
+
+
 class Samples(Struct, frozen=True, kw_only=True):
     fill: str
     seed: int
@@ -42,6 +59,7 @@ class Samples(Struct, frozen=True, kw_only=True):
     # A list for each load. The loads of a case's rows pair up by index.
     device_us: list[list[float]]
     host_total_us: list[float]
+    host_phases_us: list[Phases] = []
 
     @property
     def load_medians_us(self) -> list[float]:
@@ -52,6 +70,19 @@ class Speedup(Struct, frozen=True, kw_only=True):
     ratio: float
     interval: tuple[float, float] | None
     loads: int
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """In time, so positive is slower."""
+
+    percent: float
+    interval: tuple[float, float] | None
+
+
+class RuntimeComparison(Struct, frozen=True, kw_only=True):
+    device_wall: Change
+    host_total: Change | None
+    pairs: int
 
 
 class Row(Struct, frozen=True, kw_only=True):
@@ -74,6 +105,8 @@ class Row(Struct, frozen=True, kw_only=True):
 
     ukernel_kind: Literal["tuned", "fallback"] | None = None
     speedup: Speedup | None = None
+    vs_prebuilt: RuntimeComparison | None = None
+    host_phases_us: Phases | None = None
     gflops: float | None = None
     flops: int = 0
     bytes: int = 0

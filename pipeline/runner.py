@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from .context import Context
 from .errors import RowError
-from .examination import examine, rows_with_speedups
+from .examination import examine
 from .host import available_memory, usable_cpu_count
 from .jobs import Job
 from .libraries import installed_version
 from .locks import hold_host
 from .memory import require_memory
+from .pairing import with_comparisons
 from .provenance import empty_results
 from .reproducer import write_reproducer
 from .results import Results, Row, write_results
@@ -50,7 +51,7 @@ def run_plan(plan: Plan, out: Path, context: Context) -> Results:
     header = replace(empty_results(context), folder=str(out))
     groups = [list(jobs) for _, jobs in itertools.groupby(plan.jobs, lambda j: (j.case, j.target))]
     if context.settings.baselines and "torch" not in header.tools:
-        context.report("PyTorch is not installed, so NumPy is the only baseline")
+        context.report("PyTorch is not installed, so its baselines are left out")
     rows: list[Row] = []
     save_after = 0.0
     try:
@@ -93,25 +94,29 @@ def _run_groups(
 
 
 def _rows(trials: Sequence[Trial], plan: Plan) -> list[Row]:
-    rows = zip(rows_with_speedups(trials), trials, strict=True)
+    rows = zip(with_comparisons([trial.row() for trial in trials]), trials, strict=True)
     return [judge(row, trial.job, plan.known_failures) for row, trial in rows]
 
 
 def _trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) -> list[Trial]:
     case, target, settings = jobs[0].case, jobs[0].target, context.settings
     workload = case.workload
-    subject = plan.subject or Subject(Source(workload.mlir().encode()), workload.signature)
-    trials = [Trial(job, subject, out, context) for job in jobs]
+    subjects = {
+        form: plan.subject or Subject(Source(workload.mlir(form).encode()), workload.signature)
+        for form in {job.form for job in jobs}
+    }
+    trials = [Trial(job, subjects[job.form], out, context) for job in jobs]
     if settings.compile_only:
         return trials
     if settings.baselines:
+        subject = trials[0].subject
         trials += [
             Trial(Job(case, target, baseline.variant, {}), subject, out, context, baseline)
             for baseline in workload.baselines()
             if installed_version(baseline.library)
         ]
     try:
-        require_memory(subject.signature, settings.baselines)
+        require_memory(workload, settings.baselines)
     except RowError as error:
         for trial in trials:
             trial.failure = error

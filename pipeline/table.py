@@ -3,16 +3,30 @@
 import itertools
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
+from msgspec.structs import asdict
 
+from .cases import Case
+from .forms import FORM, without_form
 from .parameters import spell_values
 from .reproducer import SCRIPT
-from .results import FAILURES, FILE_NAME, Results, Row, Speedup
+from .results import FAILURES, FILE_NAME, Change, Results, Row, Speedup
+from .targets.base import PREBUILT
 
-_HEADINGS = ("variant", "time", "GFLOP/s", "vs off (95% interval)", "check", "ukernel")
-_RIGHT_ALIGNED = ("time", "GFLOP/s")
+_HEADINGS = (
+    "variant",
+    "time",
+    "host total",
+    "GFLOP/s",
+    "vs off (95% interval)",
+    "check",
+    "ukernel",
+)
+_RIGHT_ALIGNED = ("time", "host total", "GFLOP/s")
+_FORMS_NOTE = "Speed-ups are over `off` in the fastest form that ran. IREE's best is decomposed."
 
 
 def format_time(time_us: float) -> str:
@@ -40,6 +54,8 @@ def _ukernel(row: Row) -> str:
     if not row.ukernels_used:
         return "none"
     name = re.sub(r"^(iree_uk|ukbench)_|_tile(?=_)", "", row.ukernels_used[0])
+    others = sum(each.startswith("ukbench_") for each in row.ukernels_used[1:])
+    name += f" and {others} more" if others else ""
     return f"{name} (fallback)" if row.ukernel_kind == "fallback" else name
 
 
@@ -47,11 +63,35 @@ def _status(row: Row) -> str:
     return "unexpected pass" if row.unexpected_pass else row.status
 
 
+def _label(row: Row) -> str:
+    details = [row.config.get(FORM.name), row.runtime * (row.runtime != PREBUILT)]
+    return f"{row.variant} ({', '.join(filter(None, details))})" if any(details) else row.variant
+
+
+def format_change(change: Change) -> str:
+    spread = " to ".join(f"{end:+.1f}" for end in change.interval or ()) or "one pair"
+    return f"{change.percent:+.1f}% ({spread})"
+
+
+def _notes(row: Row, show_phases: bool, out: Path) -> Iterator[str]:
+    if row.message and row.message != "not run":
+        yield row.message
+    if row.status in FAILURES and row.folder:
+        yield f"reproduce: {out / row.folder / SCRIPT}"
+    if show_phases and row.host_phases_us:
+        phases = asdict(row.host_phases_us).items()
+        yield ", ".join(f"{name.replace('_', ' ')} {format_time(us)}" for name, us in phases)
+    if compared := row.vs_prebuilt:
+        changes = {"device wall": compared.device_wall, "host total": compared.host_total}
+        texts = [f"{name} {format_change(change)}" for name, change in changes.items() if change]
+        yield f"against prebuilt: {', '.join(texts)}"
+
+
 def _cells(row: Row) -> tuple[str, ...]:
     status = _status(row)
     return (
-        row.variant,
-        format_time(row.time_us) if row.time_us is not None else "-",
+        _label(row),
+        *("-" if x is None else format_time(x) for x in (row.time_us, row.host_total_us)),
         _figure(row.gflops) if row.gflops is not None else "-",
         format_speedup(row.speedup) if row.speedup else "",
         f"{status} ({row.checked})" if row.checked else status,
@@ -65,7 +105,7 @@ def _colour(row: Row) -> str | None:
     return None if row.status in ("ok", "compiled") else "yellow"
 
 
-def render(results: Results) -> str:
+def render(results: Results, show_phases: bool = False) -> str:
     """Cases are headings rather than a column, which keeps the table within a terminal."""
     out = Path(results.folder or "")
     widths = [
@@ -84,16 +124,15 @@ def render(results: Results) -> str:
         lines.append(click.style(title, bold=True))
         for row in rows:
             lines.append(click.style(line(_cells(row)), fg=_colour(row)))
-            if row.message and row.message != "not run":
-                lines.append(f"      {row.message}")
-            if row.status in FAILURES and row.folder:
-                lines.append(f"      reproduce: {out / row.folder / SCRIPT}")
-    return "\n".join([*lines, "", _summary(results, out)])
+            lines += [f"      {note}" for note in _notes(row, show_phases, out)]
+    has_forms = any(row.speedup and FORM.name in row.config for row in results.rows)
+    return "\n".join([*lines, "", *[_FORMS_NOTE] * has_forms, _summary(results, out)])
 
 
 def _title(row: Row) -> str:
-    config = f" [{spell_values(row.config)}]" if row.config else ""
-    return f"{row.case} on {row.target}{config}"
+    options, name = without_form(row.config), Case(row.case, row.op, row.params).name
+    config = f" [{spell_values(options)}]" if options else ""
+    return f"{row.case}{f' ({name})' if name else ''} on {row.target}{config}"
 
 
 def _summary(results: Results, out: Path) -> str:

@@ -1,7 +1,8 @@
 """Element types, tensor types and function signatures, spelled as MLIR spells them."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,9 @@ Outputs = Literal["caller-owned", "allocated"]
 
 # Each type's name in NumPy.
 DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16", "i8": "int8", "i32": "int32"}
+
+# Masks only: no op computes in it. IREE stores it as one byte, as NumPy does.
+BOOL = "i1"
 
 DTYPE_ALIASES = {
     "float32": "f32",
@@ -35,7 +39,7 @@ def is_integer(dtype: str) -> bool:
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     if dtype != "bf16":
-        return np.dtype(DTYPES[dtype])
+        return np.dtype("bool" if dtype == BOOL else DTYPES[dtype])
     # Importing it takes a second, which every child process would otherwise pay.
     import ml_dtypes
 
@@ -50,6 +54,11 @@ def is_bf16(array: Array) -> bool:
 def smallest_normal(dtype: str) -> float:
     # bf16 has the exponents of f32.
     return float(np.finfo(DTYPES["f32" if dtype == "bf16" else dtype]).smallest_normal)
+
+
+def unit_roundoff(dtype: str) -> float:
+    """The largest relative error of rounding to nearest."""
+    return {"f32": 2.0**-24, "f16": 2.0**-11, "bf16": 2.0**-8}[dtype]
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,9 @@ class TensorType:
     def nbytes(self) -> int:
         return self.size * self.numpy.itemsize
 
+    def of(self, dtype: str) -> "TensorType":
+        return TensorType(self.shape, dtype)
+
     @property
     def spelling(self) -> str:
         """As IREE's tools take it: `4x8xf32`."""
@@ -80,11 +92,24 @@ class TensorType:
 
 @dataclass(frozen=True)
 class Signature:
-    """What `main` takes and gives. Caller-owned results are passed after the inputs."""
+    """What `main` takes and gives. Storage for caller-owned results follows the inputs."""
 
     inputs: tuple[TensorType, ...]
     results: tuple[TensorType, ...]
     outputs: Outputs = "caller-owned"
+    # Results that are a new value of an input, each with that input. A caller-owned one is
+    # written in place, so it has no storage of its own.
+    updates: Mapping[int, int] = field(default_factory=dict)
+
+    @property
+    def stored_results(self) -> list[int]:
+        """The results whose storage is an extra argument."""
+        owned = range(len(self.results)) if self.outputs == "caller-owned" else ()
+        return [index for index in owned if index not in self.updates]
+
+    @property
+    def in_place(self) -> Mapping[int, int]:
+        return self.updates if self.outputs == "caller-owned" else {}
 
     @property
     def nbytes(self) -> int:

@@ -15,7 +15,7 @@ from .datasets import Dataset
 from .errors import RowError
 from .executors import Executor, Load, Request
 from .jobs import Job
-from .results import Check, Row, Samples
+from .results import Check, Phases, Row, Samples
 from .sources import Source
 from .targets import Artifact, find_target
 from .tensors import Signature
@@ -24,7 +24,7 @@ from .workloads import Baseline
 
 @dataclass(frozen=True)
 class Subject:
-    """What a case's rows share."""
+    """The module that a row compiles."""
 
     source: Source
     signature: Signature
@@ -74,14 +74,18 @@ class Trial:
 
     def compile(self) -> None:
         def step() -> None:
-            if self.job.variant not in self.target.variants:
-                raise RowError(
-                    "unsupported", f"{self.job.target} has no {self.job.variant} variant"
-                )
+            job = self.job
+            if reason := self.target.why_unsupported(job.case.op, job.variant, job.runtime):
+                raise RowError("unsupported", reason)
             self.folder.mkdir(parents=True)
             self.has_folder = True
             self._artifact = self.target.compile(
-                self.subject.source, self.job.variant, self.job.config, self.folder, self._context
+                self.subject.source,
+                job.variant,
+                job.runtime,
+                job.config,
+                self.folder,
+                self._context,
             )
 
         if self.baseline is None:
@@ -136,12 +140,14 @@ class Trial:
     def row(self) -> Row:
         job, artifact, workload = self.job, self._artifact, self.job.case.workload
         checks = [_summarise(fill, verdicts) for fill, verdicts in self._verdicts.items()]
+        allocates = self.baseline is not None and self.baseline.allocates
         row = Row(
             case=job.case.id,
             op=job.case.op,
             params=dict(job.case.params),
             target=job.target,
             variant=job.variant,
+            runtime=job.runtime,
             threads=len(self._context.cpus),
             config=dict(job.config),
             **self._outcome(),
@@ -150,7 +156,7 @@ class Trial:
             intermittent=any(0 < check.wrong_calls < check.calls for check in checks),
             flops=workload.flops,
             bytes=workload.signature.nbytes,
-            outputs=self.subject.signature.outputs,
+            outputs="allocated" if allocates else self.subject.signature.outputs,
             engine=self._engine,
             folder=job.folder if self.has_folder else None,
         )
@@ -184,12 +190,14 @@ def _summarise(fill: str, verdicts: list[Verdict]) -> Check:
 
 def _with_times(row: Row, timed: list[tuple[Request, Load]]) -> Row:
     request = timed[0][0]
+    phases = [load.host_phases_us for _, load in timed if load.host_phases_us is not None]
     samples = Samples(
         fill=request.dataset.fill,
         seed=request.dataset.seed,
         warmup=request.warmup,
         device_us=[load.device_us for _, load in timed],
-        host_total_us=[load.host_total_us for _, load in timed if load.host_total_us is not None],
+        host_total_us=[each.total for each in phases],
+        host_phases_us=phases,
     )
     time_us = statistics.median(samples.load_medians_us)
     return replace(
@@ -197,6 +205,12 @@ def _with_times(row: Row, timed: list[tuple[Request, Load]]) -> Row:
         timing="measured",
         time_us=time_us,
         host_total_us=statistics.median(samples.host_total_us) if samples.host_total_us else None,
+        host_phases_us=_median_phases(phases) if phases else None,
         gflops=row.flops / time_us / 1e3,
         samples=samples,
     )
+
+
+def _median_phases(phases: list[Phases]) -> Phases:
+    names = Phases.__struct_fields__
+    return Phases(**{name: statistics.median(getattr(x, name) for x in phases) for name in names})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..checking import Verdict
 from ..datasets import Dataset
+from ..results import Phases
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Load:
     # Launch to completion, for each call after the warm-up.
     device_us: list[float]
     # The last call with its upload and read-back, where the back end can time that.
-    host_total_us: float | None
+    host_phases_us: Phases | None
     # One for each call whose outputs could be seen.
     verdicts: list[Verdict]
     # What ran it: a library and its kernel, or an IREE runtime.

@@ -18,6 +18,7 @@ _ELEMENT_TYPES = {
     "float16": "FLOAT_16",
     "int8": "INT_8",
     "int32": "INT_32",
+    "bool": "BOOL_8",
 }
 
 
@@ -77,8 +78,9 @@ class _LoadedModule:
         self._function = module.lookup_function("main")
         if self._function is None:
             raise RowError("run-error", "the module exports no function main")
-        self._arguments = runtime.VmVariantList(len(inputs) + len(outputs))
-        for array in (*inputs, *outputs):
+        storage = [output for output in outputs if all(output is not each for each in inputs)]
+        self._arguments = runtime.VmVariantList(len(inputs) + len(storage))
+        for array in (*inputs, *storage):
             buffer = device.allocator.import_host_allocation(
                 as_bytes(array),
                 runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE,

@@ -6,12 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..libraries import LIBRARIES, Library
 from ..tensors import Array
 from ..workloads.base import Baseline
+
+# IREE pools its temporaries. This spares PyTorch, too, the page faults of allocating at each call.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 @cache
@@ -31,6 +35,7 @@ def _library(name: str, cpus: tuple[int, ...]) -> Library:
 class BaselineProgram:
     baseline: Baseline
     cpus: tuple[int, ...]
+    updates: Mapping[int, int]
 
     @property
     def environment(self) -> Mapping[str, str]:
@@ -39,7 +44,8 @@ class BaselineProgram:
         if self.baseline.library == "numpy":
             return {**counts, "OPENBLAS_NUM_THREADS": threads}
         places = ",".join(f"{{{cpu}}}" for cpu in self.cpus)
-        return {**counts, "MKL_DYNAMIC": "false", "OMP_PLACES": places, "OMP_PROC_BIND": "close"}
+        pinning = {"MKL_DYNAMIC": "false", "OMP_PLACES": places, "OMP_PROC_BIND": "close"}
+        return {**counts, **pinning, **_KEEP_FREED_MEMORY}
 
     @property
     def engine_module(self) -> str:
@@ -53,32 +59,34 @@ class BaselineProgram:
         self, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> Iterator["_LoadedBaseline"]:
         library = _library(self.baseline.library, self.cpus)
-        yield _LoadedBaseline(self.baseline, library, inputs, outputs)
+        yield _LoadedBaseline(self, library, inputs, outputs)
 
 
 class _LoadedBaseline:
     def __init__(
         self,
-        baseline: Baseline,
+        program: BaselineProgram,
         library: Library,
         inputs: Sequence[Array],
         outputs: Sequence[Array],
     ) -> None:
-        self._library, self._types = library, baseline.results
-        self._run = baseline.prepare(library)
+        self._library, self._types = library, program.baseline.results
+        self._updates = program.updates
         self._inputs = [library.wrap(array) for array in inputs]
+        self._run = program.baseline.prepare(library, self._inputs)
         self._outputs = [library.wrap(array) for array in outputs]
-        self._results = outputs
+        self._results: Sequence[Any] = []
 
     def call(self) -> None:
-        if self._outputs:
-            self._run(self._inputs, self._outputs)
-        else:
-            self._results = [np.empty(tensor.shape, tensor.numpy) for tensor in self._types]
-            self._run(self._inputs, [self._library.wrap(array) for array in self._results])
+        outputs = self._outputs or self._allocate()
+        self._results = self._run(outputs) or outputs
+
+    def _allocate(self) -> list[Any]:
+        outputs = [self._library.wrap(np.empty(each.shape, each.numpy)) for each in self._types]
+        for result, index in self._updates.items():
+            self._library.copy(outputs[result], self._inputs[index])
+        return outputs
 
     def take_results(self) -> Sequence[Array]:
-        results = self._results
-        if not self._outputs:
-            self._results = []
-        return results
+        results, self._results = self._results, []
+        return [self._library.unwrap(each) for each in results]

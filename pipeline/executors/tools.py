@@ -19,19 +19,16 @@ _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 
 
 def input_flags(signature: Signature, folder: Path) -> list[str]:
-    """For a folder that holds input0.bin and so on, and poison0.bin for caller-owned results."""
-    storage = signature.results if signature.outputs == "caller-owned" else ()
-    return [
-        f"--input={tensor.spelling}=@{folder / f'{kind}{index}.bin'}"
-        for kind, tensors in (("input", signature.inputs), ("poison", storage))
-        for index, tensor in enumerate(tensors)
-    ]
+    """For a folder that holds input0.bin and so on, and poison0.bin for a result's storage."""
+    files = [(tensor, f"input{index}.bin") for index, tensor in enumerate(signature.inputs)]
+    files += [(signature.results[i], f"poison{i}.bin") for i in signature.stored_results]
+    return [f"--input={tensor.spelling}=@{folder / name}" for tensor, name in files]
 
 
 def write_poison(checker: Checker, signature: Signature, folder: Path) -> None:
-    outputs = [np.empty(tensor.shape, tensor.numpy) for tensor in signature.results]
-    checker.poison(outputs)
-    for index, output in enumerate(outputs):
+    for index in signature.stored_results:
+        output = np.empty(signature.results[index].shape, signature.results[index].numpy)
+        checker.poison(index, output)
         write_tensor(folder / f"poison{index}.bin", output)
 
 
@@ -55,6 +52,9 @@ class ToolsExecutor(Executor):
         engine = f"IREE tools {self._context.toolchain.version}"
         if request.timed:
             device_us = self._benchmark(request)
+            if self._signature.in_place:
+                # The benchmark tool resets nothing, so its output is that of all its calls.
+                self._invoke(self._run_module, [], 0)
             return Load(device_us, None, [self._check(checker)], engine)
         verdicts = []
         deadline = time.monotonic() + request.budget_s

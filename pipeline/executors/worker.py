@@ -13,6 +13,7 @@ from ..checking import Checker
 from ..child import Child, limit_time
 from ..context import Context
 from ..datasets import Dataset
+from ..results import Phases
 from ..tensors import Array, Signature
 from .base import Executor, Load, Request
 
@@ -40,7 +41,10 @@ class Program(Protocol):
     def load(
         self, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> AbstractContextManager[Loaded]:
-        """Bind these buffers. With no `outputs`, each call allocates its results."""
+        """Bind these buffers, of which an output may also be an input.
+
+        With no `outputs`, each call allocates its results.
+        """
 
 
 class WorkerExecutor(Executor):
@@ -79,45 +83,71 @@ def run_load(program: Program, signature: Signature, request: Request, timeout_s
     engine = program.start()
     checker = _checker(request.dataset, len(signature.results))
     sources = request.dataset.inputs()
-    inputs, storage, copies = (
+    inputs, copies = (
         [fresh_buffer(tensor.shape, tensor.numpy) for tensor in tensors]
-        for tensors in (signature.inputs, signature.results, signature.results)
+        for tensors in (signature.inputs, signature.results)
     )
-    outputs = storage if signature.outputs == "caller-owned" else []
+    storage = {i: fresh_buffer(copies[i].shape, copies[i].dtype) for i in signature.stored_results}
+    outputs = storage | {result: inputs[index] for result, index in signature.in_place.items()}
     # The first touch of a page is not part of any transfer.
     _copy(inputs, sources)
-    checker.poison(copies)
+    for copy in copies if request.timed else ():
+        as_bytes(copy).fill(0)
 
-    device_us, verdicts, host_total_us = [], [], None
-    count = request.warmup + request.calls
-    with program.load(inputs, outputs) as loaded:
-        deadline = time.monotonic() + request.budget_s
-        for index in range(count):
-            with_transfers = request.timed and index == count - 1
+    def reset() -> None:
+        for index in signature.in_place.values():
+            np.copyto(inputs[index], sources[index])
+        for index, output in storage.items():
             if request.timed:
                 # NaN or -1. The full poison would push the inputs out of the cache.
-                for output in outputs:
-                    as_bytes(output).fill(0xFF)
-            elif outputs:
-                checker.poison(outputs)
+                as_bytes(output).fill(0xFF)
+            else:
+                checker.poison(index, output)
+
+    device_us, verdicts, phases = [], [], None
+    count = request.warmup + request.calls
+    with program.load(inputs, [outputs[index] for index in sorted(outputs)]) as loaded:
+        deadline = time.monotonic() + request.budget_s
+        for index in range(count):
+            reset()
             limit_time(timeout_s)
-            began = time.perf_counter_ns()
-            if with_transfers:
-                _copy(inputs, sources)
-            launched = time.perf_counter_ns()
-            loaded.call()
-            device_us.append((time.perf_counter_ns() - launched) / 1e3)
-            results = loaded.take_results()
-            if with_transfers:
-                _copy(copies, results)
-                host_total_us = (time.perf_counter_ns() - began) / 1e3
+            if request.timed and index == count - 1:
+                results, phases = _call_with_transfers(loaded, inputs, sources, copies)
+                device_us.append(phases.launch + phases.wait)
+            else:
+                launched = time.perf_counter_ns()
+                loaded.call()
+                device_us.append((time.perf_counter_ns() - launched) / 1e3)
+                results = loaded.take_results()
             limit_time(0)
             verdicts.append(checker.check(results))
             del results
             if time.monotonic() > deadline:
                 break
         limit_time(timeout_s)
-    return Load(device_us[request.warmup :], host_total_us, verdicts, engine)
+    return Load(device_us[request.warmup :], phases, verdicts, engine)
+
+
+def _call_with_transfers(
+    loaded: Loaded, inputs: Sequence[Array], sources: Sequence[Array], copies: Sequence[Array]
+) -> tuple[Sequence[Array], Phases]:
+    """A call returns only when it is complete. It launches while this thread is on a CPU, and
+    waits while it is not."""
+    began = time.perf_counter_ns()
+    _copy(inputs, sources)
+    busy_before = time.thread_time_ns()
+    launched = time.perf_counter_ns()
+    loaded.call()
+    completed = time.perf_counter_ns()
+    busy = min(time.thread_time_ns() - busy_before, completed - launched)
+    results = loaded.take_results()
+    _copy(copies, results)
+    return results, Phases(
+        upload=(launched - began) / 1e3,
+        launch=busy / 1e3,
+        wait=(completed - launched - busy) / 1e3,
+        read_back=(time.perf_counter_ns() - completed) / 1e3,
+    )
 
 
 def _copy(targets: Sequence[Array], sources: Sequence[Array]) -> None:

@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import prod
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 from ..tensors import TensorType
-
-
-class LeftToCompilerError(Exception):
-    """No ukernel takes this op. The message says why."""
+from .kernel import LeftToCompilerError
 
 
 class Strides(NamedTuple):
@@ -55,20 +52,6 @@ class Contraction:
             c_strides=self.c_strides.transposed(),
             swapped=not self.swapped,
         )
-
-
-class Kernel(Protocol):
-    """A target's choice of ukernel for one contraction."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def contraction(self) -> Contraction: ...
-
-    def dispatch_mlir(self, symbol: str) -> str:
-        """An executable, and a function `call` of (A, B, C) whose first op dispatches it."""
-        ...
 
 
 def from_loops(

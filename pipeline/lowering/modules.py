@@ -43,12 +43,16 @@ def match_entry_point(content: bytes, name: str, wanted: Signature) -> Outputs:
     plain: list[int | None] = [None] * len(inputs)
     if found == _Function(inputs, results, plain):
         return "allocated"
-    if found == _Function(inputs + results, results, [*plain, *range(len(results))]):
+    updated = {index: result for result, index in wanted.updates.items()}
+    stored = wanted.stored_results
+    stores = [*map(updated.get, range(len(inputs))), *stored]
+    if found == _Function([*inputs, *(results[index] for index in stored)], results, stores):
         return "caller-owned"
     raise UsageError(
         f"{name}: main is ({', '.join(found.arguments)}) -> {', '.join(found.results)}, but the "
         f"case needs ({', '.join(inputs)}) -> {', '.join(results)}. Storage for the results may "
         "follow the inputs, marked {iree.abi.output = 0 : index}"
+        + ("; an input that is updated in place has that mark itself" if updated else "")
     )
 
 

@@ -1,29 +1,33 @@
-"""Replaces each contraction that a target has a ukernel for with a dispatch of it."""
+"""Replaces each piece of work that a target has a ukernel for with a dispatch of it."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from iree.compiler import ir
 
-from .contraction import Contraction, Kernel, LeftToCompilerError
-from .matching import describe, find_contractions
+from . import attention_matching
+from .contraction_matching import describe_contraction, is_contraction
+from .kernel import Kernel, LeftToCompilerError
 from .modules import line_suffix, parse_module
+from .task_matching import describe_task, is_task
+from .work import Work
 
 K = TypeVar("K", bound=Kernel)
 
 
 def rewrite(
-    content: bytes, choose: Callable[[Contraction], K], generic_form: bool
+    content: bytes, choose: Callable[[Work], K], generic_form: bool
 ) -> tuple[str, dict[str, K], list[str]]:
-    """Return the new module, its kernels by symbol, and why each other contraction was left."""
+    """Return the new module, its kernels by symbol, and why each other piece of work was left."""
     symbols: dict[tuple[Any, K], str] = {}
     left = []
     with ir.Context(), ir.Location.unknown():
         module = parse_module(content, "source.mlir")
-        for op in find_contractions(module):
+        for op in _candidates(module):
             try:
-                kernel = choose(describe(op))
+                work, operands = _describe(op)
+                kernel = choose(work)
             except LeftToCompilerError as reason:
                 left.append(f"{op.name} (source.mlir{line_suffix(op.location)}): {reason}")
                 continue
@@ -35,10 +39,36 @@ def rewrite(
             executable, call = wrapper.body.operations
             if is_new:
                 executable.clone(ir.InsertionPoint.at_block_begin(scope.regions[0].blocks[0]))
-            _replace(op, call.regions[0].blocks[0].operations[0], kernel.contraction.swapped)
+            (_replace_body if is_task(op) else _replace_op)(op, call, operands)
         module.operation.verify()
         text = module.operation.get_asm(print_generic_op_form=generic_form)
     return text, {symbol: kernel for (_, kernel), symbol in symbols.items()}, left
+
+
+def _candidates(module: Any) -> Iterator[Any]:
+    """Tasks come first, since one that is replaced takes the ops in its body with it."""
+    yield from _find(module, is_task)
+    yield from _find(module, lambda op: op.name == attention_matching.OP_NAME or is_contraction(op))
+
+
+def _find(module: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
+    found = []
+
+    def visit(op: Any) -> Any:
+        if is_wanted(op):
+            found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
+
+
+def _describe(op: Any) -> tuple[Work, Sequence[Any]]:
+    if is_task(op):
+        return describe_task(op), list(op.regions[0].blocks[0].arguments)
+    if op.name == attention_matching.OP_NAME:
+        return attention_matching.describe_attention(op)
+    return describe_contraction(op), list(op.operands)
 
 
 def _enclosing_module(op: Any) -> Any:
@@ -55,11 +85,29 @@ def _free_symbol(name: str, scope: Any, taken: set[str]) -> str:
     )
 
 
-def _replace(op: Any, template: Any, swapped: bool) -> None:
-    a, b, c = op.operands
-    dispatch = template.clone(ir.InsertionPoint(op))
-    operands = [b, a, c] if swapped else [a, b, c]
-    for index in range(len(dispatch.operands)):
-        dispatch.operands[index] = operands[index]
-    op.results[0].replace_all_uses_with(dispatch.results[0])
+def _replace_op(op: Any, call: Any, operands: Sequence[Any]) -> None:
+    for old, new in zip(op.results, _inline(call, operands, before=op), strict=True):
+        old.replace_all_uses_with(new)
     op.erase()
+
+
+def _replace_body(function: Any, call: Any, operands: Sequence[Any]) -> None:
+    *body, terminator = function.regions[0].blocks[0].operations
+    for index, result in enumerate(_inline(call, operands, before=terminator)):
+        terminator.operands[index] = result
+    for op in reversed(body):
+        op.erase()
+    # The body is now the kernel, which a second rewrite must leave alone.
+    del function.attributes["ukbench.kernel"]
+
+
+def _inline(call: Any, operands: Sequence[Any], before: Any) -> list[Any]:
+    block = call.regions[0].blocks[0]
+    values = dict(zip(block.arguments, operands, strict=True))
+    *body, terminator = block.operations
+    for op in body:
+        copy = op.clone(ir.InsertionPoint(before))
+        for index, operand in enumerate(op.operands):
+            copy.operands[index] = values[operand]
+        values |= zip(op.results, copy.results, strict=True)
+    return [values[each] for each in terminator.operands]

@@ -10,13 +10,16 @@ from msgspec import Struct
 from ..context import Context
 from ..errors import look_up
 from ..executors import Executor
-from ..parameters import Parameter, Values, parse_values
+from ..forms import FORM
+from ..parameters import Parameter, Values, choice, parse_values
 from ..results import Build
 from ..sources import Source
 from ..tensors import Signature
 from ..workloads import Baseline
 
 VARIANTS = ("off", "builtin", "custom")
+# Commands are recorded once and replayed, or recorded at each call.
+RUNTIMES = PREBUILT, STREAMED = ("prebuilt", "streamed")
 # The files in every artifact's folder. The script rebuilds the binary as REBUILT_BINARY.
 SOURCE_FILE = "source.mlir"
 BINARY_FILE = "module.vmfb"
@@ -28,6 +31,10 @@ REBUILT_BINARY = "rebuilt.vmfb"
 def parse_variant(name: object) -> str:
     aliases = {"none": "off", "all": "builtin"}
     return look_up("variant", name, {each: each for each in (*VARIANTS, "on")}, aliases)
+
+
+def parse_runtime(name: object) -> str:
+    return choice("runtime", RUNTIMES)(name)
 
 
 class Artifact(Struct, frozen=True, kw_only=True):
@@ -43,17 +50,24 @@ class Target(ABC):
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     variants: ClassVar[tuple[str, ...]] = VARIANTS
+    runtimes: ClassVar[tuple[str, ...]] = RUNTIMES
     # What a row's config may hold, and the values that it leaves out.
     options: ClassVar[tuple[Parameter, ...]]
     defaults: ClassVar[Values]
     checked: ClassVar[Literal["binary", "simulation", "tiling"]] = "binary"
 
     def parse_config(self, given: Iterable[tuple[str, object]]) -> Values:
-        return parse_values(f"{self.name} option", given, self.options)
+        return parse_values(f"{self.name} option", given, (*self.options, FORM))
 
     def canonical_config(self, config: Values) -> Values:
-        names = [option.name for option in self.options if option.name in config]
-        return {name: config[name] for name in names if config[name] != self.defaults[name]}
+        names = [option.name for option in (*self.options, FORM) if option.name in config]
+        return {name: config[name] for name in names if config[name] != self.defaults.get(name)}
+
+    def why_unsupported(self, op: str, variant: str, runtime: str) -> str:
+        """Empty if it is supported. Both a run and the coverage table ask this."""
+        if variant not in self.variants:
+            return f"{self.name} has no {variant} variant"
+        return "" if runtime in self.runtimes else f"{self.name} has no {runtime} runtime"
 
     def resolve_variant(self, variant: str) -> str:
         if variant == "on":
@@ -62,7 +76,13 @@ class Target(ABC):
 
     @abstractmethod
     def compile(
-        self, source: Source, variant: str, config: Values, folder: Path, context: Context
+        self,
+        source: Source,
+        variant: str,
+        runtime: str,
+        config: Values,
+        folder: Path,
+        context: Context,
     ) -> Artifact:
         """Fill the empty `folder`. After a RowError it still holds the log and the script."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ..cases import Case
+from ..forms import without_form
 from ..jobs import Job
 from ..parameters import Values
 from ..results import FAILURES, Row
@@ -18,6 +19,7 @@ class KnownFailure:
     # Empty means any, as does no config.
     targets: tuple[str, ...]
     variants: tuple[str, ...]
+    runtimes: tuple[str, ...]
     config: Values | None
     error: str
     reason: str
@@ -29,7 +31,8 @@ class KnownFailure:
             job.case in self.cases
             and job.target in (self.targets or (job.target,))
             and job.variant in variants
-            and self.config in (None, job.config)
+            and job.runtime in (self.runtimes or (job.runtime,))
+            and self.config in (None, job.config, without_form(job.config))
         )
 
 

@@ -13,7 +13,7 @@ from ..errors import UsageError, look_up
 from ..files import read_limited
 from ..parameters import Values
 from ..targets import find_target
-from ..targets.base import parse_variant
+from ..targets.base import PREBUILT, parse_runtime, parse_variant
 from .known_failures import KnownFailure
 from .places import Keys, describe_place
 
@@ -36,6 +36,7 @@ class Suite:
     variants: tuple[str, ...] = ()
     configs: tuple[Values, ...] = ({},)
     include: tuple[str, ...] = ()
+    runtimes: tuple[str, ...] = (PREBUILT,)
 
 
 @dataclass(frozen=True)
@@ -102,9 +103,8 @@ class _Reader:
 
     def _suite(self, name: str, table: Any, names: dict[str, str]) -> Suite:
         at = ("suites", name)
-        self._table(
-            at, table, ("description", "cases", "targets", "variants", "configs", "include")
-        )
+        keys = ("description", "cases", "targets", "variants", "configs", "runtimes", "include")
+        self._table(at, table, keys)
         targets = self._each(at, table, "targets", lambda each: find_target(each).name) or ("cpu",)
 
         def config(entry: Any) -> Values:
@@ -120,10 +120,13 @@ class _Reader:
             self._each(at, table, "variants", parse_variant),
             self._each(at, table, "configs", config) or ({},),
             self._each(at, table, "include", lambda each: look_up("suite", each, names)),
+            self._each(at, table, "runtimes", parse_runtime) or (PREBUILT,),
         )
 
     def _known_failure(self, at: Keys, table: Any) -> KnownFailure:
-        self._table(at, table, ("case", "target", "variant", "config", "error", "reason"))
+        self._table(
+            at, table, ("case", "target", "variant", "runtime", "config", "error", "reason")
+        )
         with self._at(at):
             if "case" not in table or not str(table.get("error", "")).strip():
                 raise UsageError(
@@ -140,6 +143,7 @@ class _Reader:
             frozenset(self._cases(at, table, "case")),
             targets,
             self._each(at, table, "variant", parse_variant),
+            self._each(at, table, "runtime", parse_runtime),
             config,
             str(table["error"]),
             str(table.get("reason", "")),

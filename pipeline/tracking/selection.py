@@ -1,15 +1,17 @@
 """Turns what a user asked for into jobs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..cases import Case, Cases, expand_cases
+from ..cases import Case, Cases, expand_cases, split_values, split_words
 from ..errors import UsageError
+from ..forms import FORM
 from ..jobs import Job, expand_jobs
 from ..parameters import Values
 from ..targets import find_target
-from ..targets.base import parse_variant
+from ..targets.base import VARIANTS, parse_runtime, parse_variant
 from ..targets.user_flags import split_flags
 from ..tensors import DTYPE_ALIASES
 from .matrix import Matrix, Suite, load_matrix
@@ -27,6 +29,7 @@ class Selection:
     matrix: Path | str | None = None
     target: str | Sequence[str] = ()
     ukernels: str | Sequence[str] = ()
+    runtime: str | Sequence[str] = ()
     config: Mapping[str, object] = field(default_factory=dict)
     compile_flags: str | Sequence[str] = ()
 
@@ -37,17 +40,36 @@ class Selection:
         """In the matrix's order, with each case's jobs together."""
         suites = [self._narrowed(suite) for suite in self._suites(matrix)]
         count = sum(
-            len(s.cases) * len(s.targets) * len(s.configs) * (len(s.variants) or 3) for s in suites
+            math.prod(map(len, (s.cases, s.targets, s.configs, s.runtimes, s.variants or VARIANTS)))
+            for s in suites
         )
         if count > MAX_JOBS:
             raise UsageError(f"the selection has {count} rows; the limit is {MAX_JOBS}")
         by_case: dict[Case, dict[Job, None]] = {}
         for suite in suites:
-            for job in expand_jobs(suite.cases, suite.targets, suite.variants, suite.configs):
+            choices = (suite.targets, suite.variants, suite.configs, suite.runtimes)
+            for job in expand_jobs(suite.cases, *choices):
                 by_case.setdefault(job.case, {})[job] = None
         if not by_case:
             raise UsageError(self._why_nothing(matrix))
-        return [job for jobs in by_case.values() for job in jobs]
+        jobs = [job for jobs in by_case.values() for job in jobs]
+        if self._forms() and not any(job.form for job in jobs):
+            raise UsageError("a form is given, but none of the selected ops has more than one")
+        return jobs
+
+    def _typed(self) -> tuple[list[str], list[str]]:
+        """The typed cases, and apart from them any form=..., which belongs to the config."""
+        texts, forms = [], []
+        for text in [self.cases] if isinstance(self.cases, str | Case) else self.cases or ():
+            words = split_words(str(text))
+            chosen = [word for word in words if word.lower().startswith(f"{FORM.name}=")]
+            forms += [each for word in chosen for each in split_values(word.partition("=")[2])]
+            texts.append(" ".join(x for x in words if x not in chosen) if chosen else str(text))
+        return (texts if self.cases else []), forms
+
+    def _forms(self) -> list[str]:
+        given = [str(value) for name, value in self.config.items() if name.lower() == FORM.name]
+        return [FORM.parse(each) for each in (*self._typed()[1], *split_list(given))]
 
     def _suites(self, matrix: Matrix) -> list[Suite]:
         names = split_list(self.suite) or (["default"] if self.cases is None else [])
@@ -55,22 +77,28 @@ class Selection:
             suites = [suite for name in names for suite in matrix.with_included(name)]
         except UsageError as error:
             raise UsageError(f"{matrix.path}: {error}") from None
-        return [*suites, Suite("", cases=tuple(expand_cases(self.cases or ())))]
+        return [*suites, Suite("", cases=tuple(expand_cases(self._typed()[0])))]
 
     def _narrowed(self, suite: Suite) -> Suite:
         targets = tuple(find_target(name).name for name in split_list(self.target))
         targets = targets or suite.targets
+        configs = [self.merged_config(config, targets[0]) for config in suite.configs]
+        if forms := self._forms():
+            configs = [{**config, FORM.name: form} for config in configs for form in forms]
         return replace(
             suite,
             cases=tuple(case for case in suite.cases if _matches(case, self.keyword)),
             targets=targets,
             variants=(*map(parse_variant, split_list(self.ukernels)),) or suite.variants,
-            configs=tuple(self.merged_config(config, targets[0]) for config in suite.configs),
+            configs=tuple(configs),
+            runtimes=(*map(parse_runtime, split_list(self.runtime)),) or suite.runtimes,
         )
 
     def merged_config(self, config: Values, target: str) -> Values:
         """Options override a suite's, and compiler flags follow its own."""
-        given = find_target(target).parse_config(self.config.items())
+        given = find_target(target).parse_config(
+            item for item in self.config.items() if item[0].lower() != FORM.name
+        )
         flags = [
             *config.get("flags", ()),
             *given.get("flags", ()),
@@ -98,8 +126,9 @@ def split_list(given: str | Sequence[str]) -> list[str]:
 
 
 def _matches(case: Case, keyword: str) -> bool:
-    """Every word must be in the id. NAME=VALUE must match whole, so M=1 is not M=16."""
-    case_id = case.id.lower()
+    """Every word must be in the id or the name. NAME=VALUE must match whole: M=1 is not M=16."""
+    name = keyword and case.name
+    case_id = (f"{case.id} case={name}" if name else case.id).lower()
     for word in keyword.lower().split():
         name, is_pair, value = word.rpartition("=")
         word = f"{name}{is_pair}{DTYPE_ALIASES.get(value, value)}"

@@ -1,12 +1,13 @@
 """What every op provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from ..errors import UsageError
 from ..libraries import Library
 from ..parameters import Parameter, Values
 from ..tensors import Array, Signature, TensorType
@@ -14,14 +15,23 @@ from ..tensors import Array, Signature, TensorType
 # `integers` are small enough for every sum to be exact. `real` values use the type's full
 # precision: normal for floats, the whole range for integers.
 Fill = Literal["integers", "real"]
+FILLS: tuple[Fill, ...] = ("integers", "real")
 
-# Takes a library's inputs and outputs, and writes the outputs.
-BaselineCall = Callable[[Sequence[Any], Sequence[Any]], None]
+# Writes into a library's output tensors, or else returns results of its own.
+BaselineCall = Callable[[Sequence[Any]], Sequence[Any] | None]
+
+# Twice the largest named case. IREE's compile time grows faster than the graph.
+MAX_TASKS = 8192
+
+
+def require_task_count(tasks: int, cause: str) -> None:
+    if tasks > MAX_TASKS:
+        raise UsageError(f"{cause} makes a graph of {tasks} tasks; the limit is {MAX_TASKS}")
 
 
 @dataclass(frozen=True)
 class Expected:
-    """A result in float64 or int64. Floats are not yet rounded to the result's type."""
+    """A result in a wide type. Floats are not yet rounded to the result's type."""
 
     values: Array
     # The absolute error allowed in each element before that rounding; None means none.
@@ -36,7 +46,10 @@ class Baseline:
     library: str
     method: str
     results: tuple[TensorType, ...]
-    prepare: Callable[[Library], BaselineCall]
+    # Given the library's input tensors, once for each load and untimed.
+    prepare: Callable[[Library, Sequence[Any]], BaselineCall]
+    # For a library call that cannot write into a given output.
+    allocates: bool = False
 
 
 class Workload(ABC):
@@ -44,7 +57,36 @@ class Workload(ABC):
 
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
+    # Further aliases, each of which also sets some parameters.
+    presets: ClassVar[Mapping[str, Values]] = {}
     parameters: ClassVar[tuple[Parameter, ...]]
+    # What `case=NAME` stands for.
+    named_cases: ClassVar[Mapping[str, Values]] = {}
+    case_aliases: ClassVar[Mapping[str, str]] = {}
+    has_forms: ClassVar[bool] = False
+    # The last is the one that is timed.
+    fills: ClassVar[tuple[Fill, ...]] = FILLS
+
+    @classmethod
+    def from_named_case(cls, name: str | None, given: Values) -> Self:
+        """Parameters that are given replace those of the named case."""
+        return cls.create({**(cls.named_cases[name] if name else {}), **given})
+
+    @classmethod
+    def require(cls, given: Values, *names: str) -> None:
+        if missing := [name for name in names if name not in given]:
+            named = f", or one of case={','.join(cls.named_cases)}" if cls.named_cases else ""
+            raise UsageError(f"{cls.name} needs {' and '.join(missing)}{named}")
+
+    @property
+    def sizes(self) -> Values:
+        """The parameters that tell one named case from another."""
+        return self.params
+
+    @property
+    def case_name(self) -> str | None:
+        named = self.named_cases.items()
+        return next((name for name, x in named if self.create(x).sizes == self.sizes), None)
 
     @classmethod
     @abstractmethod
@@ -65,14 +107,18 @@ class Workload(ABC):
     def flops(self) -> int: ...
 
     @abstractmethod
-    def mlir(self) -> str:
-        """A module whose `main` has this signature."""
+    def mlir(self, form: str | None = None) -> str:
+        """A module whose `main` has this signature. Only an op that has forms is given one."""
 
     @abstractmethod
     def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]: ...
 
     @abstractmethod
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]: ...
+
+    @abstractmethod
+    def working_bytes(self, baselines: bool) -> int:
+        """The most memory that results, the reference and temporaries take beside the inputs."""
 
     def baselines(self) -> list[Baseline]:
         return []

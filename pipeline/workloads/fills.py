@@ -1,8 +1,13 @@
 """Random tensors for checking and timing."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..tensors import Array, TensorType, is_integer, smallest_normal
+
+# Drawn at once, which keeps the f32 values of a narrower tensor small and in the cache.
+_CHUNK = 1 << 18
 
 
 def small_integers(tensor: TensorType, rng: np.random.Generator, largest: int) -> Array:
@@ -13,14 +18,28 @@ def small_integers(tensor: TensorType, rng: np.random.Generator, largest: int) -
 
 
 def real_values(tensor: TensorType, rng: np.random.Generator) -> Array:
-    if is_integer(tensor.dtype):
-        limits = np.iinfo(tensor.numpy)
-        integers: Array = rng.integers(
-            limits.min, limits.max, tensor.shape, tensor.numpy, endpoint=True
-        )
-        return integers
-    values = rng.standard_normal(tensor.shape, np.float32)
-    # Whether subnormals are flushed is the device's choice, so the data has none.
-    smallest = smallest_normal(tensor.dtype)
-    values[(values > -smallest) & (values < smallest)] = smallest
-    return values.astype(tensor.numpy, copy=False)
+    if not is_integer(tensor.dtype):
+        return normal_values(tensor, rng, 1)
+    limits = np.iinfo(tensor.numpy)
+    integers: Array = rng.integers(
+        limits.min, limits.max, tensor.shape, tensor.numpy, endpoint=True
+    )
+    return integers
+
+
+def normal_values(tensor: TensorType, rng: np.random.Generator, deviation: float) -> Array:
+    return _floats(tensor, lambda count: rng.standard_normal(count, np.float32) * deviation)
+
+
+def uniform_values(tensor: TensorType, rng: np.random.Generator, limit: float) -> Array:
+    return _floats(tensor, lambda count: (rng.random(count, np.float32) - 0.5) * (2 * limit))
+
+
+def _floats(tensor: TensorType, draw: Callable[[int], Array]) -> Array:
+    result, smallest = np.empty(tensor.size, tensor.numpy), smallest_normal(tensor.dtype)
+    for start in range(0, tensor.size, _CHUNK):
+        values = draw(min(_CHUNK, tensor.size - start))
+        # Whether subnormals are flushed is the device's choice, so the data has none.
+        values[np.abs(values) < smallest] = smallest
+        result[start : start + _CHUNK] = values
+    return result.reshape(tensor.shape)

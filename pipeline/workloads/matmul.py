@@ -18,6 +18,7 @@ from ..tensors import (
     TensorType,
     is_integer,
     smallest_normal,
+    unit_roundoff,
 )
 from .base import Baseline, Expected, Fill, Workload
 from .fills import real_values, small_integers
@@ -118,7 +119,7 @@ class Matmul(Workload):
     def flops(self) -> int:
         return 2 * self.B * self.M * self.N * self.K
 
-    def mlir(self) -> str:
+    def mlir(self, form: str | None = None) -> str:
         return render_mlir("workloads/matmul", op=self, is_integer=is_integer(self.acc))
 
     def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
@@ -181,7 +182,7 @@ class Matmul(Workload):
             squares += np.square(each.astype(np.float32))
         if exact:
             return Expected(total)
-        roundoff = float(np.finfo(DTYPES[self.acc]).eps) / 2
+        roundoff = unit_roundoff(self.acc)
         # Partial sums stay within about this of zero, whatever their order.
         bound = np.sqrt(squares, out=squares)
         bound += np.abs(total)
@@ -189,6 +190,11 @@ class Matmul(Workload):
         # A device may flush a subnormal result.
         bound += smallest_normal(self.out)
         return Expected(total, bound)
+
+    def working_bytes(self, baselines: bool) -> int:
+        # The reference holds C several times over in 64 bits. A baseline may widen to float64.
+        widened = 16 * sum(each.size for each in self.signature.inputs) if baselines else 0
+        return 40 * self.sums.size + widened
 
     def baselines(self) -> list[Baseline]:
         return matmul_baselines(self)

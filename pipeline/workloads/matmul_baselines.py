@@ -46,17 +46,21 @@ def _oriented(op: "Matmul", a: Any, b: Any) -> tuple[Any, Any]:
     return (a.mT if op.transpose_a else a), (b.mT if op.transpose_b else b)
 
 
-def _native(op: "Matmul", library: Library) -> BaselineCall:
+def _native(op: "Matmul", library: Library, inputs: Sequence[Any]) -> BaselineCall:
     multiply = library.module._int_mm if op.dtype == "i8" else library.module.matmul
-    return lambda inputs, outputs: multiply(*_oriented(op, *inputs), out=outputs[0])
+
+    def call(outputs: Sequence[Any]) -> None:
+        multiply(*_oriented(op, *inputs), out=outputs[0])
+
+    return call
 
 
-def _through_blas(op: "Matmul", library: Library) -> BaselineCall:
+def _through_blas(op: "Matmul", library: Library, inputs: Sequence[Any]) -> BaselineCall:
     multiply = {"i8": _i8_product, "i32": _i32_product}.get(op.dtype, _float_product)(op, library)
     wide = "i32" if op.acc == "i32" else "f32"
     sums = None if op.out == wide else library.empty(op.sums.shape, DTYPES[wide])
 
-    def call(inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def call(outputs: Sequence[Any]) -> None:
         total = outputs[0] if sums is None else sums
         multiply(inputs[0], inputs[1], total)
         for bias in inputs[2:]:

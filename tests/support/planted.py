@@ -5,8 +5,10 @@ import subprocess
 from pathlib import Path
 
 import ukbench
-from ukbench.assets import render_mlir
+from ukbench.lowering.contraction import from_loops
+from ukbench.targets.cpu.families import choose_family
 from ukbench.targets.cpu.kernels import zig
+from ukbench.targets.cpu.matmul_plan import Blocking, MatmulPlan
 
 _KERNEL = """
 #include <stddef.h>
@@ -42,15 +44,9 @@ def planted_module(
     flags = ["-target", target, "-O1", "-fPIC", "-ffreestanding", "-fno-sanitize=all", "-g0"]
     flags += ["-fno-stack-protector", "-fvisibility=hidden"]
     subprocess.run([zig(), "cc", *flags, "-c", "planted.c", "-o", "planted.o"], check=True)
-    text = render_mlir(
-        "dispatch/cpu_matmul",
-        symbol="planted",
-        executable_format=f"embedded-elf-{platform.machine().replace('aarch64', 'arm_64')}",
-        workgroups=1,
-        accumulate=False,
-        a=a,
-        b=b,
-        c=c,
-    )
+    work = from_loops([a, b, c], [[0, 2], [2, 1], [0, 1]], accumulate=False)
+    family = choose_family(platform.machine(), frozenset())
+    whole = Blocking(work.m, work.n, work.k, 1, 1)
+    text = MatmulPlan(work, family, "packed", whole).dispatch_mlir("planted")
     storage = f", %c: {c} {{iree.abi.output = 0 : index}}" if caller_owned else ""
     return text.replace("private @call", "@main").replace(f", %initial: {c}", storage)

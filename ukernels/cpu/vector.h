@@ -11,6 +11,7 @@
 #define UNROLL _Pragma("clang loop unroll(full)")
 #define NO_UNROLL _Pragma("clang loop unroll(disable)")
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define ROUND_UP(a, b) (CEIL_DIV(a, b) * (b))
 #define VECTOR_OF(type, count) type __attribute__((vector_size(sizeof(type) * (count))))

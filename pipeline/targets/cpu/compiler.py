@@ -17,18 +17,20 @@ from ...libraries import installed_version
 from ...parameters import Values
 from ...results import Build
 from ...sources import Source, ask_mlir
-from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
+from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
 from ..steps import BuildSteps
 from ..user_flags import anchor_paths, dump_folders
-from .evidence import ukernel_kind, ukernels_in
+from .evidence import count_dispatches, replays_commands, ukernel_kind, ukernels_in
 from .families import choose_family
 from .kernels import build_kernels
-from .matmul_plan import plan_matmul
+from .planning import plan_kernel
 from .processor import Processor, resolve_processor
 
 _LOWERED_FILE = "lowered.mlir"
 _ARTIFACT_FILE = "artifact.json"
 _DUMPS = ".evidence"
+_STATISTICS = ".statistics.json"
+_RECORD_AT_EACH_CALL = ("--iree-hal-memoization=false", "--iree-hal-indirect-command-buffers=false")
 
 
 def device_flags(cpu: str) -> list[str]:
@@ -40,13 +42,14 @@ def device_flags(cpu: str) -> list[str]:
 
 
 def compile_for_cpu(
-    source: Source, variant: str, config: Values, folder: Path, context: Context
+    source: Source, variant: str, runtime: str, config: Values, folder: Path, context: Context
 ) -> Artifact:
     extra_flags, named_files = anchor_paths(config["flags"])
     flags = [
         *device_flags(config["cpu"]),
         f"--iree-opt-data-tiling={str(config['data_tiling']).lower()}",
         f"--iree-llvmcpu-enable-ukernels={'all' if variant == 'builtin' else 'none'}",
+        *(_RECORD_AT_EACH_CALL if runtime == STREAMED else ()),
         *extra_flags,
     ]
     inputs: list[object] = [
@@ -80,12 +83,17 @@ def compile_for_cpu(
         module, note = SOURCE_FILE, ""
         if variant == "custom":
             module, note = _lower(source, config["family"], processor, steps, context)
-        used, code_bytes = _run_compiler(module, flags, steps, context)
+        used, code_bytes, dispatches = _run_compiler(module, flags, steps, context)
+        replays = replays_commands((folder / BINARY_FILE).read_bytes())
+        if replays is False and runtime != STREAMED:
+            note = "; ".join(filter(None, [note, "IREE records some commands at each call"]))
         record = Build(
             flags=flags,
             device=processor.record(),
             binary_sha256=digest_file(folder / BINARY_FILE),
             code_bytes=code_bytes,
+            dispatches=dispatches,
+            replays_commands=replays,
             compile_s=round(time.perf_counter() - began, 3),
         )
         built = Artifact(
@@ -105,7 +113,7 @@ def _lower(
 ) -> tuple[str, str]:
     """Rewrite the module and build its kernels. Returns the file to compile, and a note."""
     family = choose_family(processor.architecture, processor.features, family_name)
-    choose = partial(plan_matmul, family=family, threads=len(context.cpus))
+    choose = partial(plan_kernel, family=family, threads=len(context.cpus))
     # Generic form is the syntax that other releases are most likely to share with ours.
     generic_form = not context.toolchain.is_bundled
     try:
@@ -119,7 +127,7 @@ def _lower(
         raise RowError(status, f"the ukernel rewrite failed: {error}") from None
     note = f"left to IREE: {'; '.join(left)}" if left else ""
     if not plans:
-        return SOURCE_FILE, note or "left to IREE: the module has no contraction"
+        return SOURCE_FILE, note or "left to IREE: the module has no contraction, attention or task"
     (steps.folder / _LOWERED_FILE).write_text(text, encoding="utf-8")
     build_kernels(plans, steps)
     return _LOWERED_FILE, note
@@ -127,13 +135,17 @@ def _lower(
 
 def _run_compiler(
     module: str, flags: list[str], steps: BuildSteps, context: Context
-) -> tuple[list[str], int]:
-    """Returns the ukernels in the binary, and the size of its executables."""
+) -> tuple[list[str], int, int | None]:
+    """Returns the ukernels in the binary, the size of its executables, and its dispatches."""
     steps.record(["iree-compile", module, *flags, "-o", REBUILT_BINARY])
     dumps = steps.folder / _DUMPS
     dump_flags = [
         f"--iree-hal-dump-executable-{x}-to={_DUMPS}" for x in ("intermediates", "binaries")
     ]
+    statistics = steps.folder / _STATISTICS
+    if not any("dump-statistics" in flag for flag in flags):
+        options = ("format=json", f"file={_STATISTICS}")
+        dump_flags += [f"--iree-scheduling-dump-statistics-{option}" for option in options]
     try:
         steps.run([str(context.toolchain.compiler), module, *flags, *dump_flags, "-o", BINARY_FILE])
         if not (steps.folder / BINARY_FILE).is_file():
@@ -146,16 +158,19 @@ def _run_compiler(
             for stage in ("optimized", "codegen")
         )
         code_bytes = sum(path.stat().st_size for path in dumps.glob("*.so"))
-        return ukernels_in(optimised, generated), code_bytes
+        dispatches = count_dispatches(statistics.read_text()) if statistics.exists() else None
+        return ukernels_in(optimised, generated), code_bytes, dispatches
     finally:
+        statistics.unlink(missing_ok=True)
         shutil.rmtree(dumps, ignore_errors=True)
 
 
 @cache
 def _own_code() -> list[dict[str, str]]:
     """Everything of ours that shapes an artifact."""
+    patterns = ("targets/**/*.py", "lowering/*.py", "paging.py", "tensors.py")
     return [
-        digest_files(PACKAGE, [*PACKAGE.glob("targets/**/*.py"), *PACKAGE.glob("lowering/*.py")]),
+        digest_files(PACKAGE, [path for each in patterns for path in PACKAGE.glob(each)]),
         digest_files(MLIR, MLIR.glob("dispatch/*")),
         digest_files(UKERNELS, UKERNELS.glob("cpu/*")),
     ]

@@ -1,4 +1,4 @@
-"""Reads which ukernels a binary holds from the optimised LLVM IR that it was made from."""
+"""Reads what a binary holds from the compiler's output, and never from its flags."""
 
 import re
 from collections.abc import Iterable
@@ -11,18 +11,24 @@ _LINKED = re.compile(r"^declare [^@\n]*@(?!llvm\.)(\w+)\(", re.MULTILINE)
 _LABEL = re.compile(r"^(?:define [^@\n]*@)?(iree_uk_\w+?_tile_\w+)[.(]", re.MULTILINE)
 _SCOPE = re.compile(r'!"(iree_uk_mmt4d_tile_\w+)"')
 _ENTRY = re.compile(r"call [^@\n]*@(iree_uk_\w+)\(")
-_ONLY_MOVES_DATA = ("iree_uk_pack", "iree_uk_unpack")
+_WITHOUT_PRODUCTS = ("iree_uk_pack", "iree_uk_unpack", "ukbench_paged_merge", "ukbench_paged_soft")
+# A module imports the first to submit a recorded buffer with new bindings, and the second to
+# submit one that it has just recorded.
+_SUBMIT = re.compile(rb"hal\.device\.queue\.execute(\.indirect)?\0")
 
 
 def ukernels_in(optimised: Iterable[str], generated: Iterable[str]) -> list[str]:
-    """`generated` is the IR before IREE's ukernels were linked in, for those that leave no name."""
+    """From the LLVM IR of each executable.
+
+    `generated` is the IR before IREE's ukernels were linked in, for those that leave no name.
+    """
     names = set()
     for text in optimised:
         names |= {*_LINKED.findall(text), *_LABEL.findall(text)}
         names |= {name for name in _SCOPE.findall(text) if "_to_" not in name}
     entries = {name for text in generated for name in _ENTRY.findall(text)}
     names |= {entry for entry in entries if not any(name.startswith(entry) for name in names)}
-    return sorted(names, key=lambda name: (name.startswith(_ONLY_MOVES_DATA), name))
+    return sorted(names, key=lambda name: (name.startswith(_WITHOUT_PRODUCTS), name))
 
 
 def ukernel_kind(names: Iterable[str]) -> Literal["tuned", "fallback"] | None:
@@ -31,3 +37,15 @@ def ukernel_kind(names: Iterable[str]) -> Literal["tuned", "fallback"] | None:
     if not known:
         return None
     return "fallback" if any(re.search("_generic|_portable", name) for name in known) else "tuned"
+
+
+def replays_commands(binary: bytes) -> bool | None:
+    """None if it submits no command buffer."""
+    submissions = _SUBMIT.findall(binary)
+    return all(submissions) if submissions else None
+
+
+def count_dispatches(statistics: str) -> int | None:
+    """From the compiler's scheduling statistics."""
+    count = re.search(r'"dispatch-count": (\d+)', statistics)
+    return int(count[1]) if count else None

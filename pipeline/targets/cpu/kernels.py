@@ -11,7 +11,7 @@ from ...sources import SOURCE_DIGESTS
 from ...toolchain import package_folder
 from ..steps import BuildSteps
 from .families import Family
-from .matmul_plan import MatmulPlan
+from .plan import Plan
 
 # IREE's loader gives a kernel no C library, no unwinder and no thread-local storage.
 _FREESTANDING = (
@@ -29,7 +29,7 @@ def compile_flags(family: Family) -> list[str]:
     return ["-target", f"{family.architecture}-linux-none", *family.flags, *_FREESTANDING]
 
 
-def build_kernels(plans: Mapping[str, MatmulPlan], steps: BuildSteps) -> None:
+def build_kernels(plans: Mapping[str, Plan], steps: BuildSteps) -> None:
     """Leave SYMBOL.o in the build's folder, beside the sources to edit and rebuild it from."""
     if plans:
         shutil.copytree(UKERNELS / "cpu", steps.folder / "ukernels")

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ...assets import render_mlir
-from ...lowering.contraction import Contraction, LeftToCompilerError
+from ...lowering.contraction import Contraction
+from ...lowering.kernel import Interface, LeftToCompilerError
 from .families import Family
+from .plan import Plan, ceil_div, even_block, round_up, specialise
 
 _ACCUMULATORS = {"f32": "f32", "bf16": "f32", "f16": "f32", "i8": "i32", "i32": "i32"}
-_EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-arm_64"}
 
 # Up to here, reading B in place is faster than packing it.
 SMALL_M = 32
@@ -35,7 +35,7 @@ class Blocking(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MatmulPlan:
+class MatmulPlan(Plan):
     contraction: Contraction
     family: Family
     kernel: Literal["packed", "rows", "dots"]
@@ -49,16 +49,15 @@ class MatmulPlan:
     @property
     def workgroups(self) -> int:
         work, blocking = self.contraction, self.blocking
-        return work.batch * _ceil(work.m, blocking.block_m) * _ceil(work.n, blocking.block_n)
+        return work.batch * ceil_div(work.m, blocking.block_m) * ceil_div(work.n, blocking.block_n)
 
-    def dispatch_mlir(self, symbol: str) -> str:
-        return render_mlir(
-            "dispatch/cpu_matmul",
-            **vars(self.contraction),
-            symbol=symbol,
-            workgroups=self.workgroups,
-            executable_format=_EXECUTABLE_FORMATS[self.family.architecture],
-        )
+    @property
+    def interface(self) -> Interface:
+        work = self.contraction
+        types = {"a": work.a, "b": work.b, "initial": work.c}
+        order = ("b", "a", "initial") if work.swapped else types
+        passed = ["a", "b", "c", "initial" if work.accumulate else "c"]
+        return Interface({name: types[name] for name in order}, {"c": work.c}, passed)
 
     def c_source(self, symbol: str) -> str:
         work = self.contraction
@@ -77,16 +76,14 @@ class MatmulPlan:
         for operand, sides, strides in layouts:
             for side, stride in zip(("BATCH", *sides), strides, strict=True):
                 constants[f"{operand}_STRIDE_{side}"] = stride
-        lines = [
-            f"#define KERNEL_NAME {symbol}",
-            f"#define INPUT_{work.a.dtype.upper()}",
-            f"#define VECTOR_BYTES {self.family.vector_bytes}",
-            f"#define DEPTH_GROUP {_depth_group(work, self.family)}",
-            f"#define ACCUMULATE {int(work.accumulate)}",
-            *(f"#define {name} {value}ul" for name, value in constants.items()),
-            f'#include "matmul_{self.kernel}.c"',
-        ]
-        return "\n".join(lines) + "\n"
+        macros = {
+            "KERNEL_NAME": symbol,
+            f"INPUT_{work.a.dtype.upper()}": "",
+            "VECTOR_BYTES": self.family.vector_bytes,
+            "DEPTH_GROUP": _depth_group(work, self.family),
+            "ACCUMULATE": int(work.accumulate),
+        }
+        return specialise(f"matmul_{self.kernel}.c", macros, constants)
 
 
 def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
@@ -99,7 +96,7 @@ def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
         work = work.transposed()
     if work.c_strides.column != 1 or 1 not in work.a_strides[1:] or 1 not in work.b_strides[1:]:
         raise LeftToCompilerError("the batch is an operand's innermost dimension")
-    threads = min(threads, _ceil(work.batch * work.m * work.n * work.k, _WORK_PER_THREAD))
+    threads = min(threads, ceil_div(work.batch * work.m * work.n * work.k, _WORK_PER_THREAD))
     along_k = work.a_strides.column == 1 and work.b_strides.row == 1
     # A dot product of a few vectors is mostly its final sum across lanes.
     if work.m <= SMALL_M and along_k and work.k >= 4 * work.m * family.lanes:
@@ -111,18 +108,18 @@ def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
 
 def _packed_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
     group = _depth_group(work, family)
-    block_k = _even_block(work.k, family.block_steps * group, family.lanes * group)
+    block_k = even_block(work.k, family.block_steps * group, family.lanes * group)
 
     def time(block: tuple[int, int]) -> float:
         rows, columns = block
-        blocks = work.batch * _ceil(work.m, rows) * _ceil(work.n, columns)
+        blocks = work.batch * ceil_div(work.m, rows) * ceil_div(work.n, columns)
         each = rows * columns + _PACK_A_COST * rows + _PACK_B_COST * columns
-        return each * (_ceil(blocks, threads) + (_STRAGGLE if threads > 1 else 0))
+        return each * (ceil_div(blocks, threads) + (_STRAGGLE if threads > 1 else 0))
 
     def candidates(size: int, largest: int, tile: int) -> list[int]:
-        fewest = _ceil(size, largest)
+        fewest = ceil_div(size, largest)
         counts = range(fewest, fewest + 4 * threads)
-        return sorted({_round_up(_ceil(size, count), tile) for count in counts}, reverse=True)
+        return sorted({round_up(ceil_div(size, count), tile) for count in counts}, reverse=True)
 
     blocks = [
         (rows, columns)
@@ -143,27 +140,15 @@ def _dots_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
     group = _depth_group(work, family)
     tile_m = min(work.m, 4)
     tile_n = 4 if tile_m < 3 else 3
-    block_k = _even_block(work.k, _RESIDENT_LANES // work.m * group, family.lanes * group)
+    block_k = even_block(work.k, _RESIDENT_LANES // work.m * group, family.lanes * group)
     return Blocking(work.m, _shared_block(work, 384, tile_n, threads), block_k, tile_m, tile_n)
 
 
 def _shared_block(work: Contraction, largest: int, tile: int, threads: int) -> int:
     """A block along N that gives every thread the same number of blocks."""
-    count = _round_up(_ceil(work.n, largest), _ceil(threads, work.batch))
-    return _round_up(_ceil(work.n, count), tile)
-
-
-def _even_block(size: int, largest: int, multiple: int) -> int:
-    return _round_up(_ceil(size, _ceil(size, largest)), multiple)
+    count = round_up(ceil_div(work.n, largest), ceil_div(threads, work.batch))
+    return round_up(ceil_div(work.n, count), tile)
 
 
 def _depth_group(work: Contraction, family: Family) -> int:
     return family.i8_depth_group if work.a.dtype == "i8" else 1
-
-
-def _ceil(size: int, part: int) -> int:
-    return -(-size // part)
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return _ceil(size, multiple) * multiple

@@ -53,9 +53,16 @@ class CpuTarget(Target):
     defaults: ClassVar[Values] = {"cpu": "host", "data_tiling": True, "family": "auto", "flags": []}
 
     def compile(
-        self, source: Source, variant: str, config: Values, folder: Path, context: Context
+        self,
+        source: Source,
+        variant: str,
+        runtime: str,
+        config: Values,
+        folder: Path,
+        context: Context,
     ) -> Artifact:
-        return compile_for_cpu(source, variant, {**self.defaults, **config}, folder, context)
+        options = {**self.defaults, **config}
+        return compile_for_cpu(source, variant, runtime, options, folder, context)
 
     def executor(
         self, artifact: Artifact, folder: Path, signature: Signature, context: Context
@@ -70,7 +77,7 @@ class CpuTarget(Target):
     def baseline_executor(
         self, baseline: Baseline, signature: Signature, context: Context
     ) -> Executor:
-        program = BaselineProgram(baseline, context.cpus)
+        program = BaselineProgram(baseline, context.cpus, signature.updates)
         return WorkerExecutor(program, replace(signature, results=baseline.results), context)
 
     def run_flags(self, context: Context) -> list[str]:

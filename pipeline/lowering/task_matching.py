@@ -1,0 +1,33 @@
+"""Recognises the functions that are marked as the work of a named ukernel."""
+
+from typing import Any
+
+from iree.compiler import ir
+
+from .task import Task
+from .values import require_host_scope, tensor_type
+
+_PREFIX = "ukbench."
+_MARK = "ukbench.kernel"
+
+
+def is_task(op: Any) -> bool:
+    is_function = op.name in ("func.func", "util.func")
+    return is_function and _MARK in op.attributes and len(op.regions[0].blocks) == 1
+
+
+def describe_task(function: Any) -> Task:
+    require_host_scope(function)
+    attributes, mark = function.attributes, function.attributes[_MARK]
+    signature = attributes["function_type"].value
+    numbers = [
+        (name.removeprefix(_PREFIX), attributes[name].value)
+        for name in attributes
+        if name.startswith(_PREFIX) and isinstance(attributes[name], ir.FloatAttr | ir.IntegerAttr)
+    ]
+    return Task(
+        mark.value if isinstance(mark, ir.StringAttr) else str(mark),
+        tuple("index" if str(each) == "index" else tensor_type(each) for each in signature.inputs),
+        tuple(map(tensor_type, signature.results)),
+        tuple(numbers),
+    )

@@ -1,0 +1,7 @@
+"""The kinds of work that the rewrite finds, described without MLIR's bindings."""
+
+from .attention import Attention
+from .contraction import Contraction
+from .task import Task
+
+Work = Contraction | Attention | Task

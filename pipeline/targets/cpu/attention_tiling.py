@@ -1,0 +1,49 @@
+"""Chooses the tiles and blocks that the attention kernels share, from the sizes alone."""
+
+import math
+from typing import NamedTuple
+
+from ...lowering.kernel import LeftToCompilerError
+from .families import Family
+from .plan import ceil_div, even_block, round_up
+
+# Each scratch slot holds some hundred rows of this length.
+_MAX_DEPTH = 4096
+# More keys or columns at once would run out of address registers.
+_MAX_TILE_SCALARS = 12
+# Of Q and of the output for a workgroup's rows, which then take half of a typical L2.
+_RESIDENT_VALUES = 1 << 16
+# Enough for the threads to end at about the same time.
+_BLOCKS_PER_THREAD = 4
+
+
+class Tiling(NamedTuple):
+    """attention_tiles.h says what each of these is."""
+
+    tile_rows: int
+    tile_scalars: int
+    block_rows: int
+    block_keys: int
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name.upper(): value for name, value in self._asdict().items()}
+
+    def __str__(self) -> str:
+        return f"{self.tile_scalars}x{self.tile_rows}"
+
+
+def choose_tiling(
+    heads: int, rows: int, depths: tuple[int, int], family: Family, threads: int
+) -> Tiling:
+    """`heads` counts whatever else the work is already split by."""
+    if max(depths) > _MAX_DEPTH:
+        raise LeftToCompilerError(f"its heads are longer than {_MAX_DEPTH}")
+    tile_rows = even_block(rows, family.tile_n, family.lanes)
+    scalars = min(family.tile_m * family.tile_n // tile_rows, _MAX_TILE_SCALARS)
+    wanted = ceil_div(_BLOCKS_PER_THREAD * threads, heads) if threads > 1 else 1
+    largest = max(min(_RESIDENT_VALUES // sum(depths), ceil_div(rows, wanted)), tile_rows)
+    block_rows = even_block(rows, largest, tile_rows)
+    # With a single tile, a staged block is used once, and is best still in L1.
+    keys = 96 if block_rows > tile_rows else 48
+    return Tiling(tile_rows, scalars, block_rows, round_up(keys, math.lcm(scalars, family.lanes)))

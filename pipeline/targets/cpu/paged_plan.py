@@ -1,0 +1,140 @@
+"""The kernels of paged attention: the whole step, and the four tasks of a graph of it."""
+
+import math
+from dataclasses import dataclass
+
+from ...lowering.kernel import Interface, LeftToCompilerError, ValueType
+from ...lowering.task import Task
+from ...paging import PagedShapes
+from ...tensors import TensorType
+from .attention_tiling import Tiling, choose_tiling
+from .families import Family
+from .plan import Plan, ceil_div, even_block, specialise
+
+_PAGING = ("table", "lengths", "first", "first_page")
+# The arguments and the results of each.
+PAGED_TASKS = {
+    "paged_attention": (("q", "keys", "values", "table", "lengths"), ("totals",)),
+    "paged_scores": (("q", "keys", *_PAGING), ("scores",)),
+    "paged_softmax": (("scores",), ("weights", "maxima", "sums")),
+    "paged_values": (("weights", "values", *_PAGING), ("totals",)),
+    "paged_merge": (
+        ("totals", "maxima", "sums", "old_maxima", "old_sums", "out", "first"),
+        ("new_maxima", "new_sums", "out"),
+    ),
+}
+# For each of those: the property of PagedShapes that is its type, and the fields along its sides.
+_SCORES = ("scores", ("sequences", "Hkv", "tokens", "group"))
+_POOL = ("pool", ("pool_pages", "P", "Hkv", "D"))
+_ROWS = ("rows", ("sequences", "Hkv", "group"))
+_TENSORS = {
+    "q": ("q", ("B", "Hkv", "group", "D")),
+    "out": ("out", ("B", "Hkv", "group", "D")),
+    "totals": ("totals", ("sequences", "Hkv", "group", "D")),
+    "table": ("table", ("B", "table_width")),
+    "lengths": ("lengths", ("B",)),
+    **dict.fromkeys(("keys", "values"), _POOL),
+    **dict.fromkeys(("scores", "weights"), _SCORES),
+    **{f"{age}{name}": _ROWS for age in ("", "old_", "new_") for name in ("maxima", "sums")},
+}
+# Thinner strips of V would leave half of each pair of cache lines, which are fetched together.
+_MIN_STRIP_BYTES = 128
+_SPANS_PER_THREAD = 4
+_MIN_SPAN_TOKENS = 512
+
+
+@dataclass(frozen=True)
+class PagedPlan(Plan):
+    task: str
+    shapes: PagedShapes
+    scale: float
+    family: Family
+    tiling: Tiling
+    # The tokens of a workgroup of paged_scores, or the columns of one of paged_values.
+    span: int
+
+    @property
+    def name(self) -> str:
+        has_products = self.task not in ("paged_softmax", "paged_merge")
+        detail = f"_{self.shapes.dtype}_{self.tiling}" if has_products else ""
+        return f"ukbench_{self.task}{detail}_{self.family.name}"
+
+    @property
+    def workgroups(self) -> int:
+        shapes, tiling = self.shapes, self.tiling
+        blocks = ceil_div(shapes.group, tiling.block_rows)
+        for_each_head = {
+            "paged_attention": blocks,
+            "paged_scores": blocks * ceil_div(shapes.tokens, self.span),
+            "paged_softmax": ceil_div(shapes.group, tiling.tile_rows),
+            "paged_values": blocks * shapes.D // self.span,
+            "paged_merge": 1,
+        }
+        return shapes.sequences * shapes.Hkv * for_each_head[self.task]
+
+    @property
+    def interface(self) -> Interface:
+        names, result_names = PAGED_TASKS[self.task]
+        types = {name: getattr(self.shapes, kind) for name, (kind, _) in _TENSORS.items()}
+        arguments: dict[str, ValueType] = {name: types.get(name, "index") for name in names}
+        results = {name: types[name] for name in result_names}
+        return Interface(arguments, results, [*{**arguments, **results}])
+
+    def c_source(self, symbol: str) -> str:
+        shapes = self.shapes
+        macros = {
+            "KERNEL_NAME": symbol,
+            f"INPUT_{shapes.dtype.upper()}": "",
+            "OUTPUT_F32": "",
+            "VECTOR_BYTES": self.family.vector_bytes,
+            "SCALE": f"{self.scale!r}f",
+        }
+        sizes = {"SEQUENCES": shapes.sequences, "TOKENS": shapes.tokens, "SPAN": self.span}
+        sizes |= {"KV_HEADS": shapes.Hkv, "GROUP": shapes.group, "DEPTH": shapes.D}
+        sizes |= {"PAGE_TOKENS": shapes.P, "TABLE_WIDTH": shapes.table_width}
+        return specialise(f"{self.task}.c", macros, sizes | self.tiling.sizes)
+
+
+def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
+    shapes, scale = _read_shapes(task), float(dict(task.numbers).get("scale", 1))
+    heads = shapes.sequences * shapes.Hkv
+    span, spans = _choose_span(task.name, shapes, ceil_div(threads, heads))
+    # The other tasks are short, and share the threads with those that run beside them.
+    sharing = threads if task.name == "paged_attention" or heads * spans < threads else 1
+    tiling = choose_tiling(heads * spans, shapes.group, (shapes.D, shapes.D), family, sharing)
+    plan = PagedPlan(task.name, shapes, scale, family, tiling, span)
+    wanted = ((*plan.interface.arguments.values(),), (*plan.interface.results.values(),))
+    is_whole = task.name != "paged_attention" or shapes.sequences == shapes.B
+    if (task.arguments, task.results) != wanted or not is_whole or not math.isfinite(scale):
+        raise LeftToCompilerError(f"its types or attributes are not those of {task.name}")
+    return plan
+
+
+def _choose_span(task: str, shapes: PagedShapes, threads: int) -> tuple[int, int]:
+    """How a head's work is split among this many threads, and into how many spans."""
+    if task == "paged_values":
+        most = max(shapes.D * shapes.pool.numpy.itemsize // _MIN_STRIP_BYTES, 1)
+        count = max(n for n in range(1, min(threads, most) + 1) if shapes.D % n == 0)
+        return shapes.D // count, count
+    share = ceil_div(shapes.tokens, _SPANS_PER_THREAD * threads)
+    is_split = task == "paged_scores" and threads > 1
+    span = even_block(shapes.tokens, max(share, _MIN_SPAN_TOKENS), 1) if is_split else shapes.tokens
+    return span, ceil_div(shapes.tokens, span)
+
+
+def _read_shapes(task: Task) -> PagedShapes:
+    """A size that none of the task's types shows does not matter to it, and is 1."""
+    sizes: dict[str, int] = {}
+    dtype = "f32"
+    names, result_names = PAGED_TASKS[task.name]
+    for name, tensor in zip(names + result_names, task.arguments + task.results, strict=False):
+        if isinstance(tensor, TensorType) and name in _TENSORS:
+            sizes |= zip(_TENSORS[name][1], tensor.shape, strict=False)
+            dtype = tensor.dtype if name in ("keys", "values") else dtype
+    pages = dict(task.numbers).get("pages", sizes.get("table_width", 1))
+    if "tokens" in sizes:
+        pages = sizes.pop("tokens") // sizes.get("P", 1)
+    if dtype not in ("f32", "bf16", "f16") or not isinstance(pages, int) or pages < 1:
+        raise LeftToCompilerError(f"its types or attributes are not those of {task.name}")
+    fields = ("B", "Hkv", "group", "D", "P", "pool_pages", "table_width", "sequences")
+    return PagedShapes(**{x: sizes.get(x, 1) for x in fields}, dtype=dtype, pages=pages)

@@ -1,0 +1,59 @@
+"""A kernel that is ready to build: its C source, and how IREE dispatches it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from ...assets import render_mlir
+from ...lowering.kernel import Interface
+from .families import Family
+
+_EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-arm_64"}
+
+
+class Plan(ABC):
+    """Hashable: equal plans share one kernel."""
+
+    family: Family
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def workgroups(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def interface(self) -> Interface: ...
+
+    @abstractmethod
+    def c_source(self, symbol: str) -> str: ...
+
+    def dispatch_mlir(self, symbol: str) -> str:
+        return render_mlir(
+            "dispatch/cpu_kernel",
+            **vars(self.interface),
+            symbol=symbol,
+            workgroups=self.workgroups,
+            executable_format=_EXECUTABLE_FORMATS[self.family.architecture],
+        )
+
+
+def specialise(file: str, macros: Mapping[str, object], sizes: Mapping[str, int]) -> str:
+    """C that builds a file of ukernels/cpu for one problem. Sizes are as wide as size_t."""
+    values = {**macros, **{name: f"{size}ul" for name, size in sizes.items()}}
+    lines = [f"#define {name} {value}".rstrip() for name, value in values.items()]
+    return "\n".join([*lines, f'#include "{file}"', ""])
+
+
+def ceil_div(size: int, part: int) -> int:
+    return -(-size // part)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return ceil_div(size, multiple) * multiple
+
+
+def even_block(size: int, largest: int, multiple: int) -> int:
+    return round_up(ceil_div(size, ceil_div(size, largest)), multiple)

@@ -1,0 +1,178 @@
+"""softmax(Q K^T / sqrt(D)) V, with PyTorch's conventions for grouped heads and masks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..assets import render_mlir
+from ..errors import UsageError
+from ..parameters import Parameter, Values, boolean, choice, integer
+from ..tensors import BOOL, Array, Signature, TensorType
+from .attention_baselines import attention_baselines
+from .base import Baseline, Expected, Fill, Workload
+from .fills import real_values, small_integers
+from .heads import HEAD_PARAMETERS, float_dtype, require_groups
+from .softmax_reference import SCORES_AT_ONCE, Head, pointed_queries, sign_keys
+
+# The decomposed form takes its queries in slices with about this many scores.
+_SCORES_IN_A_SLICE = 1 << 25
+# Thinner slices would spend their time packing K and V again.
+_MIN_SLICE = 256
+_HIDDEN_SHARE = 0.25
+
+_MASK_ALIASES = {"false": "none", "true": "bool", "boolean": "bool", "i1": "bool"}
+_MASK_ALIASES |= {"float": "additive", "add": "additive"}
+
+
+def _causal(given: object) -> bool | str:
+    try:
+        return boolean(given)
+    except UsageError:
+        names = ("false", "true", "bottom_right")
+        name = choice("value", names, {"top_left": "true", "lower_right": "bottom_right"})(given)
+        return name == "true" or name
+
+
+@dataclass(frozen=True)
+class Attention(Workload):
+    name = "attention"
+    aliases = ("sdpa", "flash_attention", "scaled_dot_product_attention")
+    has_forms = True
+    parameters = (
+        *HEAD_PARAMETERS,
+        Parameter("S", integer(), ("seq_len",)),
+        Parameter("Sq", integer()),
+        Parameter("Sk", integer(), ("Skv",)),
+        Parameter("dtype", float_dtype, ("type",)),
+        Parameter("causal", _causal, ("is_causal",)),
+        Parameter("mask", choice("mask", ("none", "bool", "additive"), _MASK_ALIASES)),
+    )
+
+    B: int
+    H: int
+    Hkv: int
+    Sq: int
+    Sk: int
+    D: int
+    dtype: str
+    causal: bool | str
+    mask: str
+
+    @classmethod
+    def create(cls, given: Values) -> Self:
+        values = {"B": 1, "H": 1, "dtype": "f32", "causal": False, "mask": "none", **given}
+        if "S" in values:
+            if "Sq" in values or "Sk" in values:
+                raise UsageError("S sets both Sq and Sk, so give either it or them")
+            values["Sq"] = values["Sk"] = values.pop("S")
+        cls.require(values, "Sq", "Sk", "D")
+        require_groups(values["H"], values.setdefault("Hkv", values["H"]))
+        if values["causal"] and values["Sq"] == values["Sk"]:
+            values["causal"] = True
+        return cls(**values)
+
+    @property
+    def params(self) -> Values:
+        defaults = {"Hkv": self.H, "causal": False, "mask": "none"}
+        return {name: value for name, value in vars(self).items() if value != defaults.get(name)}
+
+    @property
+    def scale(self) -> float:
+        return 1 / math.sqrt(self.D)
+
+    @property
+    def diagonal(self) -> int:
+        """Query i sees the keys up to i + diagonal."""
+        return {False: self.Sk, True: 0, "bottom_right": self.Sk - self.Sq}[self.causal]
+
+    @property
+    def signature(self) -> Signature:
+        q = TensorType((self.B, self.H, self.Sq, self.D), self.dtype)
+        kv = TensorType((self.B, self.Hkv, self.Sk, self.D), self.dtype)
+        mask = TensorType((self.B, self.Sq, self.Sk), BOOL if self.mask == "bool" else self.dtype)
+        return Signature((q, kv, kv) if self.mask == "none" else (q, kv, kv, mask), (q,))
+
+    @property
+    def flops(self) -> int:
+        """Of the two matmuls, on the causal side of the diagonal."""
+
+        def triangle(side: int) -> int:
+            return max(side, 0) * (side + 1) // 2
+
+        def pairs_up_to(key: int) -> int:
+            return triangle(key) - triangle(key - self.Sk)
+
+        pairs = pairs_up_to(self.Sq + self.diagonal) - pairs_up_to(self.diagonal)
+        return 4 * self.B * self.H * pairs * self.D
+
+    @property
+    def _slice_rows(self) -> int:
+        return min(self.Sq, max(_SCORES_IN_A_SLICE // (self.B * self.H * self.Sk), _MIN_SLICE))
+
+    def mlir(self, form: str | None = None) -> str:
+        rows = self._slice_rows
+        slices = [(first, min(rows, self.Sq - first)) for first in range(0, self.Sq, rows)]
+        return render_mlir(f"workloads/attention_{form or 'fused'}", op=self, slices=slices)
+
+    def working_bytes(self, baselines: bool) -> int:
+        q, k, _, *mask = self.signature.inputs
+        scores = 16 * self.B * self.H * self._slice_rows * self.Sk
+        # A baseline turns a mask, or a diagonal that PyTorch has no flag for, into f32.
+        dense_mask = self.Sq * self.Sk * self.B if mask or self.causal == "bottom_right" else 0
+        head = 64 * self.Sk * self.D
+        return 40 * q.size + 16 * k.size + scores + head + (12 if baselines else 4) * dense_mask
+
+    def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
+        q, k, v, *mask = self.signature.inputs
+        masks = [self._random_mask(tensor, fill, rng) for tensor in mask]
+        if fill == "real":
+            return [*(real_values(tensor, rng) for tensor in (q, k, v)), *masks]
+        keys = sign_keys(k, rng)
+        last = np.clip(np.arange(self.Sq) + self.diagonal, 0, self.Sk - 1)
+        targets = (last, np.minimum(last + 1, self.Sk - 1), rng.integers(0, last + 1, q.shape[:3]))
+        batch, head, _ = np.indices((self.B, self.H, 1), sparse=True)
+        chosen = [keys[batch, head // (self.H // self.Hkv), each] for each in targets]
+        return [pointed_queries(chosen, self.scale), keys, small_integers(v, rng, 3), *masks]
+
+    def _random_mask(self, tensor: TensorType, fill: Fill, rng: np.random.Generator) -> Array:
+        visible = rng.random(tensor.shape, np.float32) >= _HIDDEN_SHARE
+        # As under left padding, some rows see nothing in their first blocks of keys.
+        visible[:, 2::5, : self.Sk // 2] = False
+        if self.B * self.Sq > 1:
+            visible[0, 0] = False
+        if self.mask == "bool":
+            return visible
+        bias = real_values(tensor, rng) if fill == "real" else small_integers(tensor, rng, 3)
+        bias[~visible] = -np.inf
+        return bias
+
+    def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        q, k, v, *mask = inputs
+        values, bound = np.empty(q.shape), np.empty(q.shape)
+        group, step = self.H // self.Hkv, max(SCORES_AT_ONCE // self.Sk, 16)
+        for b, kv in np.ndindex(self.B, self.Hkv):
+            head = Head(k[b, kv], v[b, kv], self.scale, self.dtype)
+            for first in range(0, self.Sq, step):
+                rows = slice(first, min(first + step, self.Sq))
+                bias = self._bias(rows, mask[0][b, rows] if mask else None)
+                for h in range(kv * group, (kv + 1) * group):
+                    expected = head.attend(q[b, h, rows], bias)
+                    values[b, h, rows], bound[b, h, rows] = expected.values, expected.bound
+        return [Expected(values, bound)]
+
+    def _bias(self, rows: slice, mask: Array | None) -> Array | None:
+        if mask is None and not self.causal:
+            return None
+        last = np.arange(rows.start, rows.stop)[:, None] + self.diagonal
+        count = min(max(rows.stop + self.diagonal, 1), self.Sk)
+        bias = np.where(np.arange(count) <= last, 0, -np.inf)
+        if mask is not None:
+            mask = mask[:, :count]
+            bias += np.where(mask, 0, -np.inf) if self.mask == "bool" else mask.astype(np.float32)
+        return bias
+
+    def baselines(self) -> list[Baseline]:
+        return attention_baselines(self)

@@ -1,0 +1,215 @@
+"""One decode token for each sequence, attending to keys and values through a block table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from ..assets import render_mlir
+from ..errors import UsageError
+from ..paging import PagedShapes
+from ..parameters import Parameter, Values, choice, integer, integers
+from ..tensors import Array, Signature, TensorType
+from .base import Baseline, Expected, Fill, Workload, require_task_count
+from .fills import small_integers, uniform_values
+from .heads import HEAD_PARAMETERS, PAGE_SIZE, float_dtype, require_groups
+from .paged_baselines import paged_baselines
+from .softmax_reference import Head, pointed_queries, sign_keys
+
+MAX_SEQUENCES = 1 << 16
+_MODEL_LENGTH = 32768
+# The sequences and the pages that one step of each cut covers, at most.
+_STEP_SIZES = {"unroll": (1, 64), "batch": (16, 1)}
+_TASKS_IN_A_STEP = 4
+
+# IREE's dependencies are the operands of each dispatch, so none is left to declare by hand.
+_cut = choice("cut", ("spmd", *_STEP_SIZES), {"unroll_manual_scope": "unroll"})
+
+
+def _case(sizes: tuple[int, int, int, int], lengths: list[int], limit: int) -> Values:
+    named = zip(("B", "H", "D", "P"), sizes, strict=True)
+    return {**dict(named), "lengths": lengths, "max_model_len": limit}
+
+
+class Step(NamedTuple):
+    shapes: PagedShapes
+    first: int
+    first_page: int
+
+
+@dataclass(frozen=True)
+class PagedAttention(Workload):
+    name = "paged_attention"
+    aliases = ("paged",)
+    presets: ClassVar[Mapping[str, Values]] = {
+        "paged_attention_unroll": {"cut": "unroll"},
+        "paged_attention_unroll_manual_scope": {"cut": "unroll"},
+        "batch_paged_attention": {"cut": "batch"},
+        "spmd_paged_attention": {"cut": "spmd"},
+    }
+    parameters = (
+        *HEAD_PARAMETERS,
+        PAGE_SIZE,
+        Parameter("context", integer(), ("context_len", "len")),
+        Parameter("lengths", integers(MAX_SEQUENCES), ("context_lens",), takes_list=True),
+        Parameter("max_model_len", integer()),
+        Parameter("dtype", float_dtype, ("type",)),
+        Parameter("cut", _cut),
+    )
+    named_cases: ClassVar[Mapping[str, Values]] = {
+        "Case1": _case((256, 16, 128, 128), [8192], 32768),
+        "Case2": _case((64, 64, 128, 64), [8192], 32768),
+        "Case3": _case((64, 64, 256, 64), [8192], 32768),
+        "SpmdSmall1": _case((24, 16, 128, 128), [8192], 32768),
+        "ManualSmall1": _case((1, 16, 128, 128), [33], 256),
+        "ManualSmall2": _case((1, 64, 128, 64), [128], 256),
+        "CaseSmall1": _case((1, 16, 16, 16), [33], 256),
+        "CaseSmall2": _case((1, 16, 16, 16), [31], 256),
+        "CaseSmall3": _case((1, 16, 16, 16), [128], 256),
+        "CaseVarSeq2": _case((2, 16, 16, 16), [33, 17], 256),
+        "CaseVarSeq4": _case((4, 16, 16, 16), [33, 64, 128, 15], 256),
+    }
+    scale = 1.0
+
+    B: int
+    H: int
+    Hkv: int
+    D: int
+    P: int
+    # Repeated over the batch.
+    lengths: tuple[int, ...]
+    max_model_len: int
+    dtype: str
+    cut: str
+
+    @classmethod
+    def from_named_case(cls, name: str | None, given: Values) -> Self:
+        named = dict(cls.named_cases[name]) if name else {}
+        if "context" in given:
+            named.pop("lengths", None)
+        return cls.create({**named, **given})
+
+    @classmethod
+    def create(cls, given: Values) -> Self:
+        values = {"Hkv": 1, "dtype": "bf16", "cut": "spmd", **given}
+        if "context" in values and "lengths" in values:
+            raise UsageError("give context, one length for all sequences, or lengths; not both")
+        cls.require(values, "H", "D", "P", "lengths" if "lengths" in values else "context")
+        lengths = [values.pop("context")] if "context" in values else values["lengths"]
+        values.setdefault("B", len(lengths))
+        values.setdefault("max_model_len", max(_MODEL_LENGTH, *lengths))
+        if values["B"] % len(lengths):
+            raise UsageError(f"{len(lengths)} lengths do not repeat evenly over B={values['B']}")
+        op = cls(**{**values, "lengths": _shortest_period(lengths)})
+        require_groups(op.H, op.Hkv)
+        if op.B > MAX_SEQUENCES:
+            raise UsageError(f"B={op.B}: must be at most {MAX_SEQUENCES}")
+        if max(lengths) > op.max_model_len:
+            raise UsageError(f"{max(lengths)} tokens exceed max_model_len={op.max_model_len}")
+        if op.cut != "spmd":
+            steps = sum(len(pages) for _, _, pages in op._chunks())
+            require_task_count(_TASKS_IN_A_STEP * steps, f"cut={op.cut}")
+        return op
+
+    @property
+    def params(self) -> Values:
+        sizes = {"B": self.B, "H": self.H, "Hkv": self.Hkv, "D": self.D, "P": self.P}
+        is_ragged = len(self.lengths) > 1
+        lengths = {"lengths": list(self.lengths)} if is_ragged else {"context": self.lengths[0]}
+        rest = {"max_model_len": self.max_model_len, "dtype": self.dtype, "cut": self.cut}
+        defaults = {"Hkv": 1, "max_model_len": max(_MODEL_LENGTH, *self.lengths), "dtype": "bf16"}
+        return {k: v for k, v in (sizes | lengths | rest).items() if v != defaults.get(k)}
+
+    @property
+    def sizes(self) -> Values:
+        return {name: value for name, value in self.params.items() if name != "cut"}
+
+    def _pages(self, tokens: int) -> int:
+        return -(-tokens // self.P)
+
+    @property
+    def all_lengths(self) -> list[int]:
+        return list(self.lengths) * (self.B // len(self.lengths))
+
+    @property
+    def shapes(self) -> PagedShapes:
+        """Of one task that covers everything."""
+        pages, width = self._pages(max(self.lengths)), self._pages(self.max_model_len)
+        sizes = (self.B, self.Hkv, self.H // self.Hkv, self.D, self.P, self.B * pages, width)
+        return PagedShapes(*sizes, self.dtype, self.B, pages)
+
+    def _chunks(self) -> list[tuple[int, int, range]]:
+        """The first of some sequences, how many they are, and the first page of each step."""
+        sequences, pages = _STEP_SIZES[self.cut]
+        lengths = self.all_lengths
+        chunks = [(i, lengths[i : i + sequences]) for i in range(0, self.B, sequences)]
+        return [(i, len(each), range(0, self._pages(max(each)), pages)) for i, each in chunks]
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        whole = self.shapes
+        if self.cut == "spmd":
+            return [Step(whole, 0, 0)]
+        return [
+            Step(replace(whole, sequences=count, pages=min(pages.step, whole.pages)), first, page)
+            for first, count, pages in self._chunks()
+            for page in pages
+        ]
+
+    @property
+    def signature(self) -> Signature:
+        q, shapes = TensorType((self.B, self.H, self.D), self.dtype), self.shapes
+        inputs = (q, shapes.pool, shapes.pool, shapes.table, shapes.lengths)
+        return Signature(inputs, (q.of("f32"),))
+
+    @property
+    def flops(self) -> int:
+        return 4 * self.H * self.D * sum(self.all_lengths)
+
+    def mlir(self, form: str | None = None) -> str:
+        return render_mlir("workloads/paged_attention", op=self)
+
+    def working_bytes(self, baselines: bool) -> int:
+        task = self.steps[0].shapes
+        gathered = task.flat(task.tokens, self.D).nbytes
+        head = self.shapes.tokens * (64 * self.D + 24 * task.group)
+        return 2 * gathered + 3 * task.scores.nbytes + head + 40 * task.q.size
+
+    def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
+        q, pool, _, table_type, _ = self.signature.inputs
+        # Drawn with repeats, as when sequences share a prefix.
+        table = rng.integers(0, pool.shape[0], table_type.shape, np.int32)
+        lengths = np.array(self.all_lengths, np.int32)
+        if fill == "real":
+            ranges = ((q, 0.5), (pool, 0.5), (pool, 1.0))
+            return [*(uniform_values(x, rng, limit) for x, limit in ranges), table, lengths]
+        keys = sign_keys(pool, rng)
+        last, capacity = lengths[:, None] - 1, table.shape[1] * self.P
+        tokens = (last, np.minimum(last + 1, capacity - 1), rng.integers(0, last + 1, q.shape[:2]))
+        sequence, head = np.indices(q.shape[:2], sparse=True)
+        kv_head = head // (self.H // self.Hkv)
+        chosen = [keys[table[sequence, t // self.P], t % self.P, kv_head] for t in tokens]
+        queries = pointed_queries(chosen, self.scale)
+        return [queries, keys, small_integers(pool, rng, 3), table, lengths]
+
+    def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        q, keys, values, table, lengths = inputs
+        queries = q.reshape(self.shapes.q.shape)
+        means, bound = np.empty(queries.shape), np.empty(queries.shape)
+        for b, h in np.ndindex(self.B, self.Hkv):
+            pages = table[b, : self._pages(int(lengths[b]))]
+            own = (pool[pages, :, h].reshape(-1, self.D)[: lengths[b]] for pool in (keys, values))
+            expected = Head(next(own), next(own), self.scale, self.dtype).attend(queries[b, h])
+            means[b, h], bound[b, h] = expected.values, expected.bound
+        return [Expected(means.reshape(q.shape), bound.reshape(q.shape))]
+
+    def baselines(self) -> list[Baseline]:
+        return paged_baselines(self)
+
+
+def _shortest_period(lengths: list[int]) -> tuple[int, ...]:
+    count = len(lengths)
+    divisors = (size for size in range(1, count + 1) if count % size == 0)
+    return next(tuple(lengths[:n]) for n in divisors if lengths[:n] * (count // n) == lengths)

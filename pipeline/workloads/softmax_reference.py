@@ -1,0 +1,86 @@
+"""Attention in float64 with a bound on its error, and data on which a fault in it shows.
+
+docs/checking.md has the reasoning behind both.
+"""
+
+import math
+
+import numpy as np
+
+from ..tensors import Array, TensorType, smallest_normal, unit_roundoff
+from .base import Expected
+from .fills import small_integers
+
+# Each error in the bound is at its worst case, which is some 2.5 standard deviations.
+ERROR_MARGIN = 4
+# Scores that the reference holds at once, so that its memory is linear in the length.
+SCORES_AT_ONCE = 1 << 20
+# exp of this overflows f32, so a kernel that subtracts no maximum fails.
+LOGIT_OFFSET = 100
+_OFFSET_KEY = 16
+
+
+class Head:
+    """The keys and values of one head. `dtype` is the type that its inputs came in."""
+
+    def __init__(self, keys: Array, values: Array, scale: float, dtype: str) -> None:
+        keys, values = keys.astype(np.float32), values.astype(np.float32)
+        self._keys, self._values = keys.astype(np.float64), values.astype(np.float64)
+        self._key_variance, self._squared_values = keys.var(axis=0), np.square(values)
+        # The kernels get it as an f32.
+        self._scale, self._dtype = float(np.float32(scale)), dtype
+
+    def attend(self, queries: Array, bias: Array | None = None) -> Expected:
+        """`bias` is added to the scores. If it is narrower than the keys, the rest are hidden."""
+        queries = queries.astype(np.float64) * self._scale
+        count = len(self._keys) if bias is None else bias.shape[1]
+        scores = queries @ self._keys[:count].T
+        if bias is not None:
+            scores += bias
+        peaks = scores.max(axis=1, keepdims=True)
+        peaks[np.isinf(peaks)] = 0
+        scores -= peaks
+        weights = np.exp(scores, out=scores)
+        # The largest weight is 1, so only the sum of a row with no visible key is less.
+        weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1)
+        means = weights @ self._values[:count]
+        return Expected(means, self._bound(queries, peaks, weights.astype(np.float32), means))
+
+    def _bound(self, queries: Array, peaks: Array, weights: Array, means: Array) -> Array:
+        count, depth = weights.shape[1], queries.shape[1]
+        single = unit_roundoff("f32")
+        # A sum of positive terms may lose all of each small one, always in the same direction.
+        lost = np.minimum(weights, single).sum(axis=1, keepdims=True)
+        # Squares that would be subnormal are slow, and add nothing.
+        squares = np.square(np.maximum(weights, 1e-12, out=weights), out=weights)
+        spread = np.sqrt(squares @ self._squared_values[:count])
+        spread = spread + np.abs(means) * np.sqrt(squares.sum(axis=1, keepdims=True))
+        logit_width = np.sqrt(np.square(queries) @ self._key_variance)[:, None]
+        weight_error = unit_roundoff(self._dtype) * (1 + logit_width)
+        weight_error += single * math.sqrt(depth) * (1 + logit_width + np.abs(peaks))
+        weight_error += single * math.sqrt(count)
+        bound: Array = ERROR_MARGIN * weight_error * spread + 2 * lost * np.abs(means)
+        return bound + smallest_normal(self._dtype)
+
+
+def sign_keys(tensor: TensorType, rng: np.random.Generator) -> Array:
+    """Of 1 and -1, but for a first element that is the same in all keys."""
+    keys = small_integers(tensor, rng, 1)
+    if tensor.shape[-1] > 1:
+        keys[..., 0] = _OFFSET_KEY
+    return keys
+
+
+def pointed_queries(targets: list[Array], scale: float) -> Array:
+    """Queries that give each of their target keys far more weight than any other.
+
+    A flat softmax hides one token among thousands. These put the tokens on both sides of a
+    boundary in the foreground.
+    """
+    depth = targets[0].shape[-1]
+    queries: Array = np.sum([each.astype(np.float32) for each in targets], axis=0)
+    # A target's logit is then about 2 sqrt(D) above the others', whatever the scale.
+    queries *= 2.0 ** round(math.log2(2 / (scale * math.sqrt(depth))))
+    if depth > 1:
+        queries[..., 0] = math.ceil(LOGIT_OFFSET / (scale * _OFFSET_KEY))
+    return queries.astype(targets[0].dtype)

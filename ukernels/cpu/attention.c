@@ -1,0 +1,99 @@
+// Flash attention on dense tensors of any layout.
+//
+// Beside what attention_tiles.h and flash.h name, the generated source defines:
+//   HEADS, ROWS, KEYS    the problem; a head's ROWS are all the queries that share its keys
+//   Q_HEAD(i), K_HEAD(i), V_HEAD(i), OUT_HEAD(i), Q_ROW(i), OUT_ROW(i), K_ROW(i), V_ROW(i)
+//                        where each starts, in elements
+//   KEY_LIMIT(i)         how many keys a row sees, which may be below 0 or above KEYS
+// and for a mask, one of MASK_I1, MASK_F32 and MASK_INPUT, with MASK_HEAD(i), MASK_ROW(i) and
+// MASK_STRIDE.
+#include "floats.h"
+
+#if defined(MASK_F32)
+typedef float mask_t;
+#elif defined(MASK_INPUT)
+typedef input_t mask_t;
+#else
+typedef uint8_t mask_t;
+#endif
+
+typedef struct {
+  const input_t *q, *k, *v;
+  const mask_t *mask;
+  output_t *out;
+} head_t;
+
+#define BLOCKS CEIL_DIV(ROWS, BLOCK_ROWS)
+#define WORKGROUPS (HEADS * BLOCKS)
+
+#include "flash.h"
+
+INLINE const input_t *query_row(const head_t *head, size_t row) { return head->q + Q_ROW(row); }
+INLINE const input_t *key_row(const head_t *head, size_t key) { return head->k + K_ROW(key); }
+INLINE const input_t *value_row(const head_t *head, size_t key) { return head->v + V_ROW(key); }
+INLINE output_t *output_row(const head_t *head, size_t row) { return head->out + OUT_ROW(row); }
+
+INLINE size_t key_limit(const head_t *head, size_t row) {
+  (void)head;
+  return MIN(MAX(KEY_LIMIT(row), 0), (int64_t)KEYS);
+}
+
+#ifdef MASK_STRIDE
+// What the mask adds to the scores of up to LANES keys.
+INLINE vector_t load_bias(const mask_t *source, size_t count) {
+  typedef VECTOR_OF(mask_t, LANES) masks_t;
+  masks_t values = {0};
+  if (MASK_STRIDE == 1)
+    values = LOAD_FIRST(masks_t, source, count);
+  else
+    for (size_t i = 0; i < MIN(count, LANES); ++i) values[i] = source[i * MASK_STRIDE];
+#if defined(MASK_F32)
+  return values;
+#elif defined(MASK_INPUT)
+  return widen(values);
+#else
+  ints_t is_hidden = (__builtin_convertvector(values, ints_t) & 1) == 0;
+  return select(is_hidden, broadcast(HIDDEN), (vector_t){0});
+#endif
+}
+
+INLINE void add_mask(column_t *restrict scores, const head_t *head, size_t row, size_t rows,
+                     size_t key, size_t count) {
+  NO_UNROLL for (size_t v = 0; v < TILE_VECTORS; ++v) {
+    const mask_t *masks[LANES];
+    for (size_t lane = 0; lane < LANES; ++lane)
+      masks[lane] = head->mask + MASK_ROW(row + MIN(v * LANES + lane, rows - 1));
+    NO_UNROLL for (size_t i = 0; i < count; i += LANES) {
+      vector_t square[LANES];
+      UNROLL for (size_t lane = 0; lane < LANES; ++lane) {
+        const mask_t *source = masks[lane] + (key + i) * MASK_STRIDE;
+        prefetch(source, BLOCK_KEYS * MASK_STRIDE * sizeof *source);
+        square[lane] = load_bias(source, KEYS % LANES ? KEYS - key - i : LANES);
+      }
+      transpose(square);
+      UNROLL for (size_t j = 0; j < LANES; ++j) scores[i + j][v] += square[j];
+    }
+  }
+}
+#define MASK_PARAMETERS const mask_t *mask, size_t mask_offset,
+#else
+#define MASK_PARAMETERS
+#endif
+
+void KERNEL_NAME(const input_t *q, size_t q_offset, const input_t *k, size_t k_offset,
+                 const input_t *v, size_t v_offset, float scale, MASK_PARAMETERS output_t *out,
+                 size_t out_offset, size_t workgroup) {
+  size_t index = workgroup / BLOCKS;
+  head_t head = {
+      .q = q + q_offset + Q_HEAD(index),
+      .k = k + k_offset + K_HEAD(index),
+      .v = v + v_offset + V_HEAD(index),
+      .out = out + out_offset + OUT_HEAD(index),
+#ifdef MASK_STRIDE
+      .mask = mask + mask_offset + MASK_HEAD(index),
+#endif
+  };
+  // Causal rows take longer the later they are, and a run ends most evenly on short work.
+  size_t row = (BLOCKS - 1 - workgroup % BLOCKS) * BLOCK_ROWS;
+  attend(&head, row, MIN(BLOCK_ROWS, ROWS - row), scale);
+}

@@ -1,0 +1,115 @@
+// Attention with an online softmax for one block of query rows: a block of keys at a time, so
+// that no more than BLOCK_KEYS scores of a row exist at once.
+//
+// The kernel defines head_t and WORKGROUPS before it includes this file, and after it the
+// functions that say where a head's rows are and which keys they see. Q_STRIDE, K_STRIDE,
+// V_STRIDE and OUT_STRIDE are the strides within a row.
+#pragma once
+
+#include "attention_tiles.h"
+
+typedef struct {
+  column_t queries[KEY_DEPTH], totals[VALUE_DEPTH], maxima, sums;
+  // Each row sees the keys below its limit.
+  ints_t limits[TILE_VECTORS];
+  size_t least_limit, greatest_limit;
+} tile_t;
+
+typedef struct {
+  column_t scores[BLOCK_KEYS];
+  float keys[BLOCK_KEYS][STAGED_WIDTH(KEY_DEPTH)], values[BLOCK_KEYS][STAGED_WIDTH(VALUE_DEPTH)];
+  tile_t tiles[TILES];
+  lookahead_t next_keys, next_values;
+} scratch_t;
+
+#include "scratch.h"
+
+INLINE const input_t *query_row(const head_t *head, size_t row);
+INLINE const input_t *key_row(const head_t *head, size_t key);
+INLINE const input_t *value_row(const head_t *head, size_t key);
+INLINE output_t *output_row(const head_t *head, size_t row);
+INLINE size_t key_limit(const head_t *head, size_t row);
+#ifdef MASK_STRIDE
+INLINE void add_mask(column_t *restrict scores, const head_t *head, size_t row, size_t rows,
+                     size_t key, size_t count);
+#else
+#define add_mask(scores, head, row, rows, key, count) ((void)(head), (void)(row), (void)(rows))
+#endif
+
+INLINE void start_tile(tile_t *restrict tile, const head_t *head, size_t row, size_t rows,
+                       float scale) {
+  tile->least_limit = SIZE_MAX, tile->greatest_limit = 0;
+  NO_UNROLL for (size_t v = 0; v < TILE_VECTORS; ++v) {
+    const input_t *queries[LANES];
+    for (size_t lane = 0; lane < LANES; ++lane) {
+      // Spare lanes repeat the last row, and are never written out.
+      size_t own = row + MIN(v * LANES + lane, rows - 1), limit = key_limit(head, own);
+      queries[lane] = query_row(head, own);
+      tile->limits[v][lane] = limit;
+      tile->least_limit = MIN(tile->least_limit, limit);
+      tile->greatest_limit = MAX(tile->greatest_limit, limit);
+    }
+    pack_queries(tile->queries, v, queries, Q_STRIDE, scale);
+    tile->maxima[v] = broadcast(LOWEST), tile->sums[v] = (vector_t){0};
+    for (size_t d = 0; d < VALUE_DEPTH; ++d) tile->totals[d][v] = (vector_t){0};
+  }
+}
+
+INLINE void finish_tile(const tile_t *restrict tile, const head_t *head, size_t row, size_t rows) {
+  NO_UNROLL for (size_t v = 0; v * LANES < rows; ++v) {
+    output_t *outputs[LANES];
+    for (size_t lane = 0; lane < LANES; ++lane)
+      outputs[lane] = output_row(head, row + MIN(v * LANES + lane, rows - 1));
+    write_rows(outputs, rows - v * LANES, OUT_STRIDE, tile->totals, v, VALUE_DEPTH,
+               inverse(tile->sums[v]));
+  }
+}
+
+INLINE void look_ahead(scratch_t *restrict scratch, const head_t *head, size_t key, size_t limit) {
+  size_t count = key < limit ? MIN(BLOCK_KEYS, limit - key) : 0;
+  for (size_t i = 0; i < count; ++i) {
+    scratch->next_keys.rows[i] = key_row(head, key + i);
+    scratch->next_values.rows[i] = value_row(head, key + i);
+  }
+  scratch->next_keys.count = scratch->next_values.count = count;
+  scratch->next_keys.next = scratch->next_values.next = 0;
+}
+
+INLINE void attend_to_block(scratch_t *scratch, tile_t *tile, const head_t *head, size_t row,
+                            size_t rows, size_t key) {
+  size_t count = MIN(BLOCK_KEYS, tile->greatest_limit - key);
+  column_t *scores = scratch->scores, rescale;
+  score_keys(scores, tile->queries, scratch->keys[0], count, &scratch->next_keys);
+  add_mask(scores, head, row, rows, key, count);
+  for (size_t i = MAX(tile->least_limit, key) - key; i < count; ++i)
+    EACH_VECTOR(v)
+      scores[i][v] = select(tile->limits[v] > (int32_t)(key + i), scores[i][v], broadcast(HIDDEN));
+  weigh_scores(scores, count, tile->maxima, tile->sums, rescale);
+  add_values(tile->totals, VALUE_DEPTH, rescale, scratch->values[0], scores, count,
+             &scratch->next_values);
+}
+
+// Keys past the limits of all of a tile's rows cost it nothing, and those past the limits of
+// the whole block are never read.
+INLINE void attend(const head_t *head, size_t row, size_t rows, float scale) {
+  size_t slot = take_scratch_slot(), tiles = CEIL_DIV(rows, TILE_ROWS), limit = 0;
+  scratch_t *scratch = &scratch_slots[slot].memory;
+  NO_UNROLL for (size_t i = 0; i < tiles; ++i) {
+    start_tile(&scratch->tiles[i], head, row + i * TILE_ROWS, rows - i * TILE_ROWS, scale);
+    limit = MAX(limit, scratch->tiles[i].greatest_limit);
+  }
+  look_ahead(scratch, head, 0, limit);
+  NO_UNROLL for (size_t key = 0; key < limit; key += BLOCK_KEYS) {
+    stage_rows(scratch->keys[0], &scratch->next_keys, K_STRIDE, KEY_DEPTH);
+    stage_rows(scratch->values[0], &scratch->next_values, V_STRIDE, VALUE_DEPTH);
+    look_ahead(scratch, head, key + BLOCK_KEYS, limit);
+    NO_UNROLL for (size_t i = 0; i < tiles; ++i)
+      if (key < scratch->tiles[i].greatest_limit)
+        attend_to_block(scratch, &scratch->tiles[i], head, row + i * TILE_ROWS,
+                        rows - i * TILE_ROWS, key);
+  }
+  NO_UNROLL for (size_t i = 0; i < tiles; ++i)
+    finish_tile(&scratch->tiles[i], head, row + i * TILE_ROWS,
+                MIN(TILE_ROWS, rows - i * TILE_ROWS));
+  release_scratch_slot(slot);
+}
