@@ -53,7 +53,7 @@ def main() -> int:
     for dtype, variants in (("f32", "custom"), ("bf16", "custom"), ("i8", "custom,builtin")):
         results = ukbench.run(
             suite="default",
-            keyword=f"dtype={dtype}",
+            keyword=f"matmul dtype={dtype}",
             ukernels=variants,
             baselines=True,
             progress=lambda line: print(line, file=sys.stderr),

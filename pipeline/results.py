@@ -27,7 +27,7 @@ class Build(Struct, frozen=True, kw_only=True):
     cached: bool = False
     # In the program, by the compiler's count. One inside a loop counts once.
     dispatches: int | None = None
-    # Whether every command buffer is recorded once and replayed, read from the binary.
+    # Whether it replays recorded commands, read from the binary.
     replays_commands: bool | None = None
 
 

@@ -1,6 +1,7 @@
 """A baseline, on the same buffers and the same CPUs as the compiled variants."""
 
 import contextlib
+import ctypes
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -59,7 +60,11 @@ class BaselineProgram:
         self, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> Iterator["_LoadedBaseline"]:
         library = _library(self.baseline.library, self.cpus)
-        yield _LoadedBaseline(self, library, inputs, outputs)
+        loaded = _LoadedBaseline(self, library, inputs, outputs)
+        yield loaded
+        loaded.unload()
+        # What malloc has kept is not needed while the other rows have their turn.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class _LoadedBaseline:
@@ -90,3 +95,6 @@ class _LoadedBaseline:
     def take_results(self) -> Sequence[Array]:
         results, self._results = self._results, []
         return [self._library.unwrap(each) for each in results]
+
+    def unload(self) -> None:
+        del self._run

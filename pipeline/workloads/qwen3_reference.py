@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 # Two right implementations round in different places, so they differ by up to twice the noise
 # of one. This is six deviations of that.
 ERROR_MARGIN = 12
+# The last few roundings of an element are in proportion to it, and not to the average one.
+_OWN_ROUNDINGS = 3
 
 
 def qwen3_reference(op: "Qwen3Decode", inputs: Mapping[str, Array]) -> list[Expected]:
@@ -31,8 +33,9 @@ def _with_bound(rounded: Array, unrounded: Array) -> Expected:
     def size(array: Array) -> float:
         return float(np.sqrt(np.mean(np.square(array, dtype=np.float64))))
 
-    noise = max(size(rounded - unrounded), unit_roundoff("bf16") / 4 * size(rounded))
-    return Expected(rounded, np.full(rounded.shape, ERROR_MARGIN * noise, np.float32))
+    roundoff = unit_roundoff("bf16")
+    noise = max(size(rounded - unrounded), roundoff / 4 * size(rounded))
+    return Expected(rounded, ERROR_MARGIN * noise + _OWN_ROUNDINGS * roundoff * np.abs(rounded))
 
 
 def _stored(pool: Array, slots: Array, token: Expected) -> Expected:

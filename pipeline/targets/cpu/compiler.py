@@ -86,7 +86,7 @@ def compile_for_cpu(
         used, code_bytes, dispatches = _run_compiler(module, flags, steps, context)
         replays = replays_commands((folder / BINARY_FILE).read_bytes())
         if replays is False and runtime != STREAMED:
-            note = "; ".join(filter(None, [note, "IREE records some commands at each call"]))
+            note = "; ".join(filter(None, [note, "IREE records its commands at each call"]))
         record = Build(
             flags=flags,
             device=processor.record(),

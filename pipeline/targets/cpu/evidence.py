@@ -12,8 +12,8 @@ _LABEL = re.compile(r"^(?:define [^@\n]*@)?(iree_uk_\w+?_tile_\w+)[.(]", re.MULT
 _SCOPE = re.compile(r'!"(iree_uk_mmt4d_tile_\w+)"')
 _ENTRY = re.compile(r"call [^@\n]*@(iree_uk_\w+)\(")
 _WITHOUT_PRODUCTS = ("iree_uk_pack", "iree_uk_unpack", "ukbench_paged_merge", "ukbench_paged_soft")
-# A module imports the first to submit a recorded buffer with new bindings, and the second to
-# submit one that it has just recorded.
+# A module imports this to submit a command buffer, and with the suffix to replay one that was
+# recorded earlier on new bindings.
 _SUBMIT = re.compile(rb"hal\.device\.queue\.execute(\.indirect)?\0")
 
 
@@ -42,7 +42,7 @@ def ukernel_kind(names: Iterable[str]) -> Literal["tuned", "fallback"] | None:
 def replays_commands(binary: bytes) -> bool | None:
     """None if it submits no command buffer."""
     submissions = _SUBMIT.findall(binary)
-    return all(submissions) if submissions else None
+    return any(submissions) if submissions else None
 
 
 def count_dispatches(statistics: str) -> int | None:

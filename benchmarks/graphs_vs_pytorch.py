@@ -1,0 +1,80 @@
+"""Times `custom` against PyTorch on attention and the graphs, for the table in docs/figures.md.
+
+    .venv/bin/python benchmarks/graphs_vs_pytorch.py [-k WORD]
+
+Each case is held to the fastest of its PyTorch baselines in the same run. Exits 1 if a ratio is
+under its goal, or bgemm compiles too slowly. Run nothing else meanwhile.
+"""
+
+import argparse
+import itertools
+import sys
+import tempfile
+from collections.abc import Sequence
+
+import ukbench
+from ukbench.table import format_speedup, format_time
+
+# None: shown for comparison only.
+GOALS = {
+    "attention H=12 S=512 D=64 dtype=f32,bf16 causal=false,true": 1.0,
+    "attention H=8 S=2048 D=128 dtype=f32,bf16 causal=false,true": 1.0,
+    "paged_attention case=Case1,Case2 cut=spmd,unroll,batch": 1.5,
+    "bgemm case=Case0": 0.9,
+    "alternating_matmul_add case=Case1": None,
+    "qwen3_decode layers=1": 1.2,
+}
+BGEMM_COMPILE_LIMIT_S = 20
+
+
+def judge(rows: Sequence[ukbench.Row], goal: float | None) -> tuple[str, bool]:
+    """One line of the table, and whether the case reaches its goal."""
+    custom, peers = rows[0], [row for row in rows if row.variant.startswith("torch")]
+    if not peers:
+        sys.exit("PyTorch is the peer; `make test` installs it")
+    peer = min(peers, key=lambda row: ukbench.speedup(custom, over=row).ratio)
+    speedup, compile_s = ukbench.speedup(custom, over=peer), custom.build.compile_s
+    name = ukbench.parse_case(custom.case).name
+    cut = f" cut={custom.params['cut']}" if "cut" in custom.params else ""
+    cells = [
+        f"`{custom.op} case={name}{cut}`" if name else f"`{custom.case}`",
+        format_time(custom.time_us),
+        f"{format_time(peer.time_us)} (`{peer.variant}`)",
+        format_speedup(speedup),
+        f"{goal}x" if goal else "",
+        f"{compile_s:.0f} s",
+    ]
+    is_slow_build = custom.op == "bgemm" and compile_s >= BGEMM_COMPILE_LIMIT_S
+    return f"| {' | '.join(cells)} |", speedup.ratio >= (goal or 0) and not is_slow_build
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-k", default="", help="only the lines of GOALS that hold this")
+    parser.add_argument("--budget", type=float, default=8, help="seconds for each row")
+    parser.add_argument("--loads", type=int, default=48, help="loads of each row, budget allowing")
+    parser.add_argument("--threads", type=int)
+    options = vars(parser.parse_args())
+    word = options.pop("k")
+
+    headings = ("Case", "custom", "PyTorch", "Speed-up (95% interval)", "Goal", "Compile")
+    print(f"| {' | '.join(headings)} |", "|---" * len(headings) + "|", sep="\n")
+    reached = []
+    for cases, goal in ((cases, goal) for cases, goal in GOALS.items() if word in cases):
+        with tempfile.TemporaryDirectory() as out:
+            results = ukbench.run(
+                cases, ukernels="custom", baselines=True, rebuild=True, out=out, **options
+            )
+        for row in results.rows:
+            if row.status != "ok":
+                sys.exit(f"{row.case} {row.variant} is {row.status}: {row.message}")
+        for _, rows in itertools.groupby(results.rows, lambda row: row.case):
+            line, is_reached = judge(list(rows), goal)
+            print(line, flush=True)
+            reached.append(is_reached)
+    print(f"\n{sum(reached)} of {len(reached)} cases reach their goal")
+    return 0 if reached and all(reached) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
