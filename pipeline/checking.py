@@ -1,6 +1,6 @@
 """Holds outputs to the reference, and says how many are wrong, where and by how much."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,27 +44,41 @@ def allowed_range(expected: Expected, dtype: np.dtype[np.generic]) -> tuple[Arra
     return low, high
 
 
-def compare(output: Array, expected: Expected) -> Verdict:
-    flat, values = output.reshape(-1), expected.values.reshape(-1)
+def _chunks(expected: Expected) -> Iterator[tuple[slice, Expected]]:
+    values = expected.values.reshape(-1)
     bounds = None if expected.bound is None else expected.bound.reshape(-1)
+    for start in range(0, values.size, _CHUNK):
+        part = slice(start, start + _CHUNK)
+        yield part, Expected(values[part], None if bounds is None else bounds[part])
+
+
+def widest_range(expected: Expected, dtype: np.dtype[np.generic]) -> float:
+    widest = 0.0
+    for _, chunk in _chunks(expected):
+        if chunk.bound is not None and chunk.bound.any():
+            low, high = allowed_range(chunk, dtype)
+            with np.errstate(invalid="ignore"):
+                widest = max(widest, np.max(high - low, where=np.isfinite(high - low), initial=0))
+    return widest
+
+
+def compare(output: Array, expected: Expected) -> Verdict:
+    flat = output.reshape(-1)
     wrong = np.zeros(flat.size, bool)
     max_error = max_share = 0.0
-    for start in range(0, flat.size, _CHUNK):
-        part = slice(start, start + _CHUNK)
-        # Most of a buffer that is updated in place stays as it was.
-        if np.array_equal(flat[part].astype(values.dtype), values[part]):
-            continue
-        low, high = allowed_range(
-            Expected(values[part], None if bounds is None else bounds[part]), output.dtype
-        )
+    for part, chunk in _chunks(expected):
         with np.errstate(invalid="ignore", divide="ignore"):
             got = flat[part].astype(np.float64)
+            # Most of a buffer that is updated in place stays as it was.
+            if np.array_equal(got, chunk.values):
+                continue
+            low, high = allowed_range(chunk, output.dtype)
             # NaN fails both comparisons.
             wrong[part] = ~((low <= got) & (got <= high))
-            error = np.abs(got - values[part])
-            share = error / np.maximum(high - values[part], values[part] - low)
+            error = np.abs(got - chunk.values)
+            share = error / np.maximum(high - chunk.values, chunk.values - low)
         max_error = max(max_error, np.max(error, where=np.isfinite(error), initial=0))
-        if bounds is not None:
+        if chunk.bound is not None:
             max_share = max(max_share, np.max(share, where=np.isfinite(share), initial=0))
     mismatch = _describe(output, expected, wrong.reshape(output.shape), max_error)
     return Verdict(mismatch, float(max_error), float(max_share))

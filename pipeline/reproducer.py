@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .checking import Checker, allowed_range
+from .checking import Checker, widest_range
 from .context import Context
 from .datasets import Dataset, write_tensor
 from .executors.tools import input_flags, write_poison
@@ -64,14 +64,14 @@ def _run_lines(trial: Trial, dataset: Dataset, context: Context) -> list[str]:
     run = [f"--module={REBUILT_BINARY}", "--function=main", *trial.target.run_flags(context)]
     run += input_flags(signature, data)
     expect = ["--expected_rtol=0"]
+    # The tool takes one threshold for a type, so it gets the widest of our ranges.
+    thresholds: dict[str, float] = {}
     for index, tensor in enumerate(signature.results):
         expect.append(f"--expected_output={tensor.spelling}=@{data}/expected{index}.bin")
         if not is_integer(tensor.dtype):
-            # The tool takes one threshold for a tensor, so it gets the widest of our ranges.
-            low, high = allowed_range(dataset.expected(index), tensor.numpy)
-            with np.errstate(invalid="ignore"):
-                threshold = np.max(high - low, where=np.isfinite(high - low), initial=0)
-            expect.append(f"--expected_{tensor.dtype}_threshold={threshold:.9g}")
+            widest = widest_range(dataset.expected(index), tensor.numpy)
+            thresholds[tensor.dtype] = max(widest, thresholds.get(tensor.dtype, 0))
+    expect += [f"--expected_{dtype}_threshold={x:.9g}" for dtype, x in thresholds.items()]
     return [
         f"[ -d {data} ] || {shlex.join(regenerate)}",
         " \\\n  ".join(map(shlex.quote, ["iree-run-module", *run, *expect])),

@@ -109,7 +109,7 @@ def test_list_prints_ids_that_run_takes(capsys):
     ids = command("list --suite ci", capsys).out.splitlines()
     assert [ukbench.parse_case(each).id for each in ids] == ids
     assert "  cpu builtin cpu=generic\n" in command("list --rows --config cpu=generic", capsys).out
-    assert re.search(r"^default +9 cases", command("list --suites", capsys).out, re.M)
+    assert re.search(r"^default +12 cases", command("list --suites", capsys).out, re.M)
 
 
 def test_a_module_as_people_save_it(capsys):

@@ -38,4 +38,4 @@ print(results.rows[0].status, len(ukbench.list_jobs()), heavy)
 """
     environment = {**os.environ, "PYTHONPATH": str(Path("site").absolute())}
     printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
-    assert printed.splitlines() == [str(Path("site/ukbench/ukernels").absolute()), "ok 27 set()"]
+    assert printed.splitlines() == [str(Path("site/ukbench/ukernels").absolute()), "ok 36 set()"]

@@ -1,5 +1,6 @@
 """Recognises iree_linalg_ext.attention, and a causal rule in its region or behind its mask."""
 
+import contextlib
 import math
 from collections import Counter
 from typing import Any
@@ -13,12 +14,16 @@ from .values import constant, loops_of, producer, require_host_scope, tensor_typ
 
 OP_NAME = "iree_linalg_ext.attention"
 _FLOATS = ("f32", "bf16", "f16")
+_MASKS = (*_FLOATS, BOOL, "i8")
 _INDICES = ("linalg.index", "iree_linalg_ext.index")
 # For each of arith.cmpi's signed orders: the sign of left - right, and what a strict one adds.
 _ORDERS = {2: (-1, -1), 3: (-1, 0), 4: (1, -1), 5: (1, 0)}
 _UNSIGNED_TO_SIGNED = {6: 2, 7: 3, 8: 4, 9: 5}
 # Where a linear sum keeps its constant.
 _ONE = -1
+
+# A value, with the loop that indexes each of its dimensions.
+Operand = tuple[Any, list[int]]
 
 
 def describe_attention(op: Any) -> tuple[Attention, list[Any]]:
@@ -31,15 +36,18 @@ def describe_attention(op: Any) -> tuple[Attention, list[Any]]:
     if str(scale.type) not in (*_FLOATS, "f64"):
         raise LeftToCompilerError(f"there is no ukernel for a scale in {scale.type}")
     diagonal = _region_diagonal(op.regions[0].blocks[0])
-    if masks and not diagonal and (generated := _mask_diagonal(masks[0], maps[4])):
-        # The mask then has no use left, and is never computed.
-        try:
-            return attention_from_loops(operands, str(scale.type), generated), [q, k, v, scale]
-        except LeftToCompilerError:
-            pass
-    if masks:
-        operands["mask"] = tensor_type(masks[0].type, (*_FLOATS, BOOL, "i8")), maps[4]
-    return attention_from_loops(operands, str(scale.type), diagonal), [q, k, v, scale, *masks]
+    mask = (masks[0], maps[4]) if masks else None
+
+    def describe(rule: Diagonal | None, mask: Operand | None) -> tuple[Attention, list[Any]]:
+        masked = {"mask": (tensor_type(mask[0].type, _MASKS), mask[1])} if mask else {}
+        work = attention_from_loops(operands | masked, str(scale.type), rule)
+        return work, [q, k, v, scale, *(mask[:1] if mask else ())]
+
+    if mask and not diagonal:
+        with contextlib.suppress(LeftToCompilerError):
+            # The op that computes the mask then has no use left.
+            return describe(*_causal_part(*mask))
+    return describe(diagonal, mask)
 
 
 def _region_diagonal(body: Any) -> Diagonal | None:
@@ -54,24 +62,34 @@ def _region_diagonal(body: Any) -> Diagonal | None:
     return diagonal
 
 
-def _mask_diagonal(mask: Any, loops: list[int]) -> Diagonal | None:
-    """Of a mask that a linalg.generic computes from its indices alone."""
+def _causal_part(mask: Any, loops: list[int]) -> tuple[Diagonal, Operand | None]:
+    """Of a mask that a linalg.generic computes from its indices, and maybe from another mask."""
+    not_causal = LeftToCompilerError("the mask is not causal")
     op = producer(mask, "linalg.generic")
     if op is None or len(op.results) != 1:
-        return None
-    output_map = list(op.attributes["indexing_maps"])[-1].value
-    value = yielded(op.regions[0].blocks[0])
-    kept, diagonal = (None, _half_plane(value)) if str(value.type) == BOOL else _hiding(value)
-    if diagonal is None or (kept is not None and constant(kept) != 0):
-        return None
-    if not output_map.is_permutation:
-        return None
+        raise not_causal
+    *input_maps, output_map = (each.value for each in op.attributes["indexing_maps"])
+    body = op.regions[0].blocks[0]
+    kept, diagonal = _hiding(yielded(body))
+    if diagonal is None or not output_map.is_permutation:
+        raise not_causal
     ours = dict(zip(loops_of(output_map), loops, strict=True))
-    return Diagonal({ours[loop]: x for loop, x in diagonal.weights.items()}, diagonal.offset)
+    rule = Diagonal({ours[loop]: x for loop, x in diagonal.weights.items()}, diagonal.offset)
+    if kept is None or (constant(kept) == 0 and str(kept.type) in _FLOATS):
+        return rule, None
+    for element, operand, own_map in zip(body.arguments, op.operands, input_maps, strict=False):
+        if element == kept:
+            return rule, (operand, [ours[loop] for loop in loops_of(own_map)])
+    raise not_causal
 
 
 def _hiding(value: Any) -> tuple[Any, Diagonal | None]:
-    """For a choice between some value and -inf: that value, and where it is chosen."""
+    """For a value that is -inf or false beyond a diagonal: what else it is, and that diagonal."""
+    if both := producer(value, "arith.andi"):
+        left, right = both.operands
+        return (left, rule) if (rule := _half_plane(right)) else (right, _half_plane(left))
+    if producer(value, "arith.cmpi"):
+        return None, _half_plane(value)
     select = producer(value, "arith.select")
     diagonal = select and _half_plane(select.operands[0])
     if diagonal:

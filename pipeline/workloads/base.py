@@ -12,8 +12,8 @@ from ..libraries import Library
 from ..parameters import Parameter, Values
 from ..tensors import Array, Signature, TensorType
 
-# `integers` are small enough for every sum to be exact. `real` values use the type's full
-# precision: normal for floats, the whole range for integers.
+# `integers` are chosen so that every term shows: small enough for sums to be exact, and in
+# attention with queries that single keys out. `real` values use the type's full precision.
 Fill = Literal["integers", "real"]
 FILLS: tuple[Fill, ...] = ("integers", "real")
 

@@ -18,6 +18,8 @@ SCORES_AT_ONCE = 1 << 20
 # exp of this overflows f32, so a kernel that subtracts no maximum fails.
 LOGIT_OFFSET = 100
 _OFFSET_KEY = 16
+# Keeps a query small where its targets are nearly opposite.
+_DAMPING = 0.1
 
 
 class Head:
@@ -57,8 +59,9 @@ class Head:
         spread = spread + np.abs(means) * np.sqrt(squares.sum(axis=1, keepdims=True))
         logit_width = np.sqrt(np.square(queries) @ self._key_variance)[:, None]
         weight_error = unit_roundoff(self._dtype) * (1 + logit_width)
-        weight_error += single * math.sqrt(depth) * (1 + logit_width + np.abs(peaks))
-        weight_error += single * math.sqrt(count)
+        weight_error += single * (math.sqrt(depth) * (1 + logit_width) + math.sqrt(count))
+        # Equal terms added to a large logit all round the same way, so this is the worst case.
+        weight_error += single * (1 + depth / ERROR_MARGIN) * np.abs(peaks)
         bound: Array = ERROR_MARGIN * weight_error * spread + 2 * lost * np.abs(means)
         return bound + smallest_normal(self._dtype)
 
@@ -77,10 +80,13 @@ def pointed_queries(targets: list[Array], scale: float) -> Array:
     A flat softmax hides one token among thousands. These put the tokens on both sides of a
     boundary in the foreground.
     """
-    depth = targets[0].shape[-1]
-    queries: Array = np.sum([each.astype(np.float32) for each in targets], axis=0)
-    # A target's logit is then about 2 sqrt(D) above the others', whatever the scale.
-    queries *= 2.0 ** round(math.log2(2 / (scale * math.sqrt(depth))))
+    count, depth = len(targets), targets[0].shape[-1]
+    queries = np.ones(np.broadcast_shapes(*(each.shape for each in targets)), np.float32)
     if depth > 1:
+        signs = np.stack(np.broadcast_arrays(*targets), axis=-2)[..., 1:].astype(np.float32)
+        # Each target's logit is about 2 sqrt(D) above the rest. Two targets may be the same key.
+        overlaps = signs @ signs.mT + _DAMPING * depth * np.eye(count, dtype=np.float32)
+        logits = np.full((count, 1), 2 * math.sqrt(depth), np.float32)
+        queries[..., 1:] = (np.linalg.solve(overlaps, logits).mT @ signs)[..., 0, :] / scale
         queries[..., 0] = math.ceil(LOGIT_OFFSET / (scale * _OFFSET_KEY))
     return queries.astype(targets[0].dtype)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import ukbench
 from support import TOOLS, check, check_module, reproduce
-from ukbench.lowering.contraction import LeftToCompilerError, from_loops
+from ukbench.lowering.contraction import from_loops
+from ukbench.lowering.kernel import LeftToCompilerError
 from ukbench.lowering.rewrite import rewrite
 from ukbench.targets.cpu.families import FAMILIES
 from ukbench.targets.cpu.matmul_plan import plan_matmul

@@ -1,12 +1,14 @@
-// Runs one matmul kernel with each buffer against unmapped pages, first at its end and then at
-// its start, so that touching one byte outside it is a segfault. Like a kernel in IREE, it has
-// no C library to link with.
+// Runs one kernel with each buffer against unmapped pages, first at its end and then at its
+// start, so that touching one byte outside it is a segfault. Like a kernel in IREE, it has no C
+// library to link with. PARAMETERS and ARGUMENTS are the kernel's, up to its workgroup.
 //
-// Reads WORKGROUPS and three sizes as 64-bit words, then A, B and the initial C. Writes C twice.
+// Reads the numbers of workgroups and buffers as 64-bit words, then for each buffer its size,
+// whether it is a result, and its bytes. Writes the results after each of the two runs.
 #include <stddef.h>
 
-void kernel(const void *a, size_t a_offset, const void *b, size_t b_offset, void *c,
-            size_t c_offset, const void *initial, size_t initial_offset, size_t workgroup);
+void kernel(PARAMETERS, size_t workgroup);
+
+enum { MAX_BUFFERS = 16 };
 
 #ifdef __x86_64__
 enum { READ = 0, WRITE = 1, MMAP = 9, MPROTECT = 10, EXIT = 60 };
@@ -58,22 +60,22 @@ static char *guarded_copy(const char *data, size_t size, int at_end, int access)
 }
 
 ENTRY void _start(void) {
-  size_t workgroups, sizes[3];
-  char *data[3];
+  size_t workgroups, count, sizes[MAX_BUFFERS], is_result[MAX_BUFFERS];
+  char *data[MAX_BUFFERS], *buffers[MAX_BUFFERS];
   transfer(READ, &workgroups, sizeof workgroups);
-  transfer(READ, sizes, sizeof sizes);
-  for (int i = 0; i < 3; ++i)
+  transfer(READ, &count, sizeof count);
+  for (size_t i = 0; i < count; ++i) {
+    transfer(READ, &sizes[i], sizeof *sizes);
+    transfer(READ, &is_result[i], sizeof *is_result);
     transfer(READ, data[i] = (char *)call(MMAP, 0, sizes[i], WRITABLE), sizes[i]);
+  }
   for (int at_end = 1; at_end >= 0; --at_end) {
-    char *a = guarded_copy(data[0], sizes[0], at_end, READABLE);
-    char *b = guarded_copy(data[1], sizes[1], at_end, READABLE);
-    char *c = guarded_copy(data[2], sizes[2], at_end, WRITABLE);
-    char *initial = guarded_copy(data[2], sizes[2], at_end, READABLE);
-    for (size_t i = 0; i < sizes[2]; ++i) c[i] = -1;
+    for (size_t i = 0; i < count; ++i)
+      buffers[i] = guarded_copy(data[i], sizes[i], at_end, is_result[i] ? WRITABLE : READABLE);
     // IREE promises no order.
-    for (size_t i = 0; i < workgroups; ++i)
-      kernel(a, 0, b, 0, c, 0, initial, 0, at_end ? i : workgroups - 1 - i);
-    transfer(WRITE, c, sizes[2]);
+    for (size_t i = 0; i < workgroups; ++i) kernel(ARGUMENTS, at_end ? i : workgroups - 1 - i);
+    for (size_t i = 0; i < count; ++i)
+      if (is_result[i]) transfer(WRITE, buffers[i], sizes[i]);
   }
   call(EXIT, 0, 0, 0);
 }

@@ -4,6 +4,7 @@ import pytest
 
 import ukbench
 from support import SMALL, command, stand_in_toolchain
+from ukbench.workloads import WORKLOADS
 
 MATRIX = """format = 1
 
@@ -34,7 +35,8 @@ def jobs(text=MATRIX, **selection):
 
 
 def test_the_official_default_suite():
-    found = {(*job.case.params.values(), job.target, job.variant) for job in ukbench.list_jobs()}
+    matmuls = ukbench.list_jobs(keyword="matmul")
+    found = {(*job.case.params.values(), job.target, job.variant) for job in matmuls}
     assert found == {
         (*shape, dtype, "cpu", variant)
         for shape in ((512, 512, 4096), (512, 4096, 512), (4096, 512, 512))
@@ -43,6 +45,15 @@ def test_the_official_default_suite():
     }
     assert set(ukbench.list_jobs(suite="default,smoke")) < set(ukbench.list_jobs(suite="ci"))
     assert {job.case.params["M"] for job in ukbench.list_jobs(suite="llm")} == {1, 16, 256}
+
+
+def test_the_official_suites_hold_the_other_ops():
+    others = [job.case.op for job in ukbench.list_jobs(ukernels="off") if job.case.op != "matmul"]
+    assert others == ["attention", "attention", "paged_attention"]
+    for suite in ("graphs-small", "graphs"):
+        assert {job.case.op for job in ukbench.list_jobs(suite=suite)} == {*WORKLOADS} - {"matmul"}
+    named = {job.case.id for job in ukbench.list_jobs(suite="graphs", keyword="paged Case2")}
+    assert sorted(case.rpartition("=")[2] for case in named) == ["batch", "spmd", "unroll"]
 
 
 def test_a_suite_multiplies_out_and_repeats_nothing():

@@ -4,31 +4,61 @@ import numpy as np
 import pytest
 
 import ukbench
-from support import check
+from support import OTHER_IREE, check
 from ukbench.targets import TARGETS
 from ukbench.workloads import WORKLOADS
 
-EXAMPLES = {"matmul": "matmul M=37 N=21 K=45 dtype=bf16"}
+EXAMPLES = {
+    "matmul": "matmul M=37 N=21 K=45 dtype=bf16",
+    "attention": "attention B=2 H=4 Hkv=2 Sq=37 Sk=150 D=24 dtype=bf16 causal=true mask=bool",
+    "paged_attention": "paged_attention H=6 Hkv=2 D=24 P=7 lengths=[33,1,70]",
+    "bgemm": "bgemm tasks=6 T=40 L=2 Gk=3",
+    "alternating_matmul_add": "alternating_matmul_add batch=2 M=3 N=2 matmul_batch=2",
+    "qwen3_decode": "qwen3_decode case=small layers=2",
+}
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-@pytest.mark.parametrize("fill", ["integers", "real"])
-def test_inputs_are_seeded_and_fit_the_signature(name, fill):
-    workload = ukbench.parse_case(EXAMPLES[name]).workload
-    first, again, other = (workload.inputs(fill, np.random.default_rng(s)) for s in (1, 1, 2))
-    for tensor, *arrays in zip(workload.signature.inputs, first, again, other, strict=True):
-        assert (arrays[0].shape, arrays[0].dtype) == (tensor.shape, tensor.numpy)
-        assert arrays[0].tobytes() == arrays[1].tobytes() != arrays[2].tobytes()
-    shapes = [each.values.shape for each in workload.reference(first, fill)]
-    assert shapes == [tensor.shape for tensor in workload.signature.results]
+def test_inputs_are_seeded_and_fit_the_signature(name):
+    op = ukbench.parse_case(EXAMPLES[name]).workload
+    for fill in op.fills:
+        first, again, other = (op.inputs(fill, np.random.default_rng(seed)) for seed in (1, 1, 2))
+        for tensor, *arrays in zip(op.signature.inputs, first, again, other, strict=True):
+            assert (arrays[0].shape, arrays[0].dtype) == (tensor.shape, tensor.numpy)
+            assert arrays[0].tobytes() == arrays[1].tobytes()
+        assert all(first[i].tobytes() != other[i].tobytes() for i in (0, 1))
+        shapes = [each.values.shape for each in op.reference(first, fill)]
+        assert shapes == [tensor.shape for tensor in op.signature.results]
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_an_id_reads_back_and_a_named_case_shares_it(name):
+    example = ukbench.parse_case(EXAMPLES[name])
+    assert ukbench.parse_case(example.id) == example
+    for named in WORKLOADS[name].named_cases:
+        case = ukbench.parse_case(f"{name.upper()} CASE={named.lower()}")
+        assert "case=" not in case.id
+        assert (ukbench.parse_case(case.id), case.name) == (case, named)
 
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_every_variant_passes(name, target):
-    rows = check(EXAMPLES[name], target=target)
-    assert tuple(rows) == TARGETS[target].variants
+def test_every_variant_and_baseline_passes(name, target):
+    rows = check(EXAMPLES[name], target=target, baselines=True)
+    variants, fills = TARGETS[target].variants, WORKLOADS[name].fills
+    assert tuple(rows)[: len(variants)] == variants
+    assert "torch" in rows
     for row in rows.values():
-        assert (row.status, row.op, row.target) == ("ok", name, target), row.message
-        assert [(each.fill, each.calls) for each in row.checks] == [("integers", 5), ("real", 5)]
-        assert bool(row.ukernels_used) == (row.variant != "off")
+        assert (row.status, row.message, row.op, row.target) == ("ok", "", name, target)
+        assert [(x.fill, x.calls) for x in row.checks] == [(x, 10 // len(fills)) for x in fills]
+        assert bool(row.ukernels_used) == (row.variant in ("builtin", "custom"))
+        assert row.build is None or row.build.replays_commands
+
+
+@pytest.mark.parametrize("name", [name for name in WORKLOADS if name != "matmul"])
+def test_another_iree_release_runs_it(name):
+    options = {"loads": 1, "loops": 2, "warmup": 0, "check_runs": 2}
+    results = ukbench.run(EXAMPLES[name], ukernels="off,custom", iree_dir=OTHER_IREE, **options)
+    assert [(row.status, row.message, row.timing) for row in results.rows] == [
+        ("ok", "", "measured")
+    ] * 2

@@ -1,42 +1,20 @@
-"""The C kernels alone, between guard pages, in every family that can run or be emulated here."""
+"""The matmul kernels alone, between guard pages."""
 
-import platform
 import random
-import shutil
 import subprocess
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ukbench
-from support import CHECKOUT
-from ukbench.assets import UKERNELS
+from support.guarded import BEST, EMULATED, NATIVE, WIDE, build, family_id, run_guarded
 from ukbench.checking import compare
-from ukbench.host import cpu_identity
 from ukbench.lowering.contraction import from_loops
-from ukbench.targets.cpu.families import FAMILIES, choose_family
-from ukbench.targets.cpu.kernels import compile_flags, zig
+from ukbench.targets.cpu.families import FAMILIES
 from ukbench.targets.cpu.matmul_plan import plan_matmul
 
 DTYPES = ("f32", "bf16", "f16", "i8", "i32")
 KERNELS = ("packed", "rows", "dots")
-HOST_FEATURES = frozenset(
-    name.replace("_", "").replace("asimddp", "dotprod") for name in cpu_identity()[1]
-)
-BEST = choose_family(platform.machine(), HOST_FEATURES)
-NATIVE = [
-    f for f in FAMILIES if f.architecture == BEST.architecture and f.features <= HOST_FEATURES
-]
-# qemu has no AVX-512.
-EMULATED = [f for f in FAMILIES if f not in NATIVE and not f.name.startswith("avx512")]
-# AVX-512's vector width and tile, in this CPU's instructions: all of it but one intrinsic.
-WIDE = replace(FAMILIES[0], name="wide", architecture=BEST.architecture, flags=BEST.flags)
-
-
-def family_id(family):
-    return f"{family.architecture}-{family.name}"
 
 
 def plan_for(case, family, threads=3):
@@ -48,26 +26,10 @@ def plan_for(case, family, threads=3):
     return op, plan_matmul(work, family, threads)
 
 
-def build(plan, source=None):
-    Path("kernel.c").write_text(source or plan.c_source("kernel"))
-    flags = [*compile_flags(plan.family), "-Werror", f"-I{UKERNELS / 'cpu'}"]
-    for file in (Path("kernel.c"), CHECKOUT / "tests/support/guard_pages.c"):
-        subprocess.run([zig(), "cc", *flags, "-c", file, "-o", f"{file.stem}.o"], check=True)
-    link = [zig(), "ld.lld", "kernel.o", "guard_pages.o", "-o", "guarded"]
-    return subprocess.run(link, capture_output=True, text=True, check=False).stderr
-
-
-def run_guarded(plan, inputs, c, source=None):
-    architecture = plan.family.architecture
-    assert build(plan, source) == ""
-    buffers = [*(inputs[1::-1] if plan.contraction.swapped else inputs[:2]), c]
-    emulator = []
-    if plan.family in EMULATED:
-        assert shutil.which(f"qemu-{architecture}"), "make test-full needs qemu-user"
-        emulator = [f"qemu-{architecture}", "-cpu", "max"]
-    header = np.array([plan.workgroups, *(each.nbytes for each in buffers)], np.uint64)
-    data = b"".join(each.tobytes() for each in (header, *buffers))
-    return subprocess.run([*emulator, "./guarded"], input=data, capture_output=True, check=False)
+def multiply(plan, inputs, source=None):
+    """A third input, a full bias, is the same as a C to accumulate into."""
+    operands = dict(zip(plan.interface.arguments, inputs, strict=False))
+    return run_guarded(plan, source, **operands)["c"]
 
 
 def assert_right(case, family, kernel=None):
@@ -75,12 +37,7 @@ def assert_right(case, family, kernel=None):
     assert kernel in (None, plan.kernel), case
     inputs = op.inputs("real", np.random.default_rng(1))
     (expected,) = op.reference(inputs, "real")
-    # A full bias is the same as a C to accumulate into.
-    c = inputs[2] if op.bias == "full" else np.ones(op.sums.shape, op.sums.numpy)
-    finished = run_guarded(plan, inputs, c)
-    assert finished.returncode == 0, case
-    for output in np.frombuffer(finished.stdout, c.dtype).reshape(2, *c.shape):
-        assert compare(output, expected).mismatch == "", case
+    assert compare(multiply(plan, inputs), expected).mismatch == "", case
 
 
 def random_case(rng, kernel, dtype, transposes):
@@ -152,23 +109,22 @@ def test_the_guard_pages_bite(size):
     name, value = size.split()
     source = plan.c_source("kernel").replace(f"{name} {int(value) - 1}ul", f"{size}ul")
     inputs = op.inputs("real", np.random.default_rng(1))
-    assert run_guarded(plan, inputs, np.zeros((40, 21), "f"), source).returncode == -11
+    with pytest.raises(subprocess.CalledProcessError, match="SIGSEGV"):
+        multiply(plan, inputs, source)
 
 
 @pytest.mark.parametrize("family", NATIVE, ids=family_id)
 def test_i8_extremes_do_not_saturate(family):
     op, plan = plan_for("matmul M=40 N=20 K=600 dtype=i8", family)
     inputs = [np.full(each.shape, -128, np.int8) for each in op.signature.inputs]
-    finished = run_guarded(plan, inputs, np.zeros((40, 20), np.int32))
-    assert set(np.frombuffer(finished.stdout, np.int32)) == {600 * 128 * 128}
+    assert set(multiply(plan, inputs).flat) == {600 * 128 * 128}
 
 
 @pytest.mark.parametrize("family", NATIVE, ids=family_id)
 def test_every_f16_value_widens_exactly(family):
     _, plan = plan_for("matmul M=1 N=65536 K=1 dtype=f16", family)
     values = np.arange(65536, dtype=np.uint16).view(np.float16)
-    finished = run_guarded(plan, [np.ones(1, np.float16), values], np.zeros(65536, "f"))
-    widened = np.frombuffer(finished.stdout, np.float32)[:65536]
+    (widened,) = multiply(plan, [np.ones(1, np.float16), values])
     np.testing.assert_array_equal(widened, values.astype(np.float32))
 
 

@@ -1,0 +1,79 @@
+"""Runs a C kernel alone, between guard pages, in any family that can run or be emulated here."""
+
+import platform
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ukbench.assets import UKERNELS
+from ukbench.host import cpu_identity
+from ukbench.targets.cpu.families import FAMILIES, choose_family
+from ukbench.targets.cpu.kernels import compile_flags, zig
+
+HOST_FEATURES = frozenset(
+    name.replace("_", "").replace("asimddp", "dotprod") for name in cpu_identity()[1]
+)
+BEST = choose_family(platform.machine(), HOST_FEATURES)
+NATIVE = [
+    f for f in FAMILIES if f.architecture == BEST.architecture and f.features <= HOST_FEATURES
+]
+# qemu has no AVX-512.
+EMULATED = [f for f in FAMILIES if f not in NATIVE and not f.name.startswith("avx512")]
+# AVX-512's vector width and tile, in this CPU's instructions: all of it but one intrinsic.
+WIDE = replace(FAMILIES[0], name="wide", architecture=BEST.architecture, flags=BEST.flags)
+
+
+def family_id(family):
+    return f"{family.architecture}-{family.name}"
+
+
+def _tensors(interface):
+    types = {**interface.arguments, **interface.results}
+    return {name: types[name] for name in interface.passed if not isinstance(types[name], str)}
+
+
+def build(plan, scalars=None, source=None):
+    """Returns what the linker says, which is nothing if the kernel needs no C library."""
+    tensors, parameters, arguments = list(_tensors(plan.interface)), [], []
+    for name in plan.interface.passed:
+        if name in tensors:
+            parameters.append("void *, size_t")
+            arguments.append(f"buffers[{tensors.index(name)}], 0")
+        else:
+            parameters.append("size_t" if plan.interface.arguments[name] == "index" else "float")
+            arguments.append(str((scalars or {}).get(name, 0)))
+    call = [f"-DPARAMETERS={','.join(parameters)}", f"-DARGUMENTS={','.join(arguments)}"]
+    Path("kernel.c").write_text(source or plan.c_source("kernel"))
+    flags = [*compile_flags(plan.family), "-Werror", f"-I{UKERNELS / 'cpu'}"]
+    for file, own in ((Path("kernel.c"), []), (Path(__file__).with_name("guard_pages.c"), call)):
+        subprocess.run([zig(), "cc", *flags, *own, "-c", file, "-o", f"{file.stem}.o"], check=True)
+    link = [zig(), "ld.lld", "kernel.o", "guard_pages.o", "-o", "guarded"]
+    return subprocess.run(link, capture_output=True, text=True, check=False).stderr
+
+
+def run_guarded(plan, source=None, **values):
+    """The results by name. Raises CalledProcessError if the kernel leaves a buffer."""
+    assert build(plan, values, source) == ""
+    emulator = []
+    if plan.family in EMULATED:
+        emulator = [f"qemu-{plan.family.architecture}", "-cpu", "max"]
+        assert shutil.which(emulator[0]), "make test-full needs qemu-user"
+    tensors, results = _tensors(plan.interface), plan.interface.results
+    data = [np.array([plan.workgroups, len(tensors)], np.uint64).tobytes()]
+    for name, tensor in tensors.items():
+        is_given = name in plan.interface.arguments
+        content = values[name].tobytes() if is_given else b"\xff" * tensor.nbytes
+        assert len(content) == tensor.nbytes
+        data += [np.array([len(content), name in results], np.uint64).tobytes(), content]
+    command = [*emulator, "./guarded"]
+    printed = subprocess.run(command, input=b"".join(data), capture_output=True, check=True).stdout
+    first, second = printed[: len(printed) // 2], printed[len(printed) // 2 :]
+    assert first == second, "the result depends on the order of the workgroups"
+    outputs = {}
+    for name, tensor in ((name, x) for name, x in tensors.items() if name in results):
+        outputs[name] = np.frombuffer(first[: tensor.nbytes], tensor.numpy).reshape(tensor.shape)
+        first = first[tensor.nbytes :]
+    return outputs

@@ -1,0 +1,166 @@
+"""The attention kernels alone, between guard pages."""
+
+import random
+
+import numpy as np
+import pytest
+
+import ukbench
+from support.guarded import BEST, EMULATED, NATIVE, WIDE, build, family_id, run_guarded
+from ukbench.checking import compare
+from ukbench.lowering.attention import Diagonal, attention_from_loops
+from ukbench.lowering.task import Task
+from ukbench.targets.cpu.attention_plan import plan_attention
+from ukbench.targets.cpu.families import FAMILIES
+from ukbench.targets.cpu.paged_plan import plan_paged
+from ukbench.tensors import TensorType
+
+DTYPES = ("f32", "bf16", "f16")
+RUNNABLE = [
+    *(pytest.param(family, id=family_id(family)) for family in (*NATIVE, WIDE)),
+    *(pytest.param(family, id=family_id(family), marks=pytest.mark.full) for family in EMULATED),
+]
+
+
+def attention_plan(op, family, threads=3, out=None):
+    grouped = TensorType((op.B, op.Hkv, op.H // op.Hkv, op.Sq, op.D), op.dtype)
+    _, kv, _, *mask = op.signature.inputs
+    operands = {
+        "q": (grouped, [0, 1, 2, 3, 4]),
+        "out": (grouped.of(out or op.dtype), [0, 1, 2, 3, 6]),
+    }
+    operands |= {"k": (kv, [0, 1, 5, 4]), "v": (kv, [0, 1, 5, 6])}
+    operands |= {"mask": (mask[0], [0, 3, 5])} if mask else {}
+    diagonal = Diagonal({3: 1, 5: -1}, op.diagonal) if op.causal else None
+    return plan_attention(attention_from_loops(operands, "f32", diagonal), family, threads)
+
+
+def attend(op, family, inputs, **options):
+    named = dict(zip(("q", "k", "v", "mask"), inputs, strict=False))
+    plan = attention_plan(op, family, **options)
+    return run_guarded(plan, scale=op.scale, **named)["out"].reshape(inputs[0].shape)
+
+
+def paged_plan(name, shapes, family):
+    paging = (shapes.table, shapes.lengths, "index", "index")
+    rows, scores = shapes.rows, shapes.scores
+    types = {
+        "attention": ((shapes.q, shapes.pool, shapes.pool, *paging[:2]), (shapes.totals,)),
+        "scores": ((shapes.q, shapes.pool, *paging), (scores,)),
+        "softmax": ((scores,), (scores, rows, rows)),
+        "values": ((scores, shapes.pool, *paging), (shapes.totals,)),
+        "merge": ((shapes.totals, *[rows] * 4, shapes.out, "index"), (rows, rows, shapes.out)),
+    }
+    return plan_paged(Task(f"paged_{name}", *types[name], ()), family, threads=5)
+
+
+def decode(op, family, inputs):
+    values = dict(zip(("q", "keys", "values", "table", "lengths"), inputs, strict=True))
+    if op.cut == "spmd":
+        totals = run_guarded(paged_plan("attention", op.shapes, family), **values)["totals"]
+        return totals.reshape(inputs[0].shape)
+    values["out"] = np.full(inputs[0].shape, np.nan, np.float32)
+    for shapes, first, first_page in op.steps:
+        if first_page == 0:
+            values["new_maxima"] = np.full(shapes.rows.shape, np.finfo("f").min)
+            values["new_sums"] = np.zeros(shapes.rows.shape, "f")
+        values |= {"old_maxima": values["new_maxima"], "old_sums": values["new_sums"]}
+        for name in ("scores", "softmax", "values", "merge"):
+            plan = paged_plan(name, shapes, family)
+            values |= run_guarded(plan, first=first, first_page=first_page, **values)
+    return values["out"].reshape(inputs[0].shape)
+
+
+def assert_right(case, family, fill):
+    op = ukbench.parse_case(case).workload
+    inputs = op.inputs(fill, np.random.default_rng(1))
+    output = (attend if op.name == "attention" else decode)(op, family, inputs)
+    assert compare(output, op.reference(inputs, fill)[0]).mismatch == "", case
+
+
+def random_heads(rng, dtype):
+    kv_heads, depth = rng.choice([1, 2]), rng.choice([rng.randint(1, 40), 64, 136])
+    return f"H={kv_heads * rng.choice([1, 3, 16, 37])} Hkv={kv_heads} D={depth} dtype={dtype}"
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("family", RUNNABLE)
+def test_random_attention(family, dtype):
+    rng = random.Random(f"{family_id(family)} {dtype}")
+    for mask in ("none", "bool", "additive"):
+        sq, sk = (rng.choice([rng.randint(1, 9), rng.randint(90, 210)]) for _ in range(2))
+        case = f"attention B={rng.choice([1, 2])} {random_heads(rng, dtype)} Sq={sq} Sk={sk}"
+        case += f" mask={mask} causal={rng.choice(['false', 'true', 'bottom_right'])}"
+        assert_right(case, family, rng.choice(["integers", "real"]))
+
+
+@pytest.mark.parametrize("cut", ["spmd", "unroll", "batch"])
+@pytest.mark.parametrize("family", RUNNABLE)
+def test_random_paged_attention(family, cut):
+    rng = random.Random(f"{family_id(family)} {cut}")
+    for dtype in DTYPES if cut == "spmd" else [rng.choice(DTYPES)]:
+        # Two steps for the first sequence. The table ends with its last page.
+        page = rng.randint(50, 130) if cut == "batch" else rng.randint(9, 20)
+        longest = page * (1 if cut == "batch" else 64) + rng.randint(1, page)
+        lengths = [longest] if cut == "unroll" else [longest, rng.randint(1, page)]
+        case = f"paged {random_heads(rng, dtype)} P={page} lengths={lengths} cut={cut}"
+        assert_right(f"{case} max_model_len={longest}", family, rng.choice(["integers", "real"]))
+
+
+def test_16384_keys_keep_the_bound_of_f32():
+    for fill in ("integers", "real"):
+        assert_right("attention Sq=40 Sk=16384 D=64 causal=bottom_right", BEST, fill)
+
+
+@pytest.mark.parametrize("cut", ["spmd", "unroll"])
+def test_nothing_past_a_length_is_read(cut):
+    op = ukbench.parse_case(f"paged H=3 D=16 P=16 context=21 dtype=f32 cut={cut}").workload
+    _, keys, values, table, _ = inputs = op.inputs("real", np.random.default_rng(1))
+    table[0] = [1, 0, *[2**30] * (table.size - 2)]
+    (expected,) = op.reference(inputs, "real")
+    keys[0, 5:] = values[0, 5:] = np.nan
+    assert compare(decode(op, BEST, inputs), expected).mismatch == ""
+
+
+def test_a_nan_shows_in_its_own_row_and_the_lowest_mask_is_not_minus_infinity():
+    op = ukbench.parse_case("attention Sq=3 Sk=100 D=8 mask=additive").workload
+    q, _, v, mask = inputs = op.inputs("real", np.random.default_rng(1))
+    q[0, 0, 1, 3], mask[0, 0] = np.nan, np.finfo("f").min
+    ((out,),) = attend(op, BEST, inputs)
+    assert list(np.isnan(out).sum(axis=1)) == [0, 8, 0]
+    np.testing.assert_allclose(out[0], v[0, 0].mean(axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("family", RUNNABLE)
+def test_the_exponential_is_within_a_few_ulp(family):
+    shapes = ukbench.parse_case("paged H=1 D=1 P=20000 context=20000").workload.shapes
+    scores = np.r_[-np.geomspace(1e-6, 79, 19996), 0, -81, -1e30, -np.inf].astype("f")
+    weights = run_guarded(paged_plan("softmax", shapes, family), scores=scores)["weights"].ravel()
+    assert list(weights[-4:]) == [1, 0, 0, 0]
+    error = np.abs(weights[:-4] / np.exp(scores[:-4].astype("d")) - 1)
+    assert (error < 2**-24 * (4 - 2 * scores[:-4])).all()
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f16"])
+@pytest.mark.parametrize("family", RUNNABLE)
+def test_narrowing_rounds_to_nearest_even(family, dtype):
+    # With one key, the output is V. These are all finite values, and those halfway between them.
+    narrow = TensorType((1,), dtype).numpy
+    exact = np.arange(0x7C00 if dtype == "f16" else 0x7F80, dtype=np.uint16).view(narrow)
+    exact = exact.astype("f")[128:]
+    halfway = exact[:-1] + np.diff(exact) / 2
+    values = np.r_[exact, -halfway, np.nextafter(halfway, np.inf), 65520, np.inf, np.nan, 3e-8]
+    v = np.resize(values.astype("f"), (1, 24, 1, 4096))
+    op = ukbench.parse_case("attention H=24 S=1 D=4096").workload
+    output = attend(op, family, [np.zeros_like(v), np.zeros_like(v), v], out=dtype)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(output.astype("f"), v.astype(narrow).astype("f"))
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=family_id)
+def test_every_family_builds_without_a_c_library(family):
+    op = ukbench.parse_case("attention H=2 S=99 D=130 dtype=f16 causal=true mask=bool").workload
+    assert build(attention_plan(op, family)) == ""
+    shapes = ukbench.parse_case("paged B=2 H=21 D=130 P=7 context=99 dtype=f16").workload.shapes
+    for name in ("attention", "scores", "softmax", "values", "merge"):
+        assert build(paged_plan(name, shapes, family)) == ""
