@@ -102,7 +102,7 @@ _building = _together(
         "--timeout",
         default=Settings.timeout,
         show_default=True,
-        help="Seconds that one compile or one call may take.",
+        help="Seconds that one compile or one call may take; large graphs get a multiple.",
     ),
     _iree_dir,
     click.option(

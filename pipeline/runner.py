@@ -1,5 +1,6 @@
 """Runs jobs to rows, and keeps results.json current as it goes."""
 
+import dataclasses
 import itertools
 import time
 from collections.abc import Iterator, Sequence
@@ -101,6 +102,7 @@ def _rows(trials: Sequence[Trial], plan: Plan) -> list[Row]:
 def _trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) -> list[Trial]:
     case, target, settings = jobs[0].case, jobs[0].target, context.settings
     workload = case.workload
+    context = dataclasses.replace(context, settings=settings.allowing(workload.time_allowance))
     subjects = {
         form: plan.subject or Subject(Source(workload.mlir(form).encode()), workload.signature)
         for form in {job.form for job in jobs}

@@ -1,8 +1,9 @@
 """What a user can set for a whole run."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from .errors import UsageError
 
@@ -29,6 +30,10 @@ class Settings:
     iree_dir: Path | str | None = None
     cache_dir: Path | str | None = None
     rebuild: bool = False
+
+    def allowing(self, timeouts: float) -> Self:
+        """For a case that may take this many times as long as others."""
+        return replace(self, timeout=min(self.timeout * timeouts, _MAX_SECONDS))
 
     def __post_init__(self) -> None:
         if self.check_only and self.compile_only:

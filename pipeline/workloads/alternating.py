@@ -11,7 +11,8 @@ from ..errors import UsageError
 from ..libraries import Library
 from ..parameters import Parameter, Values, integer
 from ..tensors import Array, Signature, TensorType
-from .base import Baseline, BaselineCall, Expected, Fill, Workload, require_task_count
+from .base import Baseline, BaselineCall, Expected, Fill
+from .task_graph import TaskGraph
 from .tile_graphs import random_tiles, summed_products
 
 TILE = 128
@@ -19,7 +20,7 @@ _NAMES = ("batch", "M", "N", "matmul_batch", "add_batch")
 
 
 @dataclass(frozen=True)
-class AlternatingMatmulAdd(Workload):
+class AlternatingMatmulAdd(TaskGraph):
     name = "alternating_matmul_add"
     aliases = ("alternating",)
     parameters = (
@@ -42,16 +43,19 @@ class AlternatingMatmulAdd(Workload):
 
     @classmethod
     def create(cls, given: Values) -> Self:
-        op, tasks = cls(**given), 0
+        op = cls(**given)
         for count, size in (("M", "matmul_batch"), ("N", "add_batch")):
             tiles, in_a_task = op.batch * getattr(op, count), getattr(op, size)
             if tiles % in_a_task:
                 raise UsageError(
                     f"{size}={in_a_task} does not divide batch x {count} = {tiles} tiles"
                 )
-            tasks += tiles // in_a_task
-        require_task_count(tasks, f"batch={op.batch}")
+        op.require_bearable_size()
         return op
+
+    @property
+    def task_count(self) -> int:
+        return self.batch * self.M // self.matmul_batch + self.batch * self.N // self.add_batch
 
     @property
     def params(self) -> Values:

@@ -20,14 +20,6 @@ FILLS: tuple[Fill, ...] = ("integers", "real")
 # Writes into a library's output tensors, or else returns results of its own.
 BaselineCall = Callable[[Sequence[Any]], Sequence[Any] | None]
 
-# Twice the largest named case. IREE's compile time grows faster than the graph.
-MAX_TASKS = 8192
-
-
-def require_task_count(tasks: int, cause: str) -> None:
-    if tasks > MAX_TASKS:
-        raise UsageError(f"{cause} makes a graph of {tasks} tasks; the limit is {MAX_TASKS}")
-
 
 @dataclass(frozen=True)
 class Expected:
@@ -82,6 +74,11 @@ class Workload(ABC):
     def sizes(self) -> Values:
         """The parameters that tell one named case from another."""
         return self.params
+
+    @property
+    def time_allowance(self) -> float:
+        """How many times --timeout one compile or one call may take."""
+        return 1
 
     @property
     def case_name(self) -> str | None:

@@ -12,12 +12,13 @@ from ..errors import UsageError
 from ..libraries import Library
 from ..parameters import Parameter, Values, integer
 from ..tensors import Array, Signature, TensorType
-from .base import Baseline, BaselineCall, Expected, Fill, Workload, require_task_count
+from .base import Baseline, BaselineCall, Expected, Fill
+from .task_graph import TaskGraph
 from .tile_graphs import BASELINE_CHUNK_BYTES, random_tiles, summed_products
 
 
 @dataclass(frozen=True)
-class Bgemm(Workload):
+class Bgemm(TaskGraph):
     name = "bgemm"
     aliases = ("benchmark_bgemm",)
     parameters = (
@@ -46,8 +47,12 @@ class Bgemm(Workload):
         op = cls(**{"T": 128, "L": 4, "Gk": 2, **given})
         if op.tasks % op.Gk:
             raise UsageError(f"tasks={op.tasks} is not a multiple of Gk={op.Gk}")
-        require_task_count(2 * op.tasks, f"tasks={op.tasks}")
+        op.require_bearable_size()
         return op
+
+    @property
+    def task_count(self) -> int:
+        return 2 * self.tasks
 
     @property
     def params(self) -> Values:

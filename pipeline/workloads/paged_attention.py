@@ -12,11 +12,12 @@ from ..errors import UsageError
 from ..paging import PagedShapes
 from ..parameters import Parameter, Values, choice, integer, integers
 from ..tensors import Array, Signature, TensorType
-from .base import Baseline, Expected, Fill, Workload, require_task_count
+from .base import Baseline, Expected, Fill
 from .fills import small_integers, uniform_values
 from .heads import HEAD_PARAMETERS, PAGE_SIZE, float_dtype, require_groups
 from .paged_baselines import paged_baselines
 from .softmax_reference import Head, pointed_queries, sign_keys
+from .task_graph import TaskGraph
 
 MAX_SEQUENCES = 1 << 16
 _MODEL_LENGTH = 32768
@@ -40,7 +41,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PagedAttention(Workload):
+class PagedAttention(TaskGraph):
     name = "paged_attention"
     aliases = ("paged",)
     presets: ClassVar[Mapping[str, Values]] = {
@@ -108,10 +109,14 @@ class PagedAttention(Workload):
             raise UsageError(f"B={op.B}: must be at most {MAX_SEQUENCES}")
         if max(lengths) > op.max_model_len:
             raise UsageError(f"{max(lengths)} tokens exceed max_model_len={op.max_model_len}")
-        if op.cut != "spmd":
-            steps = sum(len(pages) for _, _, pages in op._chunks())
-            require_task_count(_TASKS_IN_A_STEP * steps, f"cut={op.cut}")
+        op.require_bearable_size()
         return op
+
+    @property
+    def task_count(self) -> int:
+        if self.cut == "spmd":
+            return 1
+        return _TASKS_IN_A_STEP * sum(len(pages) for _, _, pages in self._chunks())
 
     @property
     def params(self) -> Values:

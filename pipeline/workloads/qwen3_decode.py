@@ -93,6 +93,10 @@ class Qwen3Decode(Workload):
         return {name: value for name, value in self.params.items() if name != "layers"}
 
     @property
+    def time_allowance(self) -> float:
+        return self.layers
+
+    @property
     def scale(self) -> float:
         return 1 / math.sqrt(self.D)
 

@@ -42,6 +42,11 @@ def test_every_task_is_a_dispatch_of_one_recorded_graph(case, dispatches):
     assert len(row.ukernels_used) == 1
 
 
+def test_a_large_graph_gets_a_multiple_of_the_timeout():
+    (row,) = ukbench.run("bgemm tasks=2048 T=1", ukernels="off", timeout=0.25).rows
+    assert (row.status, "within 1 s" in row.message) == ("timeout", True)
+
+
 def test_bgemm_reads_c_and_sums_over_its_grid():
     assert fills_that_catch(SMALL, accumulate) == []
     for fault in (

@@ -16,6 +16,8 @@ _MAX_KEYS = 2**31 - 1
 
 @dataclass(frozen=True)
 class AttentionPlan(Plan):
+    is_spaced = True
+
     work: Attention
     family: Family
     tiling: Tiling

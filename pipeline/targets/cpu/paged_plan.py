@@ -45,6 +45,8 @@ _MIN_SPAN_TOKENS = 512
 
 @dataclass(frozen=True)
 class PagedPlan(Plan):
+    is_spaced = True
+
     task: str
     shapes: PagedShapes
     scale: float

@@ -2,18 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import ClassVar
 
 from ...assets import render_mlir
 from ...lowering.kernel import Interface
 from .families import Family
 
 _EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-arm_64"}
+# From 8 workgroups for each worker on, IREE hands them out 8 at a time (block_processor.c), so 24
+# take two workers as long as 32 do. With 7 empty ones after each, they go out one by one.
+_RESERVATION = 8
+# Among more than this, a reservation is a small share of the work.
+_MAX_SPACED = 4096
 
 
 class Plan(ABC):
     """Hashable: equal plans share one kernel."""
 
     family: Family
+    # Whether its workgroups are long enough to be worth handing out one by one.
+    is_spaced: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -31,11 +39,13 @@ class Plan(ABC):
     def c_source(self, symbol: str) -> str: ...
 
     def dispatch_mlir(self, symbol: str) -> str:
+        is_spaced = self.is_spaced and _RESERVATION <= self.workgroups <= _MAX_SPACED
         return render_mlir(
             "dispatch/cpu_kernel",
             **vars(self.interface),
             symbol=symbol,
             workgroups=self.workgroups,
+            spacing=_RESERVATION if is_spaced else 1,
             executable_format=_EXECUTABLE_FORMATS[self.family.architecture],
         )
 
