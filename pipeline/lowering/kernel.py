@@ -25,11 +25,16 @@ class Interface:
     # What the C function takes before its workgroup: a base and an offset in elements for a
     # tensor, a size_t for an index, and a float for any float.
     passed: Sequence[str]
+    # Arguments of which a workgroup reads only what it then writes, so a result may overwrite them.
+    elementwise: Sequence[str] = ()
 
 
 class Kernel(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def interface(self) -> Interface: ...
 
     def dispatch_mlir(self, symbol: str) -> str:
         """An executable, and a function `call` that dispatches it on the op's operands."""

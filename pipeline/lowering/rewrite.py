@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 from iree.compiler import ir
 
 from . import attention_matching
+from .aliasing import Aliasing
 from .contraction_matching import describe_contraction, is_contraction
-from .kernel import Kernel, LeftToCompilerError
+from .kernel import Interface, Kernel, LeftToCompilerError
 from .modules import line_suffix, parse_module
 from .task_matching import describe_task, is_task
+from .values import find_ops
 from .work import Work
 
 K = TypeVar("K", bound=Kernel)
@@ -24,10 +26,12 @@ def rewrite(
     left = []
     with ir.Context(), ir.Location.unknown():
         module = parse_module(content, "source.mlir")
-        for op in _candidates(module):
+        for op, aliasing in _candidates(module):
             try:
                 work, operands = _describe(op)
                 kernel = choose(work)
+                if is_task(op):
+                    aliasing.require_own_buffers(op, kernel.interface)
             except LeftToCompilerError as reason:
                 left.append(f"{op.name} (source.mlir{line_suffix(op.location)}): {reason}")
                 continue
@@ -39,28 +43,22 @@ def rewrite(
             executable, call = wrapper.body.operations
             if is_new:
                 executable.clone(ir.InsertionPoint.at_block_begin(scope.regions[0].blocks[0]))
+            named = dict(zip(kernel.interface.arguments, operands, strict=True))
+            if aliasing.reads_result_storage(kernel.interface, named):
+                _keep_results_apart(call, kernel.interface)
             (_replace_body if is_task(op) else _replace_op)(op, call, operands)
         module.operation.verify()
         text = module.operation.get_asm(print_generic_op_form=generic_form)
     return text, {symbol: kernel for (_, kernel), symbol in symbols.items()}, left
 
 
-def _candidates(module: Any) -> Iterator[Any]:
+def _candidates(module: Any) -> Iterator[tuple[Any, Aliasing]]:
     """Tasks come first, since one that is replaced takes the ops in its body with it."""
-    yield from _find(module, is_task)
-    yield from _find(module, lambda op: op.name == attention_matching.OP_NAME or is_contraction(op))
-
-
-def _find(module: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
-    found = []
-
-    def visit(op: Any) -> Any:
-        if is_wanted(op):
-            found.append(op)
-        return ir.WalkResult.ADVANCE
-
-    module.operation.walk(visit)
-    return found
+    for task in find_ops(module, is_task):
+        yield task, Aliasing(module)
+    aliasing = Aliasing(module)
+    for op in find_ops(module, lambda x: x.name == attention_matching.OP_NAME or is_contraction(x)):
+        yield op, aliasing
 
 
 def _describe(op: Any) -> tuple[Work, Sequence[Any]]:
@@ -83,6 +81,17 @@ def _free_symbol(name: str, scope: Any, taken: set[str]) -> str:
     return next(
         each for each in candidates if each not in taken and f"{each}_executable" not in table
     )
+
+
+def _keep_results_apart(call: Any, interface: Interface) -> None:
+    """Behind a barrier, a result gets a buffer of its own, and is copied to any storage later."""
+    terminator = list(call.regions[0].blocks[0].operations)[-1]
+    for index, name in enumerate(interface.results):
+        if name not in interface.arguments:
+            value = terminator.operands[index]
+            terminator.operands[index] = ir.Operation.create(
+                "util.optimization_barrier", [value.type], [value], ip=ir.InsertionPoint(terminator)
+            ).result
 
 
 def _replace_op(op: Any, call: Any, operands: Sequence[Any]) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..tensors import TensorType
-from .kernel import ValueType
+from .kernel import Interface, LeftToCompilerError, ValueType
 
 
 @dataclass(frozen=True)
@@ -13,3 +13,13 @@ class Task:
     results: tuple[TensorType, ...]
     # The function's other `ukbench.` attributes, without that prefix.
     numbers: tuple[tuple[str, float], ...]
+
+    @property
+    def misfit(self) -> LeftToCompilerError:
+        return LeftToCompilerError(f"its types or attributes are not those of {self.name}")
+
+    def require(self, interface: Interface, *attributes: str) -> None:
+        """That the function has exactly a kernel's types and attributes."""
+        wanted = ((*interface.arguments.values(),), (*interface.results.values(),), {*attributes})
+        if (self.arguments, self.results, set(dict(self.numbers))) != wanted:
+            raise self.misfit

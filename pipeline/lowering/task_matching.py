@@ -4,6 +4,7 @@ from typing import Any
 
 from iree.compiler import ir
 
+from .kernel import LeftToCompilerError
 from .task import Task
 from .values import require_host_scope, tensor_type
 
@@ -20,11 +21,11 @@ def describe_task(function: Any) -> Task:
     require_host_scope(function)
     attributes, mark = function.attributes, function.attributes[_MARK]
     signature = attributes["function_type"].value
-    numbers = [
-        (name.removeprefix(_PREFIX), attributes[name].value)
-        for name in attributes
-        if name.startswith(_PREFIX) and isinstance(attributes[name], ir.FloatAttr | ir.IntegerAttr)
-    ]
+    numbers = []
+    for name in (name for name in attributes if name.startswith(_PREFIX) and name != _MARK):
+        if not isinstance(attributes[name], ir.FloatAttr | ir.IntegerAttr):
+            raise LeftToCompilerError(f"{name} is not a number")
+        numbers.append((name.removeprefix(_PREFIX), attributes[name].value))
     return Task(
         mark.value if isinstance(mark, ir.StringAttr) else str(mark),
         tuple("index" if str(each) == "index" else tensor_type(each) for each in signature.inputs),

@@ -1,6 +1,6 @@
-"""Reads the types and the producers of MLIR values."""
+"""Finds MLIR ops, and reads the types and the producers of their values."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from iree.compiler import ir
@@ -9,6 +9,18 @@ from ..tensors import DTYPES, TensorType
 from .kernel import LeftToCompilerError
 
 _HOST_SCOPES = ("builtin.module", "func.func", "util.func", "scf.for", "scf.if", "scf.while")
+
+
+def find_ops(module: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
+    found = []
+
+    def visit(op: Any) -> Any:
+        if is_wanted(op):
+            found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
 
 
 def require_host_scope(op: Any) -> None:

@@ -21,6 +21,8 @@ from .softmax_reference import SCORES_AT_ONCE, Head, pointed_queries, sign_keys
 _SCORES_IN_A_SLICE = 1 << 25
 # Thinner slices would spend their time packing K and V again.
 _MIN_SLICE = 256
+# At most 8192 slices, each of which is a call in the module.
+MAX_QUERIES = 1 << 21
 _HIDDEN_SHARE = 0.25
 
 _MASK_ALIASES = {"false": "none", "true": "bool", "boolean": "bool", "i1": "bool"}
@@ -43,8 +45,8 @@ class Attention(Workload):
     has_forms = True
     parameters = (
         *HEAD_PARAMETERS,
-        Parameter("S", integer(), ("seq_len",)),
-        Parameter("Sq", integer()),
+        Parameter("S", integer(1, MAX_QUERIES), ("seq_len",)),
+        Parameter("Sq", integer(1, MAX_QUERIES)),
         Parameter("Sk", integer(), ("Skv",)),
         Parameter("dtype", float_dtype, ("type",)),
         Parameter("causal", _causal, ("is_causal",)),

@@ -214,6 +214,9 @@ def test_dynamic_attention_is_left_to_iree_which_passes_or_names_its_error():
         ("bgemm tasks=2", '"tile_products"', '"tile_products_into"', "not those of tile_products"),
         ("paged case=CaseSmall1", '"paged_attention"', '"tile_products"', "not those of"),
         ("paged case=CaseSmall1", "ukbench.pages = 3", "ukbench.pages = 0", "not those of"),
+        ("paged case=CaseSmall1", "ukbench.pages = 3", "ukbench.pages", "is not a number"),
+        ("paged case=CaseSmall1", "ukbench.scale", "ukbench.scael", "not those of"),
+        ("alternating", "(%a, %b, %products0,", "(%a, %products0, %products0,", "updates twice"),
     ],
 )
 def test_a_marked_function_that_does_not_fit_keeps_its_body(case, right, wrong, reason):
@@ -221,6 +224,36 @@ def test_a_marked_function_that_does_not_fit_keeps_its_body(case, right, wrong, 
     _, kernels, (left,) = rewrite(text.encode(), CHOOSE, False)
     assert reason in left
     assert kernels and all(name.startswith("ukbench_matmul") for name in kernels)
+
+
+@pytest.mark.parametrize("operand", ["k", "v"])
+def test_an_operand_may_be_the_storage_of_the_result(operand):
+    sizes = {**SIZES, "b": 1, "m": 600, "t": 600, "d": 16, "n": 16}
+    argument = f"%{operand}: {tensor('btd', sizes=sizes)}"
+    text = module(sizes=sizes).replace(argument, f"{argument} {{iree.abi.output = 0 : index}}")
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 600, 16), "f")
+    artifact, out = run_with_stock_iree(text, [q, k, v, q])
+    assert artifact.ukernels_used
+    np.testing.assert_allclose(out, softmax_mean(q @ k.mT * 0.25, v), atol=1e-5)
+
+
+def test_a_matmul_may_store_into_its_operand_through_a_call_and_a_view():
+    flat, square = "tensor<262144xf32>", "tensor<512x512xf32>"
+    text = f"""func.func private @product(%a: {square}, %b: {square}) -> {square} {{
+      %zeros = arith.constant dense<0.0> : {square}
+      %c = linalg.matmul ins(%a, %b : {square}, {square}) outs(%zeros : {square}) -> {square}
+      return %c : {square}
+    }}
+    func.func @main(%flat: {flat} {{iree.abi.output = 0 : index}}, %b: {square}) -> {flat} {{
+      %a = tensor.expand_shape %flat [[0, 1]] output_shape [512, 512] : {flat} into {square}
+      %c = func.call @product(%a, %b) : ({square}, {square}) -> {square}
+      %result = tensor.collapse_shape %c [[0, 1]] : {square} into {flat}
+      return %result : {flat}
+    }}"""
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 512, 512)).astype("f")
+    artifact, out = run_with_stock_iree(text, [a.ravel(), b])
+    assert artifact.ukernels_used
+    np.testing.assert_array_equal(out, (a @ b).ravel())
 
 
 def test_a_rewritten_module_has_nothing_left_to_rewrite():

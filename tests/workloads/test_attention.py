@@ -186,6 +186,7 @@ def test_every_way_to_choose_a_form_agrees(tmp_path):
     [
         ("run attention H=6 Hkv=4 S=8 D=8", "H=6 is not a multiple of Hkv=4"),
         ("run attention H=2 Hkv=4 S=8 D=8", "H=2 is not a multiple of Hkv=4"),
+        ("run attention S=2147483647 D=8", "must be at most 2097152"),
         ("run attention Sq=8 D=8", "needs Sk"),
         ("run attention S=8 Sk=9 D=8", "either it or them"),
         ("run attention S=8 D=8 dtype=i8", "Valid: f32, bf16, f16"),

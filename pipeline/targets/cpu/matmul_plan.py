@@ -57,7 +57,7 @@ class MatmulPlan(Plan):
         types = {"a": work.a, "b": work.b, "initial": work.c}
         order = ("b", "a", "initial") if work.swapped else types
         passed = ["a", "b", "c", "initial" if work.accumulate else "c"]
-        return Interface({name: types[name] for name in order}, {"c": work.c}, passed)
+        return Interface({name: types[name] for name in order}, {"c": work.c}, passed, ["initial"])
 
     def c_source(self, symbol: str) -> str:
         work = self.contraction

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ...lowering.kernel import Interface, LeftToCompilerError, ValueType
+from ...lowering.kernel import Interface, ValueType
 from ...lowering.task import Task
 from ...paging import PagedShapes
 from ...tensors import TensorType
@@ -23,7 +23,8 @@ PAGED_TASKS = {
         ("new_maxima", "new_sums", "out"),
     ),
 }
-# For each of those: the property of PagedShapes that is its type, and the fields along its sides.
+_ATTRIBUTES = {"paged_attention": ("scale", "pages"), "paged_scores": ("scale",)}
+# For each tensor: the property of PagedShapes that is its type, and the fields along its sides.
 _SCORES = ("scores", ("sequences", "Hkv", "tokens", "group"))
 _POOL = ("pool", ("pool_pages", "P", "Hkv", "D"))
 _ROWS = ("rows", ("sequences", "Hkv", "group"))
@@ -105,10 +106,10 @@ def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
     sharing = threads if task.name == "paged_attention" or heads * spans < threads else 1
     tiling = choose_tiling(heads * spans, shapes.group, (shapes.D, shapes.D), family, sharing)
     plan = PagedPlan(task.name, shapes, scale, family, tiling, span)
-    wanted = ((*plan.interface.arguments.values(),), (*plan.interface.results.values(),))
+    task.require(plan.interface, *_ATTRIBUTES.get(task.name, ()))
     is_whole = task.name != "paged_attention" or shapes.sequences == shapes.B
-    if (task.arguments, task.results) != wanted or not is_whole or not math.isfinite(scale):
-        raise LeftToCompilerError(f"its types or attributes are not those of {task.name}")
+    if not is_whole or not math.isfinite(scale):
+        raise task.misfit
     return plan
 
 
@@ -133,10 +134,10 @@ def _read_shapes(task: Task) -> PagedShapes:
         if isinstance(tensor, TensorType) and name in _TENSORS:
             sizes |= zip(_TENSORS[name][1], tensor.shape, strict=False)
             dtype = tensor.dtype if name in ("keys", "values") else dtype
-    pages = dict(task.numbers).get("pages", sizes.get("table_width", 1))
+    pages = dict(task.numbers).get("pages", 1)
     if "tokens" in sizes:
         pages = sizes.pop("tokens") // sizes.get("P", 1)
     if dtype not in ("f32", "bf16", "f16") or not isinstance(pages, int) or pages < 1:
-        raise LeftToCompilerError(f"its types or attributes are not those of {task.name}")
+        raise task.misfit
     fields = ("B", "Hkv", "group", "D", "P", "pool_pages", "table_width", "sequences")
     return PagedShapes(**{x: sizes.get(x, 1) for x in fields}, dtype=dtype, pages=pages)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...lowering.contraction import from_loops
-from ...lowering.kernel import Interface, LeftToCompilerError, ValueType
+from ...lowering.kernel import Interface, ValueType
 from ...lowering.task import Task
 from ...tensors import TensorType
 from .families import Family
@@ -43,18 +43,15 @@ class TilesPlan(Plan):
 
 
 def plan_tiles(task: Task, family: Family, threads: int) -> TilesPlan:
-    misfit = LeftToCompilerError(f"its types or attributes are not those of {task.name}")
     whole, in_place = next(iter(task.arguments), ""), task.name == "tile_products_into"
     if not isinstance(whole, TensorType) or len(whole.shape) != 3 or len(task.results) != 1:
-        raise misfit
+        raise task.misfit
     tiles = dict(task.numbers).get("tiles") if in_place else next(iter(task.results[0].shape), 0)
     _, rows, columns = whole.shape
     if whole.dtype != "f32" or rows != columns or not isinstance(tiles, int) or tiles < 1:
-        raise misfit
+        raise task.misfit
     part = TensorType((tiles, rows, columns), "f32")
     work = from_loops([part] * 3, [[0, 1, 3], [0, 3, 2], [0, 1, 2]], accumulate=False)
     plan = TilesPlan(plan_matmul(work, family, threads), whole, in_place, family)
-    wanted = ((*plan.interface.arguments.values(),), (*plan.interface.results.values(),))
-    if (task.arguments, task.results) != wanted:
-        raise misfit
+    task.require(plan.interface, *["tiles"] * in_place)
     return plan

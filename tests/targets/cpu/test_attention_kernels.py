@@ -51,7 +51,8 @@ def paged_plan(name, shapes, family):
         "values": ((scores, shapes.pool, *paging), (shapes.totals,)),
         "merge": ((shapes.totals, *[rows] * 4, shapes.out, "index"), (rows, rows, shapes.out)),
     }
-    return plan_paged(Task(f"paged_{name}", *types[name], ()), family, threads=5)
+    numbers = {"attention": (("scale", 1), ("pages", shapes.pages)), "scores": (("scale", 1),)}
+    return plan_paged(Task(f"paged_{name}", *types[name], numbers.get(name, ())), family, threads=5)
 
 
 def decode(op, family, inputs):

@@ -1,0 +1,72 @@
+"""Finds operands that IREE may put in the same memory as a kernel's result.
+
+IREE assumes that a dispatch can read a buffer and write it too. A kernel cannot, if one workgroup
+writes what another has yet to read.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from iree.compiler import ir
+
+from .kernel import Interface, LeftToCompilerError
+from .values import find_ops, producer
+
+_VIEWS = (
+    *("tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape", "tensor.cast"),
+    *("tensor.extract_slice", "tensor.bitcast", "flow.tensor.reshape", "flow.tensor.slice"),
+)
+_FUNCTIONS = ("func.func", "util.func")
+
+
+class Aliasing:
+    def __init__(self, module: Any) -> None:
+        self._calls = defaultdict(list)
+        for call in find_ops(module, lambda op: op.name in ("func.call", "util.call")):
+            self._calls[str(call.attributes["callee"])].append(call)
+
+    def reads_result_storage(self, interface: Interface, operands: Mapping[str, Any]) -> bool:
+        """Whether it reads an argument that is also the storage of some result of the program."""
+        read = set(interface.passed) - {*interface.results, *interface.elementwise}
+        return any(_is_storage(root) for name in read for root in self._roots(operands[name]))
+
+    def require_own_buffers(self, function: Any, interface: Interface) -> None:
+        """No call may pass what the kernel updates in place as another operand too."""
+        for call in self._callers(function):
+            named = zip(interface.arguments, call.operands, strict=True)
+            roots = {name: set(self._roots(operand)) for name, operand in named}
+            for name in roots.keys() & interface.results.keys():
+                if any(roots[name] & roots[other] for other in roots.keys() - {name}):
+                    raise LeftToCompilerError("a call passes the tensor that it updates twice")
+
+    def _callers(self, function: Any) -> list[Any]:
+        return self._calls[str(ir.FlatSymbolRefAttr.get(function.attributes["sym_name"].value))]
+
+    def _roots(self, value: Any) -> Iterator[Any]:
+        """The values that this one may be a view of, in its own function or in its callers."""
+        pending, seen = [value], set()
+        while pending:
+            value = pending.pop()
+            while view := producer(value, *_VIEWS):
+                value = view.operands[0]
+            if value not in seen:
+                seen.add(value)
+                yield value
+                if function := _function_of(value):
+                    pending += [call.operands[value.arg_number] for call in self._callers(function)]
+
+
+def _function_of(value: Any) -> Any:
+    """If it is a function's argument."""
+    if not isinstance(value, ir.BlockArgument):
+        return None
+    owner = value.owner.owner.operation
+    return owner if owner.name in _FUNCTIONS and value.owner == owner.regions[0].blocks[0] else None
+
+
+def _is_storage(value: Any) -> bool:
+    function = _function_of(value)
+    if function is None or "arg_attrs" not in function.attributes:
+        return False
+    return "iree.abi.output" in function.attributes["arg_attrs"][value.arg_number]
