@@ -67,7 +67,7 @@ def expand_text(text: str) -> list[Case]:
                     _require_unambiguous(name, value)
                 given.append((name, split_values(value)))
             else:
-                _require_op(word, follows_case=bool(entries))
+                _require_op(word, after=entries[-1][0] if entries else None)
                 entries.append((word, []))
         return [case for op, given in entries for case in _expand(op, given)]
     except UsageError as error:
@@ -93,7 +93,7 @@ def expand_table(table: Mapping[str, object]) -> list[Case]:
     return _expand(str(ops[0]), [item for item in table.items() if item[0].lower() != "op"])
 
 
-def _require_op(word: str, follows_case: bool) -> None:
+def _require_op(word: str, after: str | None) -> None:
     try:
         find_workload(word)
     except UsageError:
@@ -101,7 +101,9 @@ def _require_op(word: str, follows_case: bool) -> None:
             raise UsageError(
                 f"a module runs in place of a case's own: CASE --mlir {word}"
             ) from None
-        if follows_case:
+        if after and word.lower() in map(str.lower, find_workload(after).named_cases):
+            raise UsageError(f"for a named case, write case={word}") from None
+        if after:
             raise UsageError(
                 f"{word!r} is not NAME=VALUE, as in M=512 or transpose_b=true"
             ) from None
@@ -124,8 +126,8 @@ def _parameters(kind: type[Workload]) -> tuple[Parameter, ...]:
 def _takes_list(kind: type[Workload], name: str) -> bool:
     if kind.has_forms and name.lower() == FORM.name:
         raise UsageError(
-            "the form is part of a row's config, not of its case: give --config form=fused, or "
-            'in a suite configs = [{ form = "fused" }]'
+            "the form is part of a row's config, not of its case, so leave it out here. A suite "
+            'chooses it with configs = [{ form = "fused" }]'
         )
     return find_parameter(f"{kind.name} parameter", name, _parameters(kind)).takes_list
 

@@ -50,7 +50,8 @@ def _pairs(_context: object, _option: object, pairs: Sequence[str]) -> dict[str,
     config: dict[str, str] = {}
     for name, has_value, value in (pair.partition("=") for pair in pairs):
         if not has_value or name in config:
-            raise click.BadParameter(f"give {name!r} once, as NAME=VALUE")
+            hint = ", or for both as form=fused,decomposed" if name == "form" else ""
+            raise click.BadParameter(f"give {name!r} once, as NAME=VALUE{hint}")
         config[name] = value
     return config
 
@@ -66,7 +67,7 @@ _config = _together(
         multiple=True,
         callback=_pairs,
         metavar="NAME=VALUE",
-        help="A target option such as cpu=generic, or form=fused. Repeatable.",
+        help="A target option such as cpu=generic, or form=fused,decomposed. Repeatable.",
     ),
     click.option(
         "--compile-flag",

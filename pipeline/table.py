@@ -26,6 +26,10 @@ _HEADINGS = (
     "ukernel",
 )
 _RIGHT_ALIGNED = ("time", "host total", "GFLOP/s")
+# An interval whose ends are further apart than this factor says nothing.
+_WIDEST_INTERVAL = 1000
+_TOO_FEW = "too few loads"
+_RUNTIMES_NOTE = "Speed-ups are over `off` in the same runtime."
 _FORMS_NOTE = "Speed-ups are over `off` in the fastest form that ran. IREE's best is decomposed."
 
 
@@ -45,6 +49,8 @@ def _figure(value: float) -> str:
 def format_speedup(speedup: Speedup) -> str:
     interval = speedup.interval
     spread = " to ".join(map(_figure, interval)) if interval else "one load"
+    if interval and interval[1] > _WIDEST_INTERVAL * interval[0]:
+        spread = _TOO_FEW
     return f"{_figure(speedup.ratio)}x ({spread})"
 
 
@@ -70,6 +76,8 @@ def _label(row: Row) -> str:
 
 def format_change(change: Change) -> str:
     spread = " to ".join(f"{end:+.1f}" for end in change.interval or ()) or "one pair"
+    if change.interval and 100 + change.interval[1] > _WIDEST_INTERVAL * (100 + change.interval[0]):
+        spread = _TOO_FEW
     return f"{change.percent:+.1f}% ({spread})"
 
 
@@ -126,7 +134,9 @@ def render(results: Results, show_phases: bool = False) -> str:
             lines.append(click.style(line(_cells(row)), fg=_colour(row)))
             lines += [f"      {note}" for note in _notes(row, show_phases, out)]
     has_forms = any(row.speedup and FORM.name in row.config for row in results.rows)
-    return "\n".join([*lines, "", *[_FORMS_NOTE] * has_forms, _summary(results, out)])
+    has_runtimes = any(row.speedup and row.vs_prebuilt for row in results.rows)
+    notes = [_FORMS_NOTE] * has_forms + [_RUNTIMES_NOTE] * has_runtimes
+    return "\n".join([*lines, "", *notes, _summary(results, out)])
 
 
 def _title(row: Row) -> str:

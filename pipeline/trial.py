@@ -124,7 +124,9 @@ class Trial:
         if wrong := [verdict for verdict in verdicts if verdict.mismatch]:
             calls = f"{len(wrong)} of {len(verdicts)} calls"
             how = f"intermittent, in {calls}" if len(wrong) < len(verdicts) else f"in {calls}"
-            self.failure = RowError("wrong", f"{how} on {fill} data: {wrong[0].mismatch}")
+            cause = self.job.case.workload.known_cause(self.job.form, self.job.variant)
+            parts = (f"{how} on {fill} data: {wrong[0].mismatch}", cause)
+            self.failure = RowError("wrong", ". ".join(filter(None, parts)))
             return None
         return load
 

@@ -38,7 +38,7 @@ def test_both_run_the_same_module_and_kernels_and_are_compared(capsys):
             assert change.percent == pytest.approx(100 * (ratio - 1))
             assert change.interval[0] < change.percent < change.interval[1]
     assert rows[3].speedup == ukbench.speedup(rows[3], over=rows[1])
-    assert len(re.findall(r"against prebuilt: device wall [-+].* to .*host total", done.out)) == 2
+    assert len(re.findall(r"against prebuilt: device wall [-+].*%.*host total", done.out)) == 2
     assert len(re.findall(r"upload .*, launch .*, wait .*, read back ", done.out)) == 4
 
 

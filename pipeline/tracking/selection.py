@@ -14,6 +14,7 @@ from ..targets import find_target
 from ..targets.base import VARIANTS, parse_runtime, parse_variant
 from ..targets.user_flags import split_flags
 from ..tensors import DTYPE_ALIASES
+from ..workloads import find_workload
 from .matrix import Matrix, Suite, load_matrix
 
 MAX_JOBS = 200_000
@@ -68,8 +69,9 @@ class Selection:
         return (texts if self.cases else []), forms
 
     def _forms(self) -> list[str]:
-        given = [str(value) for name, value in self.config.items() if name.lower() == FORM.name]
-        return [FORM.parse(each) for each in (*self._typed()[1], *split_list(given))]
+        given = [value for name, value in self.config.items() if name.lower() == FORM.name]
+        texts = [x for each in given for x in (each if isinstance(each, list | tuple) else [each])]
+        return [FORM.parse(each) for each in (*self._typed()[1], *split_list([*map(str, texts)]))]
 
     def _suites(self, matrix: Matrix) -> list[Suite]:
         names = split_list(self.suite) or (["default"] if self.cases is None else [])
@@ -132,6 +134,12 @@ def _matches(case: Case, keyword: str) -> bool:
     for word in keyword.lower().split():
         name, is_pair, value = word.rpartition("=")
         word = f"{name}{is_pair}{DTYPE_ALIASES.get(value, value)}"
-        if word not in (case_id.split() if name and value else case_id):
+        if word not in (case_id.split() if name and value else case_id) and not _is_op(word, case):
             return False
     return True
+
+
+def _is_op(alias: str, case: Case) -> bool:
+    kind = find_workload(case.op)
+    implied = kind.presets.get(alias)
+    return alias in kind.aliases or (implied is not None and implied.items() <= case.params.items())

@@ -176,5 +176,11 @@ class Attention(Workload):
             bias += np.where(mask, 0, -np.inf) if self.mask == "bool" else mask.astype(np.float32)
         return bias
 
+    def known_cause(self, form: str | None, variant: str) -> str:
+        has_blind_rows = self.diagonal < 0 or (self.mask != "none" and self.B * self.Sq > 1)
+        if form == "fused" and variant != "custom" and has_blind_rows:
+            return "IREE's code for the fused op gives NaN for a row that sees no key (iree#24175)"
+        return ""
+
     def baselines(self) -> list[Baseline]:
         return attention_baselines(self)

@@ -117,5 +117,9 @@ class Workload(ABC):
     def working_bytes(self, baselines: bool) -> int:
         """The most memory that results, the reference and temporaries take beside the inputs."""
 
+    def known_cause(self, form: str | None, variant: str) -> str:
+        """What may explain a wrong result of this row."""
+        return ""
+
     def baselines(self) -> list[Baseline]:
         return []

@@ -77,8 +77,10 @@ class Qwen3Decode(Workload):
     def create(cls, given: Values) -> Self:
         op = cls(**{"capacity": max(_CAPACITY, given.get("context", 0)), **given})
         require_groups(op.H, op.Hkv)
-        if op.D % 2 or op.Hkv * op.D < _MIN_WIDTH:
-            raise UsageError(f"D={op.D}: must be even, and Hkv x D at least {_MIN_WIDTH}")
+        if op.D % 2:
+            raise UsageError(f"D={op.D}: must be even, since its elements rotate in pairs")
+        if op.Hkv * op.D < _MIN_WIDTH:
+            raise UsageError(f"Hkv x D = {op.Hkv * op.D}: must be at least {_MIN_WIDTH}")
         if op.context > op.capacity:
             raise UsageError(f"context={op.context} exceeds capacity={op.capacity}")
         return op

@@ -121,6 +121,8 @@ def test_the_reference_follows_pytorch(sizes, causal, mask):
     "case",
     [
         "attention S=1 D=1",
+        # Two heads of 21 rows pad to as many tiles as one of 42, which IREE can mistake them for.
+        "attention H=6 Hkv=2 S=7 D=64",
         "attention B=2 H=3 Sq=41 Sk=13 D=20 dtype=f16 causal=bottom_right mask=additive",
         "attention H=4 Hkv=1 Sq=1 Sk=333 D=256",
     ],
@@ -177,6 +179,7 @@ def test_every_way_to_choose_a_form_agrees(tmp_path):
     assert {job.config["form"] for job in jobs} == {"fused"}
     assert jobs == ukbench.list_jobs(f"{case} FORM = Fused")
     assert jobs == ukbench.list_jobs(case, config={"form": "fused"})
+    assert jobs == ukbench.list_jobs(case, config={"form": ["fused"]})
     mixed = ukbench.list_jobs(f"matmul M=1 N=1 K=1 {case}", config={"form": "fused"})
     assert [job.config for job in mixed] == [{}] * 3 + [{"form": "fused"}] * 3
 
@@ -236,7 +239,7 @@ def test_a_fully_masked_row_gives_zero_and_nan_never_passes(mask):
     assert not datasets(case)[1]["real"][1][0].values[0, 0, 0].any()
     rows = check(case, ukernels="off,custom", config={"form": "fused"})
     assert (rows["custom"].status, rows["off"].status) == ("ok", "wrong")
-    assert re.search(r"in \[0:1, 0:1, 0:1, 0:8\].*8 are NaN", rows["off"].message)
+    assert re.search(r"in \[0:1, 0:1, 0:1, 0:8\].*8 are NaN.*24175", rows["off"].message)
 
 
 def test_a_stack_overrun_is_a_compile_error_with_both_numbers():

@@ -104,6 +104,16 @@ def test_a_fault_planted_in_the_module_is_caught(right, wrong):
     assert check_module(text.replace(right, wrong), case).status == "wrong"
 
 
+def test_groups_that_no_tile_divides_pass_on_irees_code():
+    row = check("paged B=2 H=21 D=64 P=7 context=7", ukernels="off")["off"]
+    assert (row.status, row.message) == ("ok", "")
+
+
+def test_an_alias_selects_its_cut():
+    (job,) = ukbench.list_jobs(suite="graphs-small", keyword="batch_paged_attention", ukernels="on")
+    assert job.case.params["cut"] == "batch"
+
+
 def test_spellings_share_an_id():
     def case_id(text):
         return ukbench.parse_case(text).id
@@ -136,6 +146,7 @@ def test_ragged_lengths_survive_the_results():
     ("case", "cause"),
     [
         ("paged_attention", "needs H and D and P and context, or one of case=Case1,"),
+        ("paged_attention Case1", "write case=Case1"),
         ("paged_attention case=Case9", "Valid: Case1, Case2"),
         ("paged_attention case=Case1 Hkv=3", "H=16 is not a multiple of Hkv=3"),
         ("paged_attention case=Case1 context=40000", "exceed max_model_len=32768"),
