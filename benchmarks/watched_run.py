@@ -1,7 +1,6 @@
 """Runs `ukbench run` as a user would, and measures its time and its memory."""
 
 import contextlib
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -30,7 +29,8 @@ def resident_bytes(root: psutil.Process) -> int:
 def watched_run(arguments: Sequence[str]) -> Cost:
     began, peak = time.monotonic(), 0
     command = [sys.executable, "-m", "ukbench", "run", *arguments]
-    run = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    # Its table says what failed, and stays apart from ours.
+    run = psutil.Popen(command, stdout=sys.stderr)
     while run.poll() is None:
         peak = max(peak, resident_bytes(run))
         time.sleep(_SAMPLE_S)

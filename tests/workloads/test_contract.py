@@ -1,5 +1,7 @@
 """What every registered op must do, on every registered target."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -53,6 +55,15 @@ def test_every_variant_and_baseline_passes(name, target):
         assert [(x.fill, x.calls) for x in row.checks] == [(x, 10 // len(fills)) for x in fills]
         assert bool(row.ukernels_used) == (row.variant in ("builtin", "custom"))
         assert row.build is None or row.build.replays_commands
+
+
+@pytest.mark.parametrize("case", [*EXAMPLES.values(), f"{EXAMPLES['paged_attention']} cut=batch"])
+def test_a_call_is_one_command_buffer(case):
+    """Many would slow `off` down, and take IREE minutes to compile in a large graph."""
+    flag = "--iree-scheduling-dump-statistics"
+    flags = [f"{flag}-format=json", f"{flag}-file=counts.json"]
+    (row,) = ukbench.run(case, ukernels="off", compile_flags=flags, compile_only=True, out="o").rows
+    assert '"submission-count": 1,' in Path("o", row.folder, "counts.json").read_text()
 
 
 @pytest.mark.parametrize("name", [name for name in WORKLOADS if name != "matmul"])
