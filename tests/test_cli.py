@@ -19,14 +19,10 @@ MODULE = ukbench.parse_case(SMALL).workload.mlir()
 def test_a_run_prints_its_table_and_writes_its_results(capsys):
     status, out, err = command(f"run {SMALL} --loads 3 --loops 2", capsys)
     assert (status, "[1/1]" in err) == (0, True)
-    interval = r"[\d.]+x \([\d.]+ to [\d.]+\)"
-    assert re.search(r"^  off +[\d.]+ .s +[\d.]+ +ok \(binary\) +none$", out, re.M)
-    assert re.search(
-        rf"^  builtin +[\d.]+ .s +[\d.]+ +{interval} +ok \(binary\) +mmt4d_", out, re.M
-    )
-    assert re.search(
-        rf"^  custom +[\d.]+ .s +[\d.]+ +{interval} +ok \(binary\) +matmul_", out, re.M
-    )
+    times, interval = r"([\d.]+ .?s +){2}[\d.]+", r"[\d.]+x \(([\d.]+ to [\d.]+|too few loads)\)"
+    assert re.search(rf"^  off +{times} +ok \(binary\) +none$", out, re.M)
+    assert re.search(rf"^  builtin +{times} +{interval} +ok \(binary\) +mmt4d_", out, re.M)
+    assert re.search(rf"^  custom +{times} +{interval} +ok \(binary\) +matmul_", out, re.M)
     folder = Path("ukbench-results/latest")
     stored = json.loads((folder / "results.json").read_text())
     assert (stored["format"], stored["complete"]) == (1, True)
@@ -72,7 +68,7 @@ def test_a_run_prints_its_table_and_writes_its_results(capsys):
         ("run --check-only --compile-only", "exclude each other"),
         ("run --matrix missing.toml", "cannot read missing.toml"),
         ("run --iree-dir .", "no iree-compile in"),
-        ("run --mlir good.mlir", "9 are selected"),
+        ("run --mlir good.mlir", "12 are selected"),
         ("run good.mlir", "--mlir good.mlir"),
         (f"run {SMALL} --mlir missing.mlir", "cannot read missing.mlir"),
         (f"run {SMALL} --mlir broken.mlir", "broken.mlir:9: custom op 'linalg.matmull' is unknown"),

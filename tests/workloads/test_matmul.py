@@ -43,9 +43,9 @@ def test_every_baseline_computes_the_case(op):
     for baseline in op.baselines():
         library = LIBRARIES[baseline.library]()
         output = np.zeros(baseline.results[0].shape, baseline.results[0].numpy)
-        call = baseline.prepare(library)
+        call = baseline.prepare(library, [library.wrap(each) for each in inputs])
         for _ in range(2):
-            call([library.wrap(each) for each in inputs], [library.wrap(output)])
+            call([library.wrap(output)])
         assert compare(output, expected).mismatch == "", baseline.variant
 
 
