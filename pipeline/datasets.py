@@ -7,7 +7,7 @@ import numpy as np
 
 from .buffers import as_bytes
 from .tensors import Array, TensorType
-from .workloads.base import FILLS, Expected, Fill, Workload
+from .workloads.base import FILLS, Arithmetic, Expected, Fill, Workload
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,17 @@ def write_tensor(path: Path, array: Array) -> None:
     path.write_bytes(as_bytes(np.ascontiguousarray(array)).data)
 
 
-def create_dataset(workload: Workload, fill: Fill, seed: int, folder: Path) -> Dataset:
+def create_dataset(
+    workload: Workload, fill: Fill, seed: int, folder: Path, arithmetic: Arithmetic = "ieee"
+) -> Dataset:
+    """`arithmetic` changes the bounds alone."""
     folder.mkdir(parents=True, exist_ok=True)
     dataset = Dataset(folder, fill, seed, workload.signature.inputs)
     inputs = workload.inputs(fill, np.random.default_rng([seed, FILLS.index(fill)]))
     for index, array in enumerate(inputs):
         write_tensor(dataset.input_file(index), array)
-    for index, expected in enumerate(workload.reference(inputs, fill)):
+    reference = workload.block_float_reference if arithmetic == "bfp16" else workload.reference
+    for index, expected in enumerate(reference(inputs, fill)):
         np.save(folder / f"values{index}.npy", expected.values)
         if expected.bound is not None:
             np.save(folder / f"bound{index}.npy", expected.bound)

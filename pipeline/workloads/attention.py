@@ -15,7 +15,7 @@ from .attention_baselines import attention_baselines
 from .base import Baseline, Expected, Fill, Workload
 from .fills import real_values, small_integers
 from .heads import HEAD_PARAMETERS, float_dtype, require_groups
-from .softmax_reference import SCORES_AT_ONCE, Head, pointed_queries, sign_keys
+from .softmax_reference import SCORES_AT_ONCE, BlockFloatHead, Head, pointed_queries, sign_keys
 
 # The decomposed form takes its queries in slices with about this many scores.
 _SCORES_IN_A_SLICE = 1 << 25
@@ -152,11 +152,17 @@ class Attention(Workload):
         return bias
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        return self._reference(inputs, Head)
+
+    def block_float_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        return self._reference(inputs, BlockFloatHead)
+
+    def _reference(self, inputs: Sequence[Array], kind: type[Head]) -> list[Expected]:
         q, k, v, *mask = inputs
         values, bound = np.empty(q.shape), np.empty(q.shape)
         group, step = self.H // self.Hkv, max(SCORES_AT_ONCE // self.Sk, 16)
         for b, kv in np.ndindex(self.B, self.Hkv):
-            head = Head(k[b, kv], v[b, kv], self.scale, self.dtype)
+            head = kind(k[b, kv], v[b, kv], self.scale, self.dtype)
             for first in range(0, self.Sq, step):
                 rows = slice(first, min(first + step, self.Sq))
                 bias = self._bias(rows, mask[0][b, rows] if mask else None)

@@ -16,6 +16,8 @@ from ..tensors import Array, Signature, TensorType
 # attention with queries that single keys out. `real` values use the type's full precision.
 Fill = Literal["integers", "real"]
 FILLS: tuple[Fill, ...] = ("integers", "real")
+# How a kernel multiplies: its operands as they are, or rounded to block floating point first.
+Arithmetic = Literal["ieee", "bfp16"]
 
 # Writes into a library's output tensors, or else returns results of its own.
 BaselineCall = Callable[[Sequence[Any]], Sequence[Any] | None]
@@ -112,6 +114,10 @@ class Workload(ABC):
 
     @abstractmethod
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]: ...
+
+    def block_float_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        """The same values, with a bound that allows for products in block floating point."""
+        return self.reference(inputs, fill)
 
     @abstractmethod
     def working_bytes(self, baselines: bool) -> int:

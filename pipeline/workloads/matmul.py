@@ -1,9 +1,9 @@
-"""C = A B, with optional batch, transposes, bias and a narrowed result."""
+"""C = A B, with optional batch, transposes, blocked operands, bias and a narrowed result."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -21,10 +21,12 @@ from ..tensors import (
     unit_roundoff,
 )
 from .base import Baseline, Expected, Fill, Workload
+from .block_float import BLOCK, product_allowance
 from .fills import real_values, small_integers
 from .matmul_baselines import matmul_baselines
 
 DEFAULT_SHIFT = 8
+DEFAULT_BLOCK = {"M0": 32, "N0": 32, "K0": 64}
 # Past this, the error of an f16 sum is so large that a bound on it would pass anything.
 MAX_K_FOR_F16_SUMS = 16384
 # The K roundings of a sum add up as a random walk. With this margin on its width, a correct
@@ -38,6 +40,7 @@ _dtype = choice("dtype", DTYPES, DTYPE_ALIASES)
 class Matmul(Workload):
     name = "matmul"
     aliases = ("gemm", "batch_matmul", "bmm")
+    presets: ClassVar[Mapping[str, Values]] = {"matmul4d": {"layout": "blocked"}}
     parameters = (
         Parameter("B", integer(), ("batch",)),
         Parameter("M", integer()),
@@ -46,6 +49,8 @@ class Matmul(Workload):
         Parameter("dtype", _dtype, ("type",)),
         Parameter("transpose_a", boolean, ("trans_a", "transa")),
         Parameter("transpose_b", boolean, ("trans_b", "transb")),
+        Parameter("layout", choice("layout", ("plain", "blocked"), {"4d": "blocked"})),
+        *(Parameter(name, integer()) for name in DEFAULT_BLOCK),
         Parameter("bias", choice("bias", ("none", "row", "full"), {"false": "none"})),
         Parameter("acc", _dtype, ("acc_dtype", "accumulator")),
         Parameter("out", _dtype, ("out_dtype", "output")),
@@ -59,6 +64,10 @@ class Matmul(Workload):
     dtype: str
     transpose_a: bool
     transpose_b: bool
+    layout: str
+    M0: int | None
+    N0: int | None
+    K0: int | None
     bias: str
     acc: str
     out: str
@@ -71,6 +80,8 @@ class Matmul(Workload):
             "B": 1,
             "transpose_a": False,
             "transpose_b": False,
+            "layout": "plain",
+            **dict.fromkeys(DEFAULT_BLOCK),
             "bias": "none",
             "acc": wide,
             "out": given.get("acc", wide),
@@ -82,6 +93,9 @@ class Matmul(Workload):
         if missing := [name for name in "MNK" if name not in given]:
             raise UsageError(f"matmul needs {' and '.join(missing)}, as in {missing[0]}=512")
         given = {"dtype": "f32", **given}
+        if given.get("layout") == "blocked" or given.keys() & DEFAULT_BLOCK:
+            given = {"layout": "blocked", **DEFAULT_BLOCK, **given}
+            _require_whole_blocks({**cls._defaults(given), **given})
         op = cls(**{**cls._defaults(given), **given})
         sums = {"f16": ("f32", "f16"), "i8": ("i32",), "i32": ("i32",)}.get(op.dtype, ("f32",))
         if op.acc not in sums:
@@ -100,27 +114,44 @@ class Matmul(Workload):
         defaults = self._defaults(vars(self))
         return {name: value for name, value in vars(self).items() if value != defaults.get(name)}
 
-    def _matrix(self, rows: int, columns: int, dtype: str, transposed: bool = False) -> TensorType:
-        batch = (self.B,) if self.B > 1 else ()
-        return TensorType(batch + ((columns, rows) if transposed else (rows, columns)), dtype)
+    @property
+    def indices(self) -> tuple[str, str, str, str]:
+        """The loops, and those that index A, B and C. A capital counts blocks."""
+        if self.layout == "blocked":
+            return "MNKmnk", "MKmk", "NKkn", "NMmn"
+        batch = "b" if self.B > 1 else ""
+        a, b = ("km" if self.transpose_a else "mk"), ("nk" if self.transpose_b else "kn")
+        return f"{batch}mnk", batch + a, batch + b, f"{batch}mn"
+
+    def _tensor(self, indices: str, dtype: str) -> TensorType:
+        m, n, k = self.M0 or self.M, self.N0 or self.N, self.K0 or self.K
+        sizes = (self.B, self.M // m, self.N // n, self.K // k, m, n, k)
+        return TensorType(tuple(sizes["bMNKmnk".index(each)] for each in indices), dtype)
 
     @property
     def sums(self) -> TensorType:
-        return self._matrix(self.M, self.N, self.acc)
+        return self._tensor(self.indices[3], self.acc)
+
+    @property
+    def has_epilogue(self) -> bool:
+        return self.bias != "none" or self.out != self.acc
+
+    @property
+    def unblocked(self) -> Self:
+        return replace(self, layout="plain", M0=None, N0=None, K0=None)
 
     @property
     def signature(self) -> Signature:
-        a = self._matrix(self.M, self.K, self.dtype, self.transpose_a)
-        b = self._matrix(self.K, self.N, self.dtype, self.transpose_b)
+        a, b = (self._tensor(each, self.dtype) for each in self.indices[1:3])
         bias = {"none": (), "row": (TensorType((self.N,), self.acc),), "full": (self.sums,)}
-        return Signature((a, b, *bias[self.bias]), (self._matrix(self.M, self.N, self.out),))
+        return Signature((a, b, *bias[self.bias]), (self.sums.of(self.out),))
 
     @property
     def flops(self) -> int:
         return 2 * self.B * self.M * self.N * self.K
 
     def mlir(self, form: str | None = None) -> str:
-        return render_mlir("workloads/matmul", op=self, is_integer=is_integer(self.acc))
+        return render_mlir("workloads/matmul", op=self)
 
     def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
         tensors = self.signature.inputs
@@ -137,14 +168,33 @@ class Matmul(Workload):
         return [a, b, *bias]
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
-        a, b, *bias = inputs
-        a, b = (a.mT if self.transpose_a else a), (b.mT if self.transpose_b else b)
-        # Slices of K keep the widened copies small, and integer sums exact in float64.
-        step = min(max(2**23 // (self.B * (self.M + self.N)), 1), 2**18)
-        slices = ((a[..., k : k + step], b[..., k : k + step, :]) for k in range(0, self.K, step))
+        slices, bias = self._slices(*inputs[:2]), list(inputs[2:])
         if is_integer(self.acc):
             return [self._integer_reference(slices, bias)]
         return [self._float_reference(slices, bias, exact=fill == "integers")]
+
+    def block_float_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        (expected,) = self.reference(inputs, fill)
+        # Small whole numbers fit their blocks, so they stay exact.
+        if expected.bound is None:
+            return [expected]
+        allowance = self._as_stored(product_allowance(self._slices(*inputs[:2])))
+        return [Expected(expected.values, expected.bound + allowance)]
+
+    def _slices(self, a: Array, b: Array) -> Iterator[tuple[Array, Array]]:
+        """Of K, which keep the widened copies small, and integer sums exact in float64."""
+        if self.layout == "blocked":
+            a = a.transpose(0, 2, 1, 3).reshape(self.M, self.K)
+            b = b.transpose(1, 2, 0, 3).reshape(self.K, self.N)
+        a, b = (a.mT if self.transpose_a else a), (b.mT if self.transpose_b else b)
+        step = min(max(2**23 // (self.B * (self.M + self.N)) // BLOCK, 1) * BLOCK, 2**18)
+        return ((a[..., k : k + step], b[..., k : k + step, :]) for k in range(0, self.K, step))
+
+    def _as_stored(self, c: Array) -> Array:
+        if self.layout == "plain":
+            return c
+        columns, rows, m, n = self.sums.shape
+        return np.ascontiguousarray(c.reshape(rows, m, columns, n).transpose(2, 0, 1, 3))
 
     def _integer_reference(
         self, slices: Iterable[tuple[Array, Array]], bias: list[Array]
@@ -154,7 +204,7 @@ class Matmul(Workload):
             exact: Array = a.astype(np.float64) @ b.astype(np.float64)
             return exact.astype(np.int64)
 
-        total = np.zeros(self.sums.shape, np.int64)
+        total = np.zeros(self.unblocked.sums.shape, np.int64)
         for a, b in slices:
             if self.dtype == "i8":
                 total += product(a, b)
@@ -166,13 +216,13 @@ class Matmul(Workload):
         for each in bias:
             total += each
         shifted = total.astype(np.int32) >> self.shift
-        return Expected(shifted.astype(DTYPES[self.out]).astype(np.int64))
+        return Expected(self._as_stored(shifted.astype(DTYPES[self.out]).astype(np.int64)))
 
     def _float_reference(
         self, slices: Iterable[tuple[Array, Array]], bias: list[Array], exact: bool
     ) -> Expected:
-        total = np.zeros(self.sums.shape, np.float64)
-        squares = np.zeros(self.sums.shape, np.float32)
+        total = np.zeros(self.unblocked.sums.shape, np.float64)
+        squares = np.zeros(self.unblocked.sums.shape, np.float32)
         for a, b in slices:
             total += a.astype(np.float64) @ b.astype(np.float64)
             if not exact:
@@ -181,7 +231,7 @@ class Matmul(Workload):
             total += each
             squares += np.square(each.astype(np.float32))
         if exact:
-            return Expected(total)
+            return Expected(self._as_stored(total))
         roundoff = unit_roundoff(self.acc)
         # Partial sums stay within about this of zero, whatever their order.
         bound = np.sqrt(squares, out=squares)
@@ -189,7 +239,7 @@ class Matmul(Workload):
         bound *= ERROR_MARGIN * roundoff * math.sqrt(self.K)
         # A device may flush a subnormal result.
         bound += smallest_normal(self.out)
-        return Expected(total, bound)
+        return Expected(self._as_stored(total), self._as_stored(bound))
 
     def working_bytes(self, baselines: bool) -> int:
         # The reference holds C several times over in 64 bits. A baseline may widen to float64.
@@ -198,3 +248,15 @@ class Matmul(Workload):
 
     def baselines(self) -> list[Baseline]:
         return matmul_baselines(self)
+
+
+def _require_whole_blocks(values: Values) -> None:
+    if values["layout"] != "blocked":
+        raise UsageError("M0, N0 and K0 are the block of layout=blocked")
+    if values["B"] > 1 or values["transpose_a"] or values["transpose_b"]:
+        raise UsageError("layout=blocked takes no batch and no transpose")
+    if values["bias"] != "none":
+        raise UsageError("layout=blocked takes no bias")
+    for side in "MNK":
+        if values[side] % (block := values[f"{side}0"]):
+            raise UsageError(f"{side}={values[side]} is not a multiple of {side}0={block}")

@@ -27,6 +27,16 @@ _EXACT_DEPTH_F64 = 2**53 // 2**32
 
 def matmul_baselines(op: "Matmul") -> list[Baseline]:
     results = op.signature.results
+    if op.layout == "blocked":
+        return [
+            replace(
+                each,
+                method=f"unblocked, {each.method}",
+                results=(results[0].of(each.results[0].dtype),),
+                prepare=partial(_unblocking, op, each),
+            )
+            for each in matmul_baselines(op.unblocked)
+        ]
     method = {"f32": "sgemm", "i32": "dgemm on 16-bit halves"}.get(op.dtype, "widened, then sgemm")
     baselines = [
         Baseline(library, library, method, results, partial(_through_blas, op))
@@ -40,6 +50,25 @@ def matmul_baselines(op: "Matmul") -> list[Baseline]:
     elif op.bias == "none" and op.dtype == "i8" and op.out == "i32" and op.B == 1:
         baselines.append(Baseline("torch-native", "torch", "_int_mm", results, native))
     return baselines
+
+
+def _unblocking(
+    op: "Matmul", plain: Baseline, library: Library, inputs: Sequence[Any]
+) -> BaselineCall:
+    tensors = (*op.unblocked.signature.inputs, *plain.results)
+    a, b, c = (library.empty(each.shape, each.numpy) for each in tensors)
+    multiply = plain.prepare(library, [a, b])
+    # From [M, K, m, k] to [M, m, K, k], and from [N, K, k, n] to [K, k, N, n].
+    sources = (inputs[0].swapaxes(1, 2), inputs[1].swapaxes(0, 1).swapaxes(1, 2))
+    columns, rows, m, n = op.sums.shape
+
+    def call(outputs: Sequence[Any]) -> None:
+        for matrix, source in zip((a, b), sources, strict=True):
+            library.copy(matrix.reshape(source.shape), source)
+        multiply([c])
+        library.copy(outputs[0], c.reshape(rows, m, columns, n).swapaxes(1, 2).swapaxes(0, 1))
+
+    return call
 
 
 def _oriented(op: "Matmul", a: Any, b: Any) -> tuple[Any, Any]:

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from ..tensors import Array, TensorType, smallest_normal, unit_roundoff
+from . import block_float
 from .base import Expected
 from .fills import small_integers
 
@@ -34,6 +35,10 @@ class Head:
 
     def attend(self, queries: Array, bias: Array | None = None) -> Expected:
         """`bias` is added to the scores. If it is narrower than the keys, the rest are hidden."""
+        return self._attend(queries, bias)[0]
+
+    def _attend(self, queries: Array, bias: Array | None) -> tuple[Expected, Array]:
+        """Also returns the weights."""
         queries = queries.astype(np.float64) * self._scale
         count = len(self._keys) if bias is None else bias.shape[1]
         scores = queries @ self._keys[:count].T
@@ -46,7 +51,8 @@ class Head:
         # The largest weight is 1, so only the sum of a row with no visible key is less.
         weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1)
         means = weights @ self._values[:count]
-        return Expected(means, self._bound(queries, peaks, weights.astype(np.float32), means))
+        weights = weights.astype(np.float32)
+        return Expected(means, self._bound(queries, peaks, weights, means)), weights
 
     def _bound(self, queries: Array, peaks: Array, weights: Array, means: Array) -> Array:
         count, depth = weights.shape[1], queries.shape[1]
@@ -64,6 +70,24 @@ class Head:
         weight_error += single * (1 + depth / ERROR_MARGIN) * np.abs(peaks)
         bound: Array = ERROR_MARGIN * weight_error * spread + 2 * lost * np.abs(means)
         return bound + smallest_normal(self._dtype)
+
+
+class BlockFloatHead(Head):
+    """For a kernel that rounds the operands of both matmuls down to block floating point."""
+
+    def __init__(self, keys: Array, values: Array, scale: float, dtype: str) -> None:
+        super().__init__(keys, values, scale, dtype)
+        rounded = block_float.rounded_down(keys), block_float.rounded_down(values.T).T
+        self._rounded = Head(*rounded, scale, dtype)
+
+    def attend(self, queries: Array, bias: Array | None = None) -> Expected:
+        exact = super().attend(queries, bias).values
+        rounded, weights = self._rounded._attend(block_float.rounded_down(queries), bias)
+        # What a weight loses depends on its last bits, so unlike the inputs' it is not known.
+        losses = np.minimum(block_float.steps(weights), weights)
+        spread = np.sqrt(np.square(losses) @ self._squared_values[: weights.shape[1]])
+        bound = np.abs(rounded.values - exact) + block_float.ERROR_MARGIN * spread
+        return Expected(exact, bound + rounded.bound)
 
 
 def sign_keys(tensor: TensorType, rng: np.random.Generator) -> Array:
