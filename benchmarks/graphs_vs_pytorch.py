@@ -13,7 +13,7 @@ import tempfile
 from collections.abc import Sequence
 
 import ukbench
-from ukbench.table import format_speedup, format_time
+from ukbench.spelling import format_speedup, format_time
 
 # None: shown for comparison only.
 GOALS = {

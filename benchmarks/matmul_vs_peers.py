@@ -17,7 +17,7 @@ for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(name, None)
 
 import ukbench  # noqa: E402
-from ukbench.table import format_speedup, format_time  # noqa: E402
+from ukbench.spelling import format_speedup, format_time  # noqa: E402
 
 GOAL = 1.0
 LIBRARIES = ("numpy", "torch")

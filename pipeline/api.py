@@ -19,13 +19,12 @@ from .outputs import claim_folder
 from .results import Results
 from .runner import Plan, run_plan
 from .settings import Settings
-from .sources import check_source, read_source, signature_of
+from .sources import Subject, check_source, read_source, signature_of
 from .targets import Artifact, find_target
-from .targets.base import BINARY_FILE, LOG_FILE, PREBUILT, parse_runtime, parse_variant
+from .targets.base import BINARY_FILE, LOG_FILE, parse_runtime, parse_variant
 from .targets.user_flags import dump_here
 from .tracking.adding import Addition, add_to_matrix
 from .tracking.selection import Selection
-from .trial import Subject
 
 
 def list_jobs(cases: Cases | None = None, **selection: Any) -> list[Job]:
@@ -75,7 +74,7 @@ def compile_mlir(
     *,
     target: str = "cpu",
     ukernels: str = "on",
-    runtime: str = PREBUILT,
+    runtime: str | None = None,
     config: Mapping[str, object] | None = None,
     compile_flags: str | Sequence[str] = (),
     progress: Report | None = None,
@@ -89,14 +88,18 @@ def compile_mlir(
         raise UsageError(f"cannot write {output}: its folder does not exist")
     device = find_target(target)
     variant = device.resolve_variant(parse_variant(ukernels))
-    given = Selection(config=config or {}, compile_flags=compile_flags).merged_config({}, target)
-    options = device.parse_config({**given, "flags": dump_here(given.get("flags", []))}.items())
+    given = Selection(config=config or {}, compile_flags=compile_flags).given_config([target])
+    options = device.own_config({**given, "flags": dump_here(given.get("flags", []))})
     if FORM.name in map(str.lower, config or {}):
         raise UsageError(f"form chooses among a case's own modules; {file} is compiled as it is")
-    runtime = parse_runtime(runtime)
+    runtime = parse_runtime(runtime or device.runtimes[0])
+    if reason := device.why_lacking(variant, runtime):
+        raise RowError("unsupported", reason)
     source = read_source(file)
     with (
-        open_context(Settings(**settings), progress) as context,
+        open_context(
+            Settings(**{**settings, "check_only": False, "compile_only": True}), progress
+        ) as context,
         hold_host(context.report),
         tempfile.TemporaryDirectory(prefix="ukbench-") as name,
     ):
@@ -105,7 +108,8 @@ def compile_mlir(
         try:
             artifact = device.compile(source, variant, runtime, options, folder, context)
         except RowError as error:
-            context.report((folder / LOG_FILE).read_text(errors="replace").rstrip())
+            if (folder / LOG_FILE).exists():
+                context.report((folder / LOG_FILE).read_text(errors="replace").rstrip())
             raise RowError(error.status, error.message.replace("source.mlir", str(file))) from None
         write_atomically(output, (folder / BINARY_FILE).read_bytes())
     return replace(artifact, note=artifact.note.replace("source.mlir", str(file)))

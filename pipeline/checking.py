@@ -1,5 +1,6 @@
 """Holds outputs to the reference, and says how many are wrong, where and by how much."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ class Verdict:
     max_error: float = 0.0
     # The largest error as a share of what its element was allowed.
     max_share_of_bound: float = 0.0
+    # The norm of the errors over that of the reference.
+    relative_error: float = 0.0
 
 
 def poison(output: Array, expected: Expected) -> None:
@@ -65,10 +68,11 @@ def widest_range(expected: Expected, dtype: np.dtype[np.generic]) -> float:
 def compare(output: Array, expected: Expected) -> Verdict:
     flat = output.reshape(-1)
     wrong = np.zeros(flat.size, bool)
-    max_error = max_share = 0.0
+    max_error = max_share = squared_errors = squared_values = 0.0
     for part, chunk in _chunks(expected):
         with np.errstate(invalid="ignore", divide="ignore"):
             got = flat[part].astype(np.float64)
+            squared_values += np.square(chunk.values, dtype=np.float64).sum()
             # Most of a buffer that is updated in place stays as it was.
             if np.array_equal(got, chunk.values):
                 continue
@@ -78,10 +82,12 @@ def compare(output: Array, expected: Expected) -> Verdict:
             error = np.abs(got - chunk.values)
             share = error / np.maximum(high - chunk.values, chunk.values - low)
         max_error = max(max_error, np.max(error, where=np.isfinite(error), initial=0))
+        squared_errors += np.square(error).sum(where=np.isfinite(error))
         if chunk.bound is not None:
             max_share = max(max_share, np.max(share, where=np.isfinite(share), initial=0))
     mismatch = _describe(output, expected, wrong.reshape(output.shape), max_error)
-    return Verdict(mismatch, float(max_error), float(max_share))
+    relative_error = math.sqrt(squared_errors / squared_values) if squared_values else 0.0
+    return Verdict(mismatch, float(max_error), float(max_share), relative_error)
 
 
 def _describe(output: Array, expected: Expected, wrong: Array, max_error: float) -> str:
@@ -130,5 +136,6 @@ class Checker:
                 "; ".join(mismatches),
                 max(each.max_error for each in verdicts),
                 max(each.max_share_of_bound for each in verdicts),
+                max(each.relative_error for each in verdicts),
             )
         return self._seen[key]

@@ -18,19 +18,17 @@ from .doctor import diagnose
 from .errors import RowError, UsageError
 from .memory import require_memory
 from .parameters import spell_values
+from .reporting import INTERRUPTED, progress, report_run
 from .reproducer import export_data
-from .results import FAILURES
-from .runner import Interrupted
+from .results import FAILURES, FILE_NAME, load_results
 from .settings import Settings
-from .table import render
-from .targets.base import PREBUILT
 from .tracking.matrix import load_matrix
+from .upstream.results_file import write_upstream_results
 from .workloads.base import FILLS, Fill
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _PATH = click.Path(path_type=Path)
 _PRESET = click.core.ParameterSource.DEFAULT_MAP
-_INTERRUPTED = 128 + signal.SIGINT
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -58,8 +56,17 @@ def _pairs(_context: object, _option: object, pairs: Sequence[str]) -> dict[str,
 
 _cases = click.argument("cases", nargs=-1, callback=_one_text)
 _matrix = click.option("--matrix", type=_PATH, help="Another tracked matrix.")
-_iree_dir = click.option(
-    "--iree-dir", type=_PATH, help="Use the compiler and runtime tools of this IREE build."
+_toolchain = _together(
+    click.option(
+        "--iree-dir", type=_PATH, help="Use the compiler and runtime tools of this IREE build."
+    ),
+    click.option(
+        "--peano-dir",
+        type=_PATH,
+        envvar="PEANO_INSTALL_DIR",
+        help="For npu1 and npu4: the llvm-aie folder. Default: $PEANO_INSTALL_DIR.",
+    ),
+    click.option("--vitis-dir", type=_PATH, help="For npu1 and npu4: Vitis, which has Chess."),
 )
 _config = _together(
     click.option(
@@ -93,7 +100,7 @@ _selection = _together(
         "--runtime",
         multiple=True,
         metavar="R,...",
-        help="prebuilt (the default), streamed, or both side by side.",
+        help="prebuilt, streamed, or both side by side. Default: the target's.",
     ),
     _config,
 )
@@ -105,16 +112,12 @@ _building = _together(
         show_default=True,
         help="Seconds that one compile or one call may take; large graphs get a multiple.",
     ),
-    _iree_dir,
+    _toolchain,
     click.option(
         "--cache-dir", type=_PATH, help="Default: $UKBENCH_CACHE_DIR, or the user's cache."
     ),
     click.option("--rebuild", is_flag=True, help="Compile even what the cache holds."),
 )
-
-
-def _progress(line: str) -> None:
-    click.echo(line, err=True)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -149,24 +152,11 @@ def run(require_targets: bool, phases: bool, **options: Any) -> int:
     ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --baselines
     ukbench run attention B=1 H=12 Sq=512 Sk=512 D=64 causal=true
     ukbench run bgemm case=Case1 --runtime prebuilt,streamed
+    ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --target cpu,npu1-sim,npu4-sim
     """
     if options["cases"] and click.get_current_context().get_parameter_source("suite") == _PRESET:
         options["suite"] = ()
-    try:
-        results = api.run(progress=_progress, **options)
-    except Interrupted as interrupted:
-        kept = interrupted.results
-        click.echo(
-            render(kept, phases) if kept.rows else "Interrupted before any row was finished."
-        )
-        return _INTERRUPTED
-    click.echo(render(results, phases))
-    status = results.exit_status(require_targets)
-    if status == 2:
-        missing = [row for row in results.rows if row.status == "unavailable"]
-        row = (missing or results.rows)[0]
-        _progress(f"ukbench: {row.case} did not run on {row.target}: {row.message}")
-    return status
+    return report_run(lambda: api.run(progress=progress, **options), require_targets, phases)
 
 
 @cli.command("list")
@@ -188,8 +178,7 @@ def list_command(list_suites: bool, list_rows: bool, coverage: bool, **selection
     for case, jobs in itertools.groupby(api.list_jobs(**selection), lambda job: job.case):
         click.echo(case.id)
         for job in jobs if list_rows else ():
-            runtime = job.runtime * (job.runtime != PREBUILT)
-            words = (job.target, job.variant, runtime, spell_values(job.config))
+            words = (job.target, job.variant, job.named_runtime, spell_values(job.config))
             click.echo(f"  {' '.join(filter(None, words))}")
 
 
@@ -216,12 +205,12 @@ def add(cases: str, suite: str, matrix: Path | None) -> None:
 @click.option("-o", "--output", type=_PATH, required=True, help="The .vmfb to write.")
 @click.option("--target", default="cpu", show_default=True)
 @click.option("--ukernels", default="on", show_default=True, help="off, builtin, custom or on.")
-@click.option("--runtime", default=PREBUILT, show_default=True, help="prebuilt or streamed.")
+@click.option("--runtime", help="prebuilt or streamed. Default: the target's.")
 @_config
 @_building
 def compile_command(**options: Any) -> None:
     """Compile an MLIR FILE into a module that stock iree-run-module runs."""
-    artifact = api.compile_mlir(progress=_progress, **options)
+    artifact = api.compile_mlir(progress=progress, **options)
     click.echo(
         f"wrote {options['output']}; ukernels: {', '.join(artifact.ukernels_used) or 'none'}"
     )
@@ -246,34 +235,62 @@ def data(case: str, output: Path, fill: Fill, seed: int) -> None:
 
 
 @cli.command()
-@_iree_dir
-def doctor(iree_dir: Path | None) -> int:
+@click.argument("results", type=_PATH)
+@click.option("-o", "--output", type=_PATH, required=True, help="The file to write.")
+@click.option(
+    "--format",
+    type=click.Choice(["iree-amd-aie"]),
+    required=True,
+    expose_value=False,
+    help="iree-amd-aie: the times measured on npu1 or npu4, for its performance_publish.py.",
+)
+def export(results: Path, output: Path) -> None:
+    """Write a RESULTS folder in another project's format."""
+    loaded = load_results(results)
+    if output.resolve() in (results.resolve(), Path(loaded.folder or "", FILE_NAME).resolve()):
+        raise UsageError(f"the output would overwrite the results, {output}")
+    count = write_upstream_results(loaded, output)
+    click.echo(f"wrote {count} test{'s' * (count > 1)} to {output}")
+
+
+@cli.command()
+@_toolchain
+def doctor(**folders: Any) -> int:
     """Show the tools and devices found, and try each target."""
-    return 0 if diagnose(iree_dir, click.echo) else 1
+    return 0 if diagnose(Settings(check_only=True, **folders), click.echo) else 1
 
 
 def main(
     arguments: Sequence[str] | None = None, defaults: dict[str, Any] | None = None
 ) -> NoReturn:
     """`defaults` holds other default options for each command, as click's default_map does."""
+    run_command(cli, "ukbench", arguments, defaults)
+
+
+def run_command(
+    command: click.Command,
+    name: str,
+    arguments: Sequence[str] | None,
+    defaults: dict[str, Any] | None,
+) -> NoReturn:
     # A CI runner cancels a job with SIGTERM, which should keep its rows as Ctrl-C does.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     try:
-        status = cli.main(arguments, "ukbench", standalone_mode=False, default_map=defaults)
+        status = command.main(arguments, name, standalone_mode=False, default_map=defaults)
         sys.exit(status or 0)
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
-        sys.exit(_INTERRUPTED)
+        sys.exit(INTERRUPTED)
     except RowError as error:
-        _progress(f"ukbench: {error.status}: {error}")
+        progress(f"ukbench: {error.status}: {error}")
         sys.exit(1 if error.status in FAILURES else 2)
     except UsageError as error:
-        _progress(f"ukbench: {error}")
+        progress(f"ukbench: {error}")
         sys.exit(2)
     except OSError as error:
-        _progress(f"ukbench: {f'{error.filename}: {error.strerror}' if error.filename else error}")
+        progress(f"ukbench: {f'{error.filename}: {error.strerror}' if error.filename else error}")
         sys.exit(2)

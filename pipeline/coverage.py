@@ -2,13 +2,13 @@
 
 from .parameters import spell_values
 from .targets import TARGETS
-from .targets.base import RUNTIMES, VARIANTS, Target
+from .targets.base import VARIANTS, Target
 from .workloads import WORKLOADS
 
 
 def coverage_table() -> str:
     """A line for each op, and a column for each target and runtime, with its variants."""
-    columns = [(target, runtime) for target in TARGETS.values() for runtime in RUNTIMES]
+    columns = [(target, runtime) for target in TARGETS.values() for runtime in target.runtimes]
     rows = [["op", *(f"{target.name} {runtime}" for target, runtime in columns)]]
     rows += [[op, *(_variants(op, *column) for column in columns)] for op in WORKLOADS]
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]

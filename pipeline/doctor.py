@@ -1,5 +1,6 @@
 """Says what this machine has, and proves each target by running a small case on it."""
 
+import itertools
 import os
 import tempfile
 from pathlib import Path
@@ -10,19 +11,19 @@ from .errors import RowError
 from .host import available_memory
 from .jobs import expand_jobs
 from .provenance import tool_versions
+from .results import Row
 from .runner import Plan, run_plan
 from .settings import Settings
 from .targets import TARGETS
 from .tracking.matrix import load_matrix
 
-_PROBE = "matmul M=40 N=40 K=40 dtype=f32"
 _GOVERNOR = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
 
 
-def diagnose(iree_dir: Path | None, say: Report) -> bool:
+def diagnose(settings: Settings, say: Report) -> bool:
     """Returns whether everything that this machine has also works."""
     with (
-        open_context(Settings(check_only=True, iree_dir=iree_dir)) as context,
+        open_context(settings) as context,
         tempfile.TemporaryDirectory(prefix="ukbench-") as out,
     ):
         tools = tool_versions(context)
@@ -44,14 +45,22 @@ def diagnose(iree_dir: Path | None, say: Report) -> bool:
                 _section(f"target {target.name}", {error.status: error.message}, say)
         for warning in _timing_warnings(len(context.cpus)):
             say(f"warning: {warning}")
-        jobs = expand_jobs([parse_case(_PROBE)], list(TARGETS), None, [{}])
+        jobs = [
+            job
+            for target in TARGETS.values()
+            for job in expand_jobs([parse_case(target.probe)], [target.name], None, [{}])
+        ]
         results = run_plan(Plan(jobs, ()), Path(out), context)
-    outcomes = {
-        f"{row.target} {row.variant}": " ".join([row.status, *row.ukernels_used[:1], row.message])
-        for row in results.rows
-    }
-    _section(f"check of {_PROBE}", outcomes, say)
+    for case, rows in itertools.groupby(results.rows, lambda row: row.case):
+        outcomes = {f"{row.target} {row.variant}": _outcome(row) for row in rows}
+        _section(f"check of {case}", outcomes, say)
     return results.exit_status() == 0
+
+
+def _outcome(row: Row) -> str:
+    # The target's own section has said what is missing.
+    message = "" if row.status == "unavailable" else row.message
+    return " ".join(filter(None, [row.status, *row.ukernels_used[:1], message]))
 
 
 def _section(title: str, facts: dict[str, str], say: Report) -> None:

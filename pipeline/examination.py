@@ -17,33 +17,34 @@ from .trial import Trial
 DEFAULT_CHECK_RUNS = 10
 
 
-def examine(trials: Sequence[Trial], context: Context) -> None:
+def examine(trials: Sequence[Trial]) -> None:
+    target, context = trials[0].target, trials[0].context
     settings = context.settings
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
         try:
-            if not settings.compile_only:
-                with hold_host(context.report):
-                    _check(trials, Path(scratch), context)
-            passed = [trial for trial in trials if trial.is_alive]
-            if passed and passed[0].dataset and not settings.check_only:
-                with hold_host(context.report, exclusive=True):
-                    # The check ends on real values.
-                    measure(passed, passed[0].dataset, settings)
+            if not settings.compile_only and any(trial.is_alive for trial in trials):
+                with target.hold(context):
+                    with hold_host(context.report):
+                        _check(trials, Path(scratch), context)
+                    passed = [trial for trial in trials if trial.is_alive]
+                    if passed and target.checked == "binary" and not settings.check_only:
+                        with hold_host(context.report, exclusive=True):
+                            measure(passed, settings)
             with hold_host(context.report):
-                _write_reproducers(trials, context)
+                _write_reproducers(trials)
         except BaseException:
             # The data is about to go, and a row that has failed is finished.
-            _write_reproducers([trial for trial in trials if not trial.is_alive], context)
+            _write_reproducers([trial for trial in trials if not trial.is_alive])
             raise
         finally:
             for trial in trials:
                 trial.close()
 
 
-def _write_reproducers(trials: Sequence[Trial], context: Context) -> None:
+def _write_reproducers(trials: Sequence[Trial]) -> None:
     for trial in trials:
         if trial.has_folder:
-            write_reproducer(trial, context)
+            write_reproducer(trial)
 
 
 def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> None:
@@ -62,11 +63,13 @@ def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> None:
         for index in range(seeds):
             # A row that was wrong goes on with this fill, to tell if it is wrong every time.
             due = [t for t in passed if t.can_run and index * (t.call_s or 0) < budget_s]
-            if due:
-                seed = settings.seed + index
-                dataset = create_dataset(workload, fill, seed, scratch / f"{fill}-{seed}")
+            seed = settings.seed + index
+            for arithmetic in dict.fromkeys(trial.arithmetic for trial in due):
+                folder = scratch / f"{fill}-{seed}-{arithmetic}"
+                dataset = create_dataset(workload, fill, seed, folder, arithmetic)
                 for trial in due:
-                    trial.load(Request(dataset, calls, budget_s=budget_s))
+                    if trial.arithmetic == arithmetic:
+                        trial.load(Request(dataset, calls, budget_s=budget_s))
                 _discard_unused(scratch, trials)
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from .cases import Case
 from .forms import FORM, with_form, without_form
 from .parameters import Values
-from .targets import find_target
+from .targets import Target, find_target
 from .targets.base import PREBUILT
-from .workloads import find_workload
+from .workloads import Workload
 
 ROWS = "rows"
 _MAX_FOLDER_NAME = 120
@@ -33,13 +33,17 @@ class Job:
         return self.config.get(FORM.name)
 
     @property
+    def named_runtime(self) -> str:
+        return find_target(self.target).named_runtime(self.runtime)
+
+    @property
     def folder(self) -> str:
         """Below the results folder. A config is a digest here, since it may hold any text."""
         case = re.sub(r"[^\w.]+", "-", self.case.id.replace("=", "_"))
         if len(case) > _MAX_FOLDER_NAME:
             case = f"{case[:_MAX_FOLDER_NAME]}-{_short_digest(self.case.id)}"
         options = without_form(self.config)
-        parts = [self.target, self.variant, self.form, self.runtime * (self.runtime != PREBUILT)]
+        parts = [self.target, self.variant, self.form, self.named_runtime]
         parts.append(_short_digest(_text(options)) if options else None)
         return f"{ROWS}/{case}/{'-'.join(filter(None, parts))}"
 
@@ -57,22 +61,23 @@ def expand_jobs(
     targets: Sequence[str],
     variants: Sequence[str] | None,
     configs: Sequence[Values],
-    runtimes: Sequence[str] = (PREBUILT,),
+    runtimes: Sequence[str] = (),
 ) -> list[Job]:
-    """No `variants` means all that each target has."""
+    """No `variants` means all that each target has, and no `runtimes` its default."""
     combinations = [
-        (target.name, target.resolve_variant(variant), config)
+        (target, target.resolve_variant(variant), config, runtime)
         for target in map(find_target, targets)
-        for config in (target.canonical_config(target.parse_config(c.items())) for c in configs)
+        for config in map(target.own_config, configs)
         for variant in variants or target.variants
+        for runtime in runtimes or target.runtimes[:1]
     ]
     return [
-        Job(case, target, variant, _config_for(case, variant, config), runtime)
-        for case in cases
-        for target, variant, config in combinations
-        for runtime in runtimes
+        Job(case, target.name, variant, _config_for(workload, target, variant, config), runtime)
+        for case, workload in ((case, case.workload) for case in cases)
+        for target, variant, config, runtime in combinations
     ]
 
 
-def _config_for(case: Case, variant: str, config: Values) -> Values:
-    return with_form(config, variant) if find_workload(case.op).has_forms else without_form(config)
+def _config_for(workload: Workload, target: Target, variant: str, config: Values) -> Values:
+    config = target.canonical_config({**target.implied_config(workload, config), **config})
+    return with_form(config, variant) if workload.has_forms else without_form(config)

@@ -5,6 +5,7 @@ import fcntl
 import functools
 import os
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 
@@ -26,16 +27,25 @@ def lock_folder(
         os.close(descriptor)
 
 
+def _shared_folder(name: str) -> Path:
+    # Not TMPDIR or the cache: those differ between the users and jobs of one machine.
+    folder = Path(os.environ.get("UKBENCH_LOCK_DIR", "/tmp"), f"ukbench-{name}")
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o755)
+    return folder
+
+
+def hold_device(name: str, report: Callable[[str], None]) -> AbstractContextManager[None]:
+    """Take it before the host, so that two runs never wait for each other."""
+    announce = functools.partial(report, f"waiting for another run to release the {name}")
+    return lock_folder(_shared_folder(f"{name.lower()}.lock"), on_wait=announce)
+
+
 @contextlib.contextmanager
 def hold_host(report: Callable[[str], None], exclusive: bool = False) -> Iterator[None]:
     """Timing holds the host's CPU alone. Compiling and checking share it with each other."""
-    # Not TMPDIR or the cache: those differ between the users and jobs of one machine.
-    root = Path(os.environ.get("UKBENCH_LOCK_DIR", "/tmp"))
-    queue, lock = (root / f"ukbench-cpu.{part}" for part in ("queue", "lock"))
-    for folder in (queue, lock):
-        with contextlib.suppress(FileExistsError):
-            folder.mkdir(parents=True)
-            folder.chmod(0o755)
+    queue, lock = _shared_folder("cpu.queue"), _shared_folder("cpu.lock")
 
     @functools.cache
     def announce() -> None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from .datasets import Dataset
 from .executors import Request
 from .jobs import Job
 from .settings import Settings
@@ -53,11 +52,12 @@ def plan_schedule(call_s: float, rounds: int, settings: Settings) -> Schedule:
     return Schedule(min(loads, rounds), warmup, calls)
 
 
-def measure(trials: Sequence[Trial], dataset: Dataset, settings: Settings) -> None:
+def measure(trials: Sequence[Trial], settings: Settings) -> None:
+    """Each row runs on the data of its last check, which has real values."""
     for trial in trials:
-        if trial.call_s is None:
+        if trial.call_s is None and trial.dataset:
             # A back end whose checks yield no time.
-            trial.load(Request(dataset, calls=1, timed=True))
+            trial.load(Request(trial.dataset, calls=1, timed=True))
     batches = _batches(trials)
     rounds = count_rounds(len(batches), settings)
     schedules = [_plan_batch(batch, rounds, settings) for batch in batches]
@@ -67,7 +67,7 @@ def measure(trials: Sequence[Trial], dataset: Dataset, settings: Settings) -> No
             batch, schedule = batches[place], schedules[place]
             for trial in batch[::-1] if index % 2 else batch:
                 if trial.is_alive and index < schedule.loads:
-                    _time_one_load(trial, dataset, schedule)
+                    _time_one_load(trial, schedule)
 
 
 def _batches(trials: Sequence[Trial]) -> list[list[Trial]]:
@@ -85,9 +85,10 @@ def _plan_batch(batch: Sequence[Trial], rounds: int, settings: Settings) -> Sche
     return replace(schedule, loads=min(schedule.loads + extra, rounds))
 
 
-def _time_one_load(trial: Trial, dataset: Dataset, schedule: Schedule) -> None:
+def _time_one_load(trial: Trial, schedule: Schedule) -> None:
+    assert trial.dataset is not None
     request = Request(
-        dataset, schedule.calls, schedule.warmup, timed=True, call_s=trial.call_s or 0
+        trial.dataset, schedule.calls, schedule.warmup, timed=True, call_s=trial.call_s or 0
     )
     if load := trial.load(request):
         trial.keep_samples(request, load)

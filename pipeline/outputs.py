@@ -16,7 +16,9 @@ DEFAULT_ROOT = Path("ukbench-results")
 
 
 @contextlib.contextmanager
-def claim_folder(out: Path | None, report: Report) -> Iterator[Path]:
+def claim_folder(out: Path | None, report: Report, also: Iterable[str] = ()) -> Iterator[Path]:
+    """`also` names further files that the run may write."""
+
     def refuse() -> None:
         raise UsageError(f"another run is writing to {out}; choose another --out")
 
@@ -25,7 +27,7 @@ def claim_folder(out: Path | None, report: Report) -> Iterator[Path]:
             folder = out or _new_folder(DEFAULT_ROOT, _time_stamps())
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(lock_folder(folder, on_wait=refuse))
-            _set_aside(folder, report)
+            _set_aside(folder, (FILE_NAME, ROWS, *also), report)
         except OSError as error:
             raise UsageError(f"cannot write to {out or DEFAULT_ROOT}: {error.strerror}") from None
         if out is None:
@@ -47,9 +49,9 @@ def _new_folder(parent: Path, names: Iterable[str]) -> Path:
     return parent / name
 
 
-def _set_aside(folder: Path, report: Report) -> None:
+def _set_aside(folder: Path, names: Iterable[str], report: Report) -> None:
     """Users edit kernels in a row's folder, so the rows move with their results."""
-    if found := [name for name in (FILE_NAME, ROWS) if (folder / name).exists()]:
+    if found := [name for name in names if (folder / name).exists()]:
         earlier = _new_folder(folder / "earlier", map(str, itertools.count(1)))
         for name in found:
             (folder / name).rename(earlier / name)

@@ -13,9 +13,14 @@ from .targets.base import PREBUILT, VARIANTS
 
 
 def speedup(row: Row, over: Row) -> Speedup | None:
-    """How many times faster `row` is than another row of the same case in the same run."""
+    """How many times faster `row` is than another row of the same case in the same run.
+
+    Two modelled times give a ratio with no loads. A modelled and a measured one give none.
+    """
     if row.case != over.case:
         raise UsageError(f"only rows of one case pair up, not {row.case} and {over.case}")
+    if row.model and over.model:
+        return Speedup(ratio=over.model.total_us / row.model.total_us, interval=None, loads=0)
     if row.samples is None or over.samples is None:
         return None
     theirs, ours = over.samples.load_medians_us, row.samples.load_medians_us

@@ -1,5 +1,6 @@
 """Named values that users type: an op's parameters and a target's options."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,16 @@ def integer(low: int = 1, high: int = MAX_SIZE) -> Callable[[object], int]:
                 f"must be at least {low}" if value < low else f"must be at most {high}"
             )
         return value
+
+    return parse
+
+
+def number(low: float, high: float) -> Callable[[object], float]:
+    def parse(given: object) -> float:
+        with contextlib.suppress(ValueError):
+            if low <= (value := float(str(given))) <= high:
+                return value
+        raise UsageError(f"must be a number from {low:g} to {high:g}")
 
     return parse
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from .checking import Checker, widest_range
-from .context import Context
 from .datasets import Dataset, write_tensor
 from .executors.tools import input_flags, write_poison
 from .targets.base import BUILD_SCRIPT, REBUILT_BINARY
@@ -32,8 +31,10 @@ def export_data(dataset: Dataset, signature: Signature, folder: Path) -> None:
         write_tensor(folder / f"expected{index}.bin", rounded)
 
 
-def write_reproducer(trial: Trial, context: Context) -> None:
-    tool_folders = dict.fromkeys([str(context.toolchain.folder), sysconfig.get_path("scripts")])
+def write_reproducer(trial: Trial) -> None:
+    tool_folders = dict.fromkeys(
+        [str(trial.context.toolchain.folder), sysconfig.get_path("scripts")]
+    )
     lines = [
         "#!/bin/sh",
         f"# {trial.job.case}: {trial.job.target}, {trial.job.variant}",
@@ -48,21 +49,21 @@ def write_reproducer(trial: Trial, context: Context) -> None:
         f"sh {BUILD_SCRIPT}",
     ]
     if trial.dataset is not None:
-        lines += _run_lines(trial, trial.dataset, context)
+        lines += _run_lines(trial, trial.dataset)
     script = trial.folder / SCRIPT
     script.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="surrogateescape")
     script.chmod(0o755)
 
 
-def _run_lines(trial: Trial, dataset: Dataset, context: Context) -> list[str]:
+def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
     signature = trial.subject.signature
     data = Path("..") / f"data-{dataset.fill}-{dataset.seed}"
     if not trial.is_alive or signature.nbytes <= _MAX_KEPT_BYTES:
         export_data(dataset, signature, trial.folder / data)
     regenerate = ["ukbench", "data", trial.job.case.id, f"--fill={dataset.fill}"]
     regenerate += [f"--seed={dataset.seed}", "-o", str(data)]
-    run = [f"--module={REBUILT_BINARY}", "--function=main", *trial.target.run_flags(context)]
-    run += input_flags(signature, data)
+    call = ["--function=main", *input_flags(signature, data)]
+    run = [f"--module={REBUILT_BINARY}", *trial.target.run_flags(trial.job.config, trial.context)]
     expect = ["--expected_rtol=0"]
     # The tool takes one threshold for a type, so it gets the widest of our ranges.
     thresholds: dict[str, float] = {}
@@ -72,8 +73,14 @@ def _run_lines(trial: Trial, dataset: Dataset, context: Context) -> list[str]:
             widest = widest_range(dataset.expected(index), tensor.numpy)
             thresholds[tensor.dtype] = max(widest, thresholds.get(tensor.dtype, 0))
     expect += [f"--expected_{dtype}_threshold={x:.9g}" for dtype, x in thresholds.items()]
-    return [
+    lines = [
         f"[ -d {data} ] || {shlex.join(regenerate)}",
-        " \\\n  ".join(map(shlex.quote, ["iree-run-module", *run, *expect])),
-        "chrt --batch 0 " + " \\\n  ".join(map(shlex.quote, ["iree-benchmark-module", *run])),
+        _command("iree-run-module", *run, *call, *expect),
     ]
+    if timed := trial.target.benchmark_flags(trial.job.config, trial.context):
+        lines.append(f"chrt --batch 0 {_command('iree-benchmark-module', *timed, *call)}")
+    return lines
+
+
+def _command(*words: str) -> str:
+    return " \\\n  ".join(map(shlex.quote, words))

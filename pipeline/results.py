@@ -29,6 +29,33 @@ class Build(Struct, frozen=True, kw_only=True):
     dispatches: int | None = None
     # Whether it replays recorded commands, read from the binary.
     replays_commands: bool | None = None
+    # Where timing needs a second binary: its further flags, and its digest.
+    timing_flags: list[str] = []
+    timing_binary_sha256: str | None = None
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """Of one of a device's memories, in bytes."""
+
+    used: int
+    capacity: int
+
+
+class Estimate(Struct, frozen=True, kw_only=True):
+    """A modelled time. Compute and DMA overlap, so the total is less than the sum of its parts."""
+
+    total_us: float
+    compute_us: float
+    dma_us: float
+    fixed_us: float
+    limit: Literal["compute", "dma", "fixed"]
+    dma_bytes: int
+    clock_ghz: float
+    bandwidth_gbs: float
+    # Only inside the data that the model was fitted to and validated on.
+    band_us: tuple[float, float] | None
+    extrapolated: bool
+    outside_data: str
 
 
 class Check(Struct, frozen=True, kw_only=True):
@@ -37,6 +64,8 @@ class Check(Struct, frozen=True, kw_only=True):
     wrong_calls: int
     max_error: float
     max_share_of_bound: float
+    # The norm of the errors over that of the reference.
+    relative_error: float | None = None
 
 
 class Phases(Struct, frozen=True, kw_only=True):
@@ -118,6 +147,10 @@ class Row(Struct, frozen=True, kw_only=True):
     build: Build | None = None
     checks: list[Check] = []
     samples: Samples | None = None
+    arithmetic: str = "ieee"
+    plan: list[dict[str, str | int]] = []
+    resources: dict[str, Usage] = {}
+    model: Estimate | None = None
 
 
 class Results(Struct, frozen=True, kw_only=True):

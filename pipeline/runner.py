@@ -22,9 +22,10 @@ from .pairing import with_comparisons
 from .provenance import empty_results
 from .reproducer import write_reproducer
 from .results import Results, Row, write_results
-from .sources import Source
+from .sources import Subject
+from .targets import find_target
 from .tracking.known_failures import KnownFailure, judge
-from .trial import Subject, Trial
+from .trial import Trial
 
 # What one compiler process may need.
 _COMPILE_BYTES = 1 << 30
@@ -51,7 +52,11 @@ class Plan:
 def run_plan(plan: Plan, out: Path, context: Context) -> Results:
     header = replace(empty_results(context), folder=str(out))
     groups = [list(jobs) for _, jobs in itertools.groupby(plan.jobs, lambda j: (j.case, j.target))]
-    if context.settings.baselines and "torch" not in header.tools:
+    if context.settings.baselines and not any(
+        find_target(x[0].target).has_baselines for x in groups
+    ):
+        context.report("baselines run on the CPU, so they are left out; add cpu to --target")
+    elif context.settings.baselines and "torch" not in header.tools:
         context.report("PyTorch is not installed, so its baselines are left out")
     rows: list[Row] = []
     save_after = 0.0
@@ -85,7 +90,7 @@ def _run_groups(
             for trials in batch:
                 job = trials[0].job
                 context.report(f"[{first + done + 1}/{len(groups)}] {job.case} on {job.target}")
-                examine(trials, context)
+                examine(trials)
                 rows = _rows(trials, plan)
                 done += 1
                 yield rows
@@ -100,28 +105,29 @@ def _rows(trials: Sequence[Trial], plan: Plan) -> list[Row]:
 
 
 def _trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) -> list[Trial]:
-    case, target, settings = jobs[0].case, jobs[0].target, context.settings
+    case, target, settings = jobs[0].case, find_target(jobs[0].target), context.settings
+    context = target.own_context(context)
     workload = case.workload
     context = dataclasses.replace(context, settings=settings.allowing(workload.time_allowance))
     subjects = {
-        form: plan.subject or Subject(Source(workload.mlir(form).encode()), workload.signature)
-        for form in {job.form for job in jobs}
+        form: plan.subject or target.subject(workload, form) for form in {job.form for job in jobs}
     }
     trials = [Trial(job, subjects[job.form], out, context) for job in jobs]
     if settings.compile_only:
         return trials
-    if settings.baselines:
+    has_baselines = settings.baselines and target.has_baselines
+    if has_baselines:
         subject = trials[0].subject
         trials += [
-            Trial(Job(case, target, baseline.variant, {}), subject, out, context, baseline)
+            Trial(Job(case, target.name, baseline.variant, {}), subject, out, context, baseline)
             for baseline in workload.baselines()
             if installed_version(baseline.library)
         ]
     try:
-        require_memory(workload, settings.baselines)
+        require_memory(workload, has_baselines)
     except RowError as error:
         for trial in trials:
-            trial.failure = error
+            trial.failure = trial.failure or error
     return trials
 
 
@@ -129,7 +135,7 @@ def _compile(trials: Sequence[Trial], workers: int, context: Context) -> None:
     def compile_one(trial: Trial) -> None:
         trial.compile()
         if trial.has_folder and not trial.is_alive:
-            write_reproducer(trial, context)
+            write_reproducer(trial)
 
     with hold_host(context.report), ThreadPoolExecutor(workers) as pool:
         try:

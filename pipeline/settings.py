@@ -28,6 +28,8 @@ class Settings:
     loops: int | None = None
     timeout: float = 120.0
     iree_dir: Path | str | None = None
+    peano_dir: Path | str | None = None
+    vitis_dir: Path | str | None = None
     cache_dir: Path | str | None = None
     rebuild: bool = False
 

@@ -15,6 +15,7 @@ from .context import Context
 from .errors import RowError, UsageError
 from .files import read_limited
 from .tensors import Signature
+from .workloads import Workload
 
 # Models with their weights inline reach a few hundred MiB.
 MAX_SOURCE_BYTES = 2 << 30
@@ -30,6 +31,8 @@ class Source:
     path: Path | None = None
     # The files beside it that it links, by name. They go into each row's folder with it.
     objects: Mapping[str, bytes] = field(default_factory=dict)
+    # The op that it was generated from.
+    workload: Workload | None = None
 
     @property
     def links_files(self) -> bool:
@@ -38,6 +41,14 @@ class Source:
     @property
     def name(self) -> str:
         return str(self.path or "source.mlir")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The module that a row compiles."""
+
+    source: Source
+    signature: Signature
 
 
 def read_source(path: Path) -> Source:

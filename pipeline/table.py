@@ -1,9 +1,9 @@
-"""The table that a run ends with."""
+"""The tables that a run ends with. Modelled times never share one with measured times."""
 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -13,45 +13,17 @@ from .cases import Case
 from .forms import FORM, without_form
 from .parameters import spell_values
 from .reproducer import SCRIPT
-from .results import FAILURES, FILE_NAME, Change, Results, Row, Speedup
-from .targets.base import PREBUILT
+from .results import FAILURES, FILE_NAME, Estimate, Results, Row
+from .spelling import format_change, format_figure, format_speedup, format_time, format_usage
+from .targets import find_target
 
-_HEADINGS = (
-    "variant",
-    "time",
-    "host total",
-    "GFLOP/s",
-    "vs off (95% interval)",
-    "check",
-    "ukernel",
-)
-_RIGHT_ALIGNED = ("time", "host total", "GFLOP/s")
-# An interval whose ends are further apart than this factor says nothing.
-_WIDEST_INTERVAL = 1000
-_TOO_FEW = "too few loads"
+Columns = Mapping[str, Callable[[Row], str]]
+
+_RIGHT_ALIGNED = ("time", "host total", "GFLOP/s", "modelled time")
 _RUNTIMES_NOTE = "Speed-ups are over `off` in the same runtime."
 _FORMS_NOTE = "Speed-ups are over `off` in the fastest form that ran. IREE's best is decomposed."
-
-
-def format_time(time_us: float) -> str:
-    value, unit = next(
-        (time_us / scale, unit)
-        for scale, unit in ((1e6, "s"), (1e3, "ms"), (1, "us"))
-        if time_us >= scale or scale == 1
-    )
-    return f"{_figure(value)} {unit}"
-
-
-def _figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
-
-
-def format_speedup(speedup: Speedup) -> str:
-    interval = speedup.interval
-    spread = " to ".join(map(_figure, interval)) if interval else "one load"
-    if interval and interval[1] > _WIDEST_INTERVAL * interval[0]:
-        spread = _TOO_FEW
-    return f"{_figure(speedup.ratio)}x ({spread})"
+_SIMULATED_TITLE = "Simulated on the host: no row below ran on its device, and no time is measured."
+_LIMITS = {"compute": "compute", "dma": "DMA", "fixed": "fixed costs"}
 
 
 def _ukernel(row: Row) -> str:
@@ -69,16 +41,41 @@ def _status(row: Row) -> str:
     return "unexpected pass" if row.unexpected_pass else row.status
 
 
+def _check(row: Row) -> str:
+    return f"{_status(row)} ({row.checked})" if row.checked else _status(row)
+
+
 def _label(row: Row) -> str:
-    details = [row.config.get(FORM.name), row.runtime * (row.runtime != PREBUILT)]
+    details = [row.config.get(FORM.name), find_target(row.target).named_runtime(row.runtime)]
     return f"{row.variant} ({', '.join(filter(None, details))})" if any(details) else row.variant
 
 
-def format_change(change: Change) -> str:
-    spread = " to ".join(f"{end:+.1f}" for end in change.interval or ()) or "one pair"
-    if change.interval and 100 + change.interval[1] > _WIDEST_INTERVAL * (100 + change.interval[0]):
-        spread = _TOO_FEW
-    return f"{change.percent:+.1f}% ({spread})"
+def _time(time_us: float | None) -> str:
+    return "-" if time_us is None else format_time(time_us)
+
+
+def _band(model: Estimate) -> str:
+    return " to ".join(map(format_time, model.band_us)) if model.band_us else "extrapolated"
+
+
+_MEASURED: Columns = {
+    "variant": _label,
+    "time": lambda row: _time(row.time_us),
+    "host total": lambda row: _time(row.host_total_us),
+    "GFLOP/s": lambda row: "-" if row.gflops is None else format_figure(row.gflops),
+    "vs off (95% interval)": lambda row: format_speedup(row.speedup) if row.speedup else "",
+    "check": _check,
+    "ukernel": _ukernel,
+}
+_SIMULATED: Columns = {
+    "variant": _label,
+    "modelled time": lambda row: f"~{_time(row.time_us)}" if row.model else "-",
+    "error band": lambda row: _band(row.model) if row.model else "",
+    "limited by": lambda row: _LIMITS[row.model.limit] if row.model else "",
+    "vs off": lambda row: f"~{format_figure(row.speedup.ratio)}x" if row.speedup else "",
+    "check": _check,
+    "ukernel": _ukernel,
+}
 
 
 def _notes(row: Row, show_phases: bool, out: Path) -> Iterator[str]:
@@ -93,18 +90,23 @@ def _notes(row: Row, show_phases: bool, out: Path) -> Iterator[str]:
         changes = {"device wall": compared.device_wall, "host total": compared.host_total}
         texts = [f"{name} {format_change(change)}" for name, change in changes.items() if change]
         yield f"against prebuilt: {', '.join(texts)}"
+    yield from _device_notes(row)
 
 
-def _cells(row: Row) -> tuple[str, ...]:
-    status = _status(row)
-    return (
-        _label(row),
-        *("-" if x is None else format_time(x) for x in (row.time_us, row.host_total_us)),
-        _figure(row.gflops) if row.gflops is not None else "-",
-        format_speedup(row.speedup) if row.speedup else "",
-        f"{status} ({row.checked})" if row.checked else status,
-        _ukernel(row),
-    )
+def _device_notes(row: Row) -> Iterator[str]:
+    for stage in row.plan:
+        facts = [f"{name.replace('_', ' ')} {x}" for name, x in stage.items() if x != 1]
+        yield f"{stage['stage']}: {', '.join(facts[1:])}"
+    facts = [f"{name} {format_usage(usage)}" for name, usage in row.resources.items()]
+    if model := row.model:
+        facts += [f"{label} {_time(getattr(model, f'{x}_us'))}" for x, label in _LIMITS.items()]
+    if facts:
+        yield ", ".join(facts)
+    if model and model.extrapolated:
+        yield f"extrapolated: {model.outside_data}"
+    if row.arithmetic != "ieee" and row.checks:
+        error = row.checks[-1].relative_error or 0
+        yield f"block floating point ({row.arithmetic}): relative error {error:.2%}"
 
 
 def _colour(row: Row) -> str | None:
@@ -114,29 +116,43 @@ def _colour(row: Row) -> str | None:
 
 
 def render(results: Results, show_phases: bool = False) -> str:
-    """Cases are headings rather than a column, which keeps the table within a terminal."""
     out = Path(results.folder or "")
-    widths = [
-        max(map(len, each)) for each in zip(_HEADINGS, *map(_cells, results.rows), strict=True)
-    ]
+    real = [row for row in results.rows if find_target(row.target).checked == "binary"]
+    simulated = [row for row in results.rows if find_target(row.target).checked != "binary"]
+    lines = []
+    if real:
+        has_forms = any(row.speedup and FORM.name in row.config for row in real)
+        has_runtimes = any(row.speedup and row.vs_prebuilt for row in real)
+        lines += [*_table(real, _MEASURED, show_phases, out), ""]
+        notes = [_FORMS_NOTE] * has_forms + [_RUNTIMES_NOTE] * has_runtimes
+        lines += notes + [""] * bool(notes and simulated)
+    if simulated:
+        lines += [click.style(_SIMULATED_TITLE, bold=True)]
+        lines += [*_table(simulated, _SIMULATED, show_phases, out), ""]
+    return "\n".join([*lines, _summary(results, out)])
 
-    def line(cells: tuple[str, ...]) -> str:
+
+def _table(rows: Sequence[Row], columns: Columns, show_phases: bool, out: Path) -> Iterator[str]:
+    """Cases are headings rather than a column, which keeps the table within a terminal."""
+    widths = {
+        heading: max(len(heading), *(len(cell(row)) for row in rows))
+        for heading, cell in columns.items()
+    }
+
+    def line(cells: Mapping[str, str]) -> str:
         padded = (
-            cell.rjust(width) if heading in _RIGHT_ALIGNED else cell.ljust(width)
-            for cell, width, heading in zip(cells, widths, _HEADINGS, strict=True)
+            (cell.rjust if heading in _RIGHT_ALIGNED else cell.ljust)(widths[heading])
+            for heading, cell in cells.items()
         )
         return f"  {'  '.join(padded)}".rstrip()
 
-    lines = [click.style(line(_HEADINGS), underline=True)]
-    for title, rows in itertools.groupby(results.rows, _title):
-        lines.append(click.style(title, bold=True))
-        for row in rows:
-            lines.append(click.style(line(_cells(row)), fg=_colour(row)))
-            lines += [f"      {note}" for note in _notes(row, show_phases, out)]
-    has_forms = any(row.speedup and FORM.name in row.config for row in results.rows)
-    has_runtimes = any(row.speedup and row.vs_prebuilt for row in results.rows)
-    notes = [_FORMS_NOTE] * has_forms + [_RUNTIMES_NOTE] * has_runtimes
-    return "\n".join([*lines, "", *notes, _summary(results, out)])
+    yield click.style(line({heading: heading for heading in columns}), underline=True)
+    for title, group in itertools.groupby(rows, _title):
+        yield click.style(title, bold=True)
+        for row in group:
+            cells = {heading: cell(row) for heading, cell in columns.items()}
+            yield click.style(line(cells), fg=_colour(row))
+            yield from (f"      {note}" for note in _notes(row, show_phases, out))
 
 
 def _title(row: Row) -> str:
@@ -147,8 +163,14 @@ def _title(row: Row) -> str:
 
 def _summary(results: Results, out: Path) -> str:
     counts = ", ".join(f"{n} {status}" for status, n in Counter(map(_status, results.rows)).items())
-    threads = results.rows[0].threads
-    timed = any(row.timing == "measured" for row in results.rows)
-    how = f" Times are measured medians on {threads} thread{'s' * (threads > 1)}." if timed else ""
+    threads = {row.target: row.threads for row in results.rows if row.timing == "measured"}
+    how = ""
+    if threads:
+        count = threads.get("cpu")
+        how = f" on {count} thread{'s' * (count > 1)}" if count else ""
+        others = "Other times" if any(row.model for row in results.rows) else "Times"
+        how = f" {others} are measured medians{how}."
+    if any(row.model for row in results.rows):
+        how = f" Times marked ~ are modelled.{how}"
     stopped = "" if results.complete else "Interrupted. "
     return f"{stopped}{counts}.{how}\nResults: {out / FILE_NAME}"

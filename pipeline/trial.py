@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +15,10 @@ from .errors import RowError
 from .executors import Executor, Load, Request
 from .jobs import Job
 from .results import Check, Phases, Row, Samples
-from .sources import Source
+from .sources import Subject
 from .targets import Artifact, find_target
-from .tensors import Signature
 from .workloads import Baseline
-
-
-@dataclass(frozen=True)
-class Subject:
-    """The module that a row compiles."""
-
-    source: Source
-    signature: Signature
+from .workloads.base import Arithmetic
 
 
 class Trial:
@@ -45,12 +36,15 @@ class Trial:
         self.folder = out / job.folder
         self.has_folder = False
         self.target = find_target(job.target)
-        self.failure: RowError | None = None
+        reason = (
+            "" if baseline else self.target.why_unsupported(job.case.op, job.variant, job.runtime)
+        )
+        self.failure = RowError("unsupported", reason) if reason else None
         # The data of the first wrong call, or else of the latest one.
         self.dataset: Dataset | None = None
         # The fastest call so far, from which the timing is planned.
         self.call_s: float | None = None
-        self._context = context
+        self.context = context
         self._artifact: Artifact | None = None
         self._executor: Executor | None = None
         self._engine: str | None = None
@@ -60,6 +54,10 @@ class Trial:
     @property
     def is_alive(self) -> bool:
         return self.failure is None
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return self._artifact.arithmetic if self._artifact else "ieee"
 
     @property
     def can_run(self) -> bool:
@@ -75,30 +73,32 @@ class Trial:
     def compile(self) -> None:
         def step() -> None:
             job = self.job
-            if reason := self.target.why_unsupported(job.case.op, job.variant, job.runtime):
-                raise RowError("unsupported", reason)
             self.folder.mkdir(parents=True)
-            self.has_folder = True
-            self._artifact = self.target.compile(
-                self.subject.source,
-                job.variant,
-                job.runtime,
-                job.config,
-                self.folder,
-                self._context,
-            )
+            try:
+                self._artifact = self.target.compile(
+                    self.subject.source,
+                    job.variant,
+                    job.runtime,
+                    job.config,
+                    self.folder,
+                    self.context,
+                )
+            finally:
+                self.has_folder = any(self.folder.iterdir())
+                if not self.has_folder:
+                    self.folder.rmdir()
 
         if self.baseline is None:
             self._attempt(step)
 
     def start(self) -> None:
         def step() -> None:
-            signature, context = self.subject.signature, self._context
+            signature, context = self.subject.signature, self.context
             if self.baseline:
                 self._executor = self.target.baseline_executor(self.baseline, signature, context)
             elif self._artifact:
                 self._executor = self.target.executor(
-                    self._artifact, self.folder, signature, context
+                    self._artifact, self.job.config, self.folder, signature, context
                 )
 
         self._attempt(step)
@@ -117,7 +117,8 @@ class Trial:
             return None
         self._engine = load.engine
         if load.device_us:
-            self.call_s = min(min(load.device_us) / 1e6, self.call_s or math.inf)
+            fastest_s = min(load.device_us) * self._executor.runs_per_call / 1e6
+            self.call_s = min(fastest_s, self.call_s or math.inf)
         fill = request.dataset.fill
         verdicts = self._verdicts.setdefault(fill, [])
         verdicts += load.verdicts
@@ -150,7 +151,7 @@ class Trial:
             target=job.target,
             variant=job.variant,
             runtime=job.runtime,
-            threads=len(self._context.cpus),
+            threads=self.target.threads(self.context),
             config=dict(job.config),
             **self._outcome(),
             checked=self.target.checked if checks else None,
@@ -168,8 +169,20 @@ class Trial:
                 build=artifact.build,
                 ukernels_used=artifact.ukernels_used,
                 ukernel_kind=artifact.ukernel_kind,
+                arithmetic=artifact.arithmetic,
+                plan=artifact.plan,
+                resources=artifact.resources,
             )
-        return _with_times(row, self._timed) if self._timed and self.is_alive else row
+        return self._with_time(row) if row.status == "ok" else row
+
+    def _with_time(self, row: Row) -> Row:
+        artifact = self._artifact
+        if self._timed:
+            row = _with_samples(row, self._timed)
+        elif artifact and (model := artifact.estimate) and not self.context.settings.check_only:
+            row = replace(row, timing="modelled", time_us=model.total_us, model=model)
+        flops = row.flops * (artifact.replication if artifact else 1)
+        return replace(row, gflops=flops / row.time_us / 1e3) if flops and row.time_us else row
 
     def _outcome(self) -> dict[str, Any]:
         if self.failure:
@@ -187,10 +200,11 @@ def _summarise(fill: str, verdicts: list[Verdict]) -> Check:
         wrong_calls=sum(bool(verdict.mismatch) for verdict in verdicts),
         max_error=max(verdict.max_error for verdict in verdicts),
         max_share_of_bound=max(verdict.max_share_of_bound for verdict in verdicts),
+        relative_error=max(verdict.relative_error for verdict in verdicts),
     )
 
 
-def _with_times(row: Row, timed: list[tuple[Request, Load]]) -> Row:
+def _with_samples(row: Row, timed: list[tuple[Request, Load]]) -> Row:
     request = timed[0][0]
     phases = [load.host_phases_us for _, load in timed if load.host_phases_us is not None]
     samples = Samples(
@@ -201,14 +215,12 @@ def _with_times(row: Row, timed: list[tuple[Request, Load]]) -> Row:
         host_total_us=[each.total for each in phases],
         host_phases_us=phases,
     )
-    time_us = statistics.median(samples.load_medians_us)
     return replace(
         row,
         timing="measured",
-        time_us=time_us,
+        time_us=statistics.median(samples.load_medians_us),
         host_total_us=statistics.median(samples.host_total_us) if samples.host_total_us else None,
         host_phases_us=_median_phases(phases) if phases else None,
-        gflops=row.flops / time_us / 1e3,
         samples=samples,
     )
 

@@ -96,6 +96,6 @@ def test_coverage_follows_the_code(capsys, monkeypatch):
     assert header[:3] == ["op", "cpu prebuilt", "cpu streamed"]
     assert lines == {op: ["off,builtin,custom"] * 2 for op in WORKLOADS}
     monkeypatch.setattr(TARGETS["cpu"], "runtimes", ("prebuilt",))
-    assert table()[1]["bgemm"] == ["off,builtin,custom", "-"]
+    assert "cpu streamed" not in table()[0]
     (row,) = ukbench.run(GRAPH, ukernels="off", runtime="streamed", compile_only=True).rows
     assert (row.status, row.message) == ("unsupported", "cpu has no streamed runtime")

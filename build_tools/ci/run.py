@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """The CPU comparison for CI: runs the `ci` suite, and checks every target against the reference.
 
-Takes the options of `ukbench run`. Without ukbench installed, it first runs `make setup`.
+Takes the options of `ukbench run`, or with --target_device those of iree-amd-aie's script of the
+same name. Without ukbench installed, it first runs `make setup`.
 """
 
 import importlib.util
@@ -24,14 +25,14 @@ def main() -> None:
         python = str(ENVIRONMENT / "bin/python")
         os.execv(python, [python, str(SCRIPT), *arguments])
 
-    from ukbench.cli import main as ukbench
+    from ukbench import cli
+    from ukbench.upstream.command import is_upstream_line, upstream_command
 
-    defaults = {
-        "suite": ["ci"],
-        "matrix": SCRIPT.with_name("tracked.toml"),
-        "require_targets": True,
-    }
-    ukbench(["run", *arguments], defaults={"run": defaults})
+    matrix = {"matrix": SCRIPT.with_name("tracked.toml")}
+    if is_upstream_line(arguments):
+        cli.run_command(upstream_command, SCRIPT.name, arguments, matrix)
+    defaults = {"suite": ["ci"], "require_targets": True, **matrix}
+    cli.main(["run", *arguments], defaults={"run": defaults})
 
 
 if __name__ == "__main__":

@@ -36,6 +36,11 @@ class Load:
 
 
 class Executor(ABC):
+    @property
+    def runs_per_call(self) -> int:
+        """A device that repeats its kernel in each timed call reports the mean of those runs."""
+        return 1
+
     @abstractmethod
     def load(self, request: Request) -> Load:
         """Raises RowError if the program crashes, hangs or cannot be loaded."""

@@ -40,30 +40,45 @@ class ToolsExecutor(Executor):
     ) -> None:
         self._run_module = context.toolchain.tool("iree-run-module")
         self._benchmark_module = context.toolchain.tool("iree-benchmark-module")
-        self._flags = [f"--module={binary.absolute()}", "--function=main", *flags]
+        self._flags = self.module_flags(binary, flags)
+        self._engine = f"IREE tools {context.toolchain.version}"
         self._signature, self._context = signature, context
         self._scratch = tempfile.TemporaryDirectory(prefix="ukbench-")
         self._folder = Path(self._scratch.name)
         self._current: tuple[Dataset, Checker] | None = None
         self._output = ""
 
+    @staticmethod
+    def module_flags(binary: Path, flags: Sequence[str]) -> list[str]:
+        return [f"--module={binary.absolute()}", "--function=main", *flags]
+
     def load(self, request: Request) -> Load:
         checker = self._use(request.dataset)
-        engine = f"IREE tools {self._context.toolchain.version}"
         if request.timed:
-            device_us = self._benchmark(request)
-            if self._signature.in_place:
-                # The benchmark tool resets nothing, so its output is that of all its calls.
-                self._invoke(self._run_module, [], 0)
-            return Load(device_us, None, [self._check(checker)], engine)
+            return self._timed_load(request, checker)
         verdicts = []
         deadline = time.monotonic() + request.budget_s
         for _ in range(request.calls):
-            self._invoke(self._run_module, [], 0)
+            self._run(self._flags)
             verdicts.append(self._check(checker))
             if time.monotonic() > deadline:
                 break
-        return Load([], None, verdicts, engine)
+        return Load([], None, verdicts, self._engine)
+
+    def _timed_load(self, request: Request, checker: Checker) -> Load:
+        flags = [*self._flags, "--enable_output_processing", *self._output_flags]
+        device_us = self._benchmark(request, flags)
+        if self._signature.in_place:
+            # The benchmark tool resets nothing, so its output is that of all its calls.
+            self._run(self._flags)
+        return Load(device_us, None, [self._check(checker)], self._engine)
+
+    @property
+    def _output_flags(self) -> list[str]:
+        return [f"--output=@output{index}.bin" for index in range(len(self._signature.results))]
+
+    def _run(self, flags: Sequence[str], extra_time_s: float = 0) -> None:
+        self._invoke(self._run_module, [*flags, *self._output_flags], extra_time_s)
 
     def _use(self, dataset: Dataset) -> Checker:
         if self._current is None or self._current[0] != dataset:
@@ -75,14 +90,14 @@ class ToolsExecutor(Executor):
                 link.symlink_to(dataset.input_file(index))
         return self._current[1]
 
-    def _benchmark(self, request: Request) -> list[float]:
+    def _benchmark(self, request: Request, flags: Sequence[str]) -> list[float]:
         count = request.warmup + request.calls
         flags = [
+            *flags,
             f"--benchmark_repetitions={count}",
             "--benchmark_min_time=1x",
             "--benchmark_out=times.json",
             "--benchmark_out_format=json",
-            "--enable_output_processing",
         ]
         self._invoke(self._benchmark_module, flags, 10 * count * request.call_s)
         try:
@@ -98,8 +113,7 @@ class ToolsExecutor(Executor):
     def _invoke(self, tool: Path, flags: Sequence[str], extra_time_s: float) -> None:
         for stale in (*self._folder.glob("output*.bin"), *self._folder.glob("times.json")):
             stale.unlink()
-        outputs = [f"--output=@output{index}.bin" for index in range(len(self._signature.results))]
-        command = [str(tool), *self._flags, *input_flags(self._signature, Path()), *outputs, *flags]
+        command = [str(tool), *flags, *input_flags(self._signature, Path())]
         timeout_s = self._context.settings.timeout + extra_time_s
         finished = self._context.processes.run(
             command, timeout_s, cwd=self._folder, cpus=self._context.cpus

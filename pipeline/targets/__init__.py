@@ -1,14 +1,37 @@
 """The devices that ukbench compiles for and runs on."""
 
+from collections.abc import Iterable, Sequence
+
 from ..errors import look_up
+from ..forms import FORM
+from ..parameters import Values, parse_values
+from .aie.devices import DEVICES as AIE_DEVICES
+from .aie.hardware import AieHardware
+from .aie.simulated import SimulatedAie
 from .base import Artifact, Target
 from .cpu.target import CpuTarget
 
-__all__ = ["TARGETS", "Artifact", "Target", "find_target"]
+__all__ = ["TARGETS", "Artifact", "Target", "find_target", "parse_shared_config"]
 
-TARGETS: dict[str, Target] = {target.name: target for target in (CpuTarget(),)}
+_ALL = (
+    CpuTarget(),
+    *map(AieHardware, AIE_DEVICES.values()),
+    *map(SimulatedAie, AIE_DEVICES.values()),
+)
+TARGETS: dict[str, Target] = {target.name: target for target in _ALL}
 
 
 def find_target(name: object) -> Target:
     aliases = {alias: target.name for target in TARGETS.values() for alias in target.aliases}
     return look_up("target", name, TARGETS, aliases)
+
+
+def parse_shared_config(names: Sequence[str], given: Iterable[tuple[str, object]]) -> Values:
+    """Each option is for those of the targets that have it, and one of them must."""
+    targets = [find_target(name) for name in dict.fromkeys(names)]
+    options = {option.name: option for target in targets for option in (*target.options, FORM)}
+    kind = f"{' or '.join(target.name for target in targets)} option"
+    config = parse_values(kind, given, list(options.values()))
+    for target in targets:
+        target.own_config(config)
+    return config

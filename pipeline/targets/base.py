@@ -2,20 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import ClassVar, Literal
 
 from msgspec import Struct
 
 from ..context import Context
-from ..errors import look_up
+from ..errors import RowError, look_up
 from ..executors import Executor
 from ..forms import FORM
 from ..parameters import Parameter, Values, choice, parse_values
-from ..results import Build
-from ..sources import Source
+from ..results import Build, Estimate, Usage
+from ..sources import Source, Subject
 from ..tensors import Signature
-from ..workloads import Baseline
+from ..workloads import Baseline, Workload
+from ..workloads.base import Arithmetic
 
 VARIANTS = ("off", "builtin", "custom")
 # Commands are recorded once and replayed, or recorded at each call.
@@ -44,20 +46,45 @@ class Artifact(Struct, frozen=True, kw_only=True):
     ukernel_kind: Literal["tuned", "fallback"] | None
     # What the rewrite left to the compiler, and why.
     note: str = ""
+    arithmetic: Arithmetic = "ieee"
+    plan: list[dict[str, str | int]] = []
+    resources: dict[str, Usage] = {}
+    estimate: Estimate | None = None
+    # How many times over its time does the case's arithmetic.
+    replication: int = 1
 
 
 class Target(ABC):
-    name: ClassVar[str]
-    aliases: ClassVar[tuple[str, ...]] = ()
+    name: str
+    aliases: tuple[str, ...] = ()
     variants: ClassVar[tuple[str, ...]] = VARIANTS
+    # The first is the default.
     runtimes: ClassVar[tuple[str, ...]] = RUNTIMES
     # What a row's config may hold, and the values that it leaves out.
-    options: ClassVar[tuple[Parameter, ...]]
-    defaults: ClassVar[Values]
+    options: tuple[Parameter, ...]
+    defaults: Values
+    # Only a binary is timed. Anything else runs on the host, whose time is not the device's.
     checked: ClassVar[Literal["binary", "simulation", "tiling"]] = "binary"
+    has_baselines: ClassVar[bool] = False
+    # A small case that `doctor` runs in each variant.
+    probe: ClassVar[str]
+
+    @property
+    def device_name(self) -> str:
+        """A simulated target shares it with its hardware."""
+        return self.name
 
     def parse_config(self, given: Iterable[tuple[str, object]]) -> Values:
         return parse_values(f"{self.name} option", given, (*self.options, FORM))
+
+    def own_config(self, config: Values) -> Values:
+        """The part of a config for several targets that is this one's."""
+        names = {option.name for option in (*self.options, FORM)}
+        return self.parse_config(item for item in config.items() if item[0] in names)
+
+    def implied_config(self, workload: Workload, config: Values) -> Values:
+        """Defaults that depend on the case, or on other options."""
+        return {}
 
     def canonical_config(self, config: Values) -> Values:
         names = [option.name for option in (*self.options, FORM) if option.name in config]
@@ -65,6 +92,9 @@ class Target(ABC):
 
     def why_unsupported(self, op: str, variant: str, runtime: str) -> str:
         """Empty if it is supported. Both a run and the coverage table ask this."""
+        return self.why_lacking(variant, runtime)
+
+    def why_lacking(self, variant: str, runtime: str) -> str:
         if variant not in self.variants:
             return f"{self.name} has no {variant} variant"
         return "" if runtime in self.runtimes else f"{self.name} has no {runtime} runtime"
@@ -73,6 +103,23 @@ class Target(ABC):
         if variant == "on":
             return "custom" if "custom" in self.variants else "builtin"
         return variant
+
+    def named_runtime(self, runtime: str) -> str:
+        """As labels and folders spell it: the default goes without saying."""
+        return "" if runtime == self.runtimes[0] else runtime
+
+    def subject(self, workload: Workload, form: str | None) -> Subject:
+        return Subject(Source(workload.mlir(form).encode(), workload=workload), workload.signature)
+
+    def own_context(self, context: Context) -> Context:
+        return context
+
+    def threads(self, context: Context) -> int:
+        return len(context.cpus)
+
+    def hold(self, context: Context) -> AbstractContextManager[None]:
+        """Keep other runs off a device that is not the host's CPU."""
+        return nullcontext()
 
     @abstractmethod
     def compile(
@@ -84,22 +131,31 @@ class Target(ABC):
         folder: Path,
         context: Context,
     ) -> Artifact:
-        """Fill the empty `folder`. After a RowError it still holds the log and the script."""
+        """Fill the empty `folder`. A RowError leaves it empty, or with the log and the script."""
 
     @abstractmethod
     def executor(
-        self, artifact: Artifact, folder: Path, signature: Signature, context: Context
+        self,
+        artifact: Artifact,
+        config: Values,
+        folder: Path,
+        signature: Signature,
+        context: Context,
     ) -> Executor:
         """Raises RowError if this machine cannot run the artifact."""
 
-    @abstractmethod
     def baseline_executor(
         self, baseline: Baseline, signature: Signature, context: Context
-    ) -> Executor: ...
+    ) -> Executor:
+        raise RowError("unsupported", f"{self.name} has no baselines")
 
     @abstractmethod
-    def run_flags(self, context: Context) -> list[str]:
+    def run_flags(self, config: Values, context: Context) -> list[str]:
         """What makes IREE's tools run an artifact as the executor does."""
+
+    def benchmark_flags(self, config: Values, context: Context) -> list[str]:
+        """What makes iree-benchmark-module time the rebuilt artifact. Empty if nothing does."""
+        return [f"--module={REBUILT_BINARY}", *self.run_flags(config, context)]
 
     @abstractmethod
     def describe(self, context: Context) -> dict[str, str]:

@@ -1,19 +1,30 @@
 """Runs the commands of one build, and keeps both their log and a script that repeats them."""
 
 import shlex
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..context import Context
-from .base import BUILD_SCRIPT, LOG_FILE
+from ..sources import Source
+from .base import BUILD_SCRIPT, LOG_FILE, SOURCE_FILE
 
 
 class BuildSteps:
     def __init__(self, folder: Path, context: Context) -> None:
         self.folder, self._context = folder, context
+        self._began = time.perf_counter()
         self._append(BUILD_SCRIPT, '#!/bin/sh\nset -e\ncd "$(dirname "$0")"\n')
         (folder / BUILD_SCRIPT).chmod(0o755)
         self.log("")
+
+    @property
+    def elapsed_s(self) -> float:
+        return round(time.perf_counter() - self._began, 3)
+
+    def write_source(self, source: Source) -> None:
+        for name, content in {**source.objects, SOURCE_FILE: source.content}.items():
+            (self.folder / name).write_bytes(content)
 
     def log(self, text: str) -> None:
         self._append(LOG_FILE, text)

@@ -1,16 +1,33 @@
-"""What a user's compiler flags read and write, which the cache has to know."""
+"""A user's compiler flags, and what they read and write, which the cache has to know."""
 
 import os
 import re
+import shlex
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..cache import digest_file
+from ..errors import UsageError
+from ..parameters import Parameter
 
 _DUMP = re.compile(r"--iree-hal-dump-executable-(?:intermediates|binaries|files)-to=(.+)")
 # As in name=FILE, FILE,FILE and FILE@entry_point.
 _SEPARATORS = re.compile(r"([=,@])")
+
+
+def _flag_list(given: object) -> list[str]:
+    try:
+        flags = [*map(str, given)] if isinstance(given, list) else shlex.split(str(given))
+    except ValueError as error:
+        raise UsageError(str(error).lower()) from None
+    for flag in flags:
+        if not flag.startswith("-") or "\0" in flag:
+            raise UsageError(f"{flag!r} is not a flag; write each as --name or --name=value")
+    return flags
+
+
+FLAGS = Parameter("flags", _flag_list)
 
 
 def anchor_paths(flags: Sequence[str]) -> tuple[list[str], list[str]]:

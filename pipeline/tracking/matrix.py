@@ -3,7 +3,7 @@
 import contextlib
 import tomllib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,8 +12,8 @@ from ..cases import MAX_CASES, Case, expand_table, expand_text
 from ..errors import UsageError, look_up
 from ..files import read_limited
 from ..parameters import Values
-from ..targets import find_target
-from ..targets.base import PREBUILT, parse_runtime, parse_variant
+from ..targets import find_target, parse_shared_config
+from ..targets.base import parse_runtime, parse_variant
 from .known_failures import KnownFailure
 from .places import Keys, describe_place
 
@@ -24,6 +24,7 @@ LOCAL_MATRIX = Path("tracked.toml")
 # Room for every one of MAX_CASES on a line of its own.
 _MAX_BYTES = 4 << 20
 _MAX_LIST = 100
+_ROW_KEYS = ("cases", "targets", "variants", "configs", "runtimes")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,11 @@ class Suite:
     variants: tuple[str, ...] = ()
     configs: tuple[Values, ...] = ({},)
     include: tuple[str, ...] = ()
-    runtimes: tuple[str, ...] = (PREBUILT,)
+    # Empty means each target's default.
+    runtimes: tuple[str, ...] = ()
+    groups: tuple["Suite", ...] = ()
+    # For a group: the devices that only the rest of its suite names.
+    other_devices: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -46,13 +51,16 @@ class Matrix:
     known_failures: tuple[KnownFailure, ...]
 
     def with_included(self, name: str) -> list[Suite]:
-        """A suite, after those that it includes. Each comes once, so a cycle does no harm."""
+        """A suite, after those that it includes, each followed by its groups.
+
+        Each comes once, so a cycle does no harm.
+        """
         found = [look_up("suite", name, self.suites)]
         seen = {found[0].name}
         for suite in found:
             found += [self.suites[each] for each in suite.include if each not in seen]
             seen.update(suite.include)
-        return found[1:] + found[:1]
+        return [each for suite in found[1:] + found[:1] for each in (suite, *suite.groups)]
 
 
 def find_own_matrix() -> Path | None:
@@ -103,24 +111,41 @@ class _Reader:
 
     def _suite(self, name: str, table: Any, names: dict[str, str]) -> Suite:
         at = ("suites", name)
-        keys = ("description", "cases", "targets", "variants", "configs", "runtimes", "include")
-        self._table(at, table, keys)
-        targets = self._each(at, table, "targets", lambda each: find_target(each).name) or ("cpu",)
+        self._table(at, table, ("description", *_ROW_KEYS, "include", "groups"))
+        suite = self._rows(at, table, Suite(name))
+        groups = []
+        for index, group in enumerate(self._each(at, table, "groups", lambda entry: entry)):
+            place = (*at, "groups", index)
+            groups.append(self._rows(place, self._table(place, group, _ROW_KEYS), suite))
+        devices = [{find_target(each).device_name for each in x.targets} for x in groups]
+        named = frozenset(find_target(each).device_name for each in suite.targets).union(*devices)
+        return replace(
+            suite,
+            description=str(table.get("description", "")),
+            include=self._each(at, table, "include", lambda each: look_up("suite", each, names)),
+            groups=tuple(
+                replace(group, other_devices=named - own)
+                for group, own in zip(groups, devices, strict=True)
+            ),
+        )
+
+    def _rows(self, at: Keys, table: dict[str, Any], inherited: Suite) -> Suite:
+        """The lists that multiply out into rows."""
+        targets = self._each(at, table, "targets", lambda each: find_target(each).name)
+        targets = targets or inherited.targets
 
         def config(entry: Any) -> Values:
             if not isinstance(entry, dict):
                 raise UsageError('a config is a table, as in { cpu = "generic" }')
-            return [find_target(target).parse_config(entry.items()) for target in targets][-1]
+            return parse_shared_config(targets, entry.items())
 
         return Suite(
-            name,
-            str(table.get("description", "")),
-            self._cases(at, table, "cases"),
-            targets,
-            self._each(at, table, "variants", parse_variant),
-            self._each(at, table, "configs", config) or ({},),
-            self._each(at, table, "include", lambda each: look_up("suite", each, names)),
-            self._each(at, table, "runtimes", parse_runtime) or (PREBUILT,),
+            inherited.name,
+            cases=self._cases(at, table, "cases"),
+            targets=targets,
+            variants=self._each(at, table, "variants", parse_variant) or inherited.variants,
+            configs=self._each(at, table, "configs", config) or inherited.configs,
+            runtimes=self._each(at, table, "runtimes", parse_runtime) or inherited.runtimes,
         )
 
     def _known_failure(self, at: Keys, table: Any) -> KnownFailure:

@@ -1,7 +1,7 @@
 """Turns what a user asked for into jobs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from ..errors import UsageError
 from ..forms import FORM
 from ..jobs import Job, expand_jobs
 from ..parameters import Values
-from ..targets import find_target
+from ..targets import find_target, parse_shared_config
 from ..targets.base import VARIANTS, parse_runtime, parse_variant
 from ..targets.user_flags import split_flags
 from ..tensors import DTYPE_ALIASES
@@ -40,8 +40,12 @@ class Selection:
     def jobs(self, matrix: Matrix) -> list[Job]:
         """In the matrix's order, with each case's jobs together."""
         suites = [self._narrowed(suite) for suite in self._suites(matrix)]
+        targets = [name for suite in suites if suite.cases for name in suite.targets]
+        given = self.given_config(targets) if targets else {}
+        suites = [replace(suite, configs=self._configs(suite, given)) for suite in suites]
         count = sum(
-            math.prod(map(len, (s.cases, s.targets, s.configs, s.runtimes, s.variants or VARIANTS)))
+            math.prod(map(len, (s.cases, s.targets, s.configs, s.variants or VARIANTS)))
+            * max(len(s.runtimes), 1)
             for s in suites
         )
         if count > MAX_JOBS:
@@ -53,7 +57,7 @@ class Selection:
                 by_case.setdefault(job.case, {})[job] = None
         if not by_case:
             raise UsageError(self._why_nothing(matrix))
-        jobs = [job for jobs in by_case.values() for job in jobs]
+        jobs = [job for jobs in by_case.values() for job in _by_target(jobs)]
         if self._forms() and not any(job.form for job in jobs):
             raise UsageError("a form is given, but none of the selected ops has more than one")
         return jobs
@@ -82,31 +86,32 @@ class Selection:
         return [*suites, Suite("", cases=tuple(expand_cases(self._typed()[0])))]
 
     def _narrowed(self, suite: Suite) -> Suite:
-        targets = tuple(find_target(name).name for name in split_list(self.target))
-        targets = targets or suite.targets
-        configs = [self.merged_config(config, targets[0]) for config in suite.configs]
-        if forms := self._forms():
-            configs = [{**config, FORM.name: form} for config in configs for form in forms]
+        asked = [find_target(name) for name in split_list(self.target)]
+        targets = tuple(x.name for x in asked if x.device_name not in suite.other_devices)
         return replace(
             suite,
             cases=tuple(case for case in suite.cases if _matches(case, self.keyword)),
-            targets=targets,
+            targets=targets if asked else suite.targets,
             variants=(*map(parse_variant, split_list(self.ukernels)),) or suite.variants,
-            configs=tuple(configs),
             runtimes=(*map(parse_runtime, split_list(self.runtime)),) or suite.runtimes,
         )
 
-    def merged_config(self, config: Values, target: str) -> Values:
+    def given_config(self, targets: Sequence[str]) -> Values:
+        """The options and compiler flags, other than the form."""
+        options = [item for item in self.config.items() if item[0].lower() != FORM.name]
+        given = parse_shared_config(targets, options)
+        if flags := [*given.get("flags", ()), *split_flags(self.compile_flags)]:
+            return parse_shared_config(targets, {**given, "flags": flags}.items())
+        return given
+
+    def _configs(self, suite: Suite, given: Values) -> tuple[Values, ...]:
         """Options override a suite's, and compiler flags follow its own."""
-        given = find_target(target).parse_config(
-            item for item in self.config.items() if item[0].lower() != FORM.name
+        forms = [{FORM.name: form} for form in self._forms()] or [{}]
+        return tuple(
+            {**own, **given, "flags": [*own.get("flags", ()), *given.get("flags", ())], **form}
+            for own in suite.configs
+            for form in forms
         )
-        flags = [
-            *config.get("flags", ()),
-            *given.get("flags", ()),
-            *split_flags(self.compile_flags),
-        ]
-        return {**config, **given, **({"flags": flags} if flags else {})}
 
     def _why_nothing(self, matrix: Matrix) -> str:
         suites = ", ".join(split_list(self.suite) or ["default"])
@@ -120,6 +125,12 @@ class Selection:
         ]
         hint = f"; try --suite {','.join(others)}" if others else ""
         return f"nothing in {where} matches -k {self.keyword!r}{hint}"
+
+
+def _by_target(jobs: Collection[Job]) -> list[Job]:
+    """The rows of a case on one target are timed together, whichever suite each came from."""
+    order = list(dict.fromkeys(job.target for job in jobs))
+    return sorted(jobs, key=lambda job: order.index(job.target))
 
 
 def split_list(given: str | Sequence[str]) -> list[str]:

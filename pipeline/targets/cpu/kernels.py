@@ -4,14 +4,13 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 
-from ...assets import UKERNELS
 from ...cache import digest_files
 from ...sources import SOURCE_DIGESTS
 from ...toolchain import package_folder
 from ..steps import BuildSteps
 from .families import Family
-from .plan import Plan
 
 # IREE's loader gives a kernel no C library, no unwinder and no thread-local storage.
 _FREESTANDING = (
@@ -29,20 +28,25 @@ def compile_flags(family: Family) -> list[str]:
     return ["-target", f"{family.architecture}-linux-none", *family.flags, *_FREESTANDING]
 
 
-def build_kernels(plans: Mapping[str, Plan], steps: BuildSteps) -> None:
-    """Leave SYMBOL.o in the build's folder, beside the sources to edit and rebuild it from."""
-    if plans:
-        shutil.copytree(UKERNELS / "cpu", steps.folder / "ukernels")
+def build_kernels(
+    sources: Mapping[str, str], family: Family, library: Path, steps: BuildSteps
+) -> None:
+    """Leave SYMBOL.o in the build's folder, beside the sources to edit and rebuild it from.
+
+    `sources` has the C for each symbol, which includes files of `library`.
+    """
+    if sources:
+        shutil.copytree(library, steps.folder / "ukernels")
     with tempfile.TemporaryDirectory(prefix="ukbench-") as zig_cache:
         environment = {"ZIG_GLOBAL_CACHE_DIR": zig_cache, "ZIG_LOCAL_CACHE_DIR": zig_cache}
-        for symbol, plan in plans.items():
-            (steps.folder / f"{symbol}.c").write_text(plan.c_source(symbol))
-            arguments = ["cc", *compile_flags(plan.family), "-Iukernels"]
+        for symbol, text in sources.items():
+            (steps.folder / f"{symbol}.c").write_text(text)
+            arguments = ["cc", *compile_flags(family), "-Iukernels"]
             arguments += ["-c", f"{symbol}.c", "-o", f"{symbol}.o"]
             _record_rebuild(symbol, arguments, steps)
             steps.run([zig(), *arguments], environment)
-            sources = [steps.folder / f"{symbol}.c", *sorted(steps.folder.glob("ukernels/*"))]
-            digests = digest_files(steps.folder, sources)
+            files = [steps.folder / f"{symbol}.c", *sorted(steps.folder.glob("ukernels/*"))]
+            digests = digest_files(steps.folder, files)
             listing = "".join(f"{digest}  {name}\n" for name, digest in digests.items())
             (steps.folder / f"{symbol}{SOURCE_DIGESTS}").write_text(listing)
 

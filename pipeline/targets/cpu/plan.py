@@ -8,7 +8,7 @@ from ...assets import render_mlir
 from ...lowering.kernel import Interface
 from .families import Family
 
-_EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-arm_64"}
+EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-arm_64"}
 # From 8 workgroups for each worker on, IREE hands them out 8 at a time (block_processor.c), so 24
 # take two workers as long as 32 do. With 7 empty ones after each, they go out one by one.
 _RESERVATION = 8
@@ -46,12 +46,12 @@ class Plan(ABC):
             symbol=symbol,
             workgroups=self.workgroups,
             spacing=_RESERVATION if is_spaced else 1,
-            executable_format=_EXECUTABLE_FORMATS[self.family.architecture],
+            executable_format=EXECUTABLE_FORMATS[self.family.architecture],
         )
 
 
 def specialise(file: str, macros: Mapping[str, object], sizes: Mapping[str, int]) -> str:
-    """C that builds a file of ukernels/cpu for one problem. Sizes are as wide as size_t."""
+    """C that builds a file of ukernels/ for one problem. Sizes are as wide as size_t."""
     values = {**macros, **{name: f"{size}ul" for name, size in sizes.items()}}
     lines = [f"#define {name} {value}".rstrip() for name, value in values.items()]
     return "\n".join([*lines, f'#include "{file}"', ""])

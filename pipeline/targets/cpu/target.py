@@ -1,10 +1,9 @@
 """The `cpu` target: its options, and how its artifacts and baselines run."""
 
 import re
-import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from types import MappingProxyType
 
 from ...context import Context
 from ...errors import RowError, UsageError
@@ -17,6 +16,7 @@ from ...sources import Source
 from ...tensors import Signature
 from ...workloads import Baseline
 from ..base import BINARY_FILE, Artifact, Target
+from ..user_flags import FLAGS
 from .compiler import compile_for_cpu, device_flags
 from .families import FAMILY_NAMES, choose_family
 from .processor import Processor, resolve_processor
@@ -30,17 +30,6 @@ def _cpu_name(given: object) -> str:
     return str(given).lower()
 
 
-def _flag_list(given: object) -> list[str]:
-    try:
-        flags = [*map(str, given)] if isinstance(given, list) else shlex.split(str(given))
-    except ValueError as error:
-        raise UsageError(str(error).lower()) from None
-    for flag in flags:
-        if not flag.startswith("-") or "\0" in flag:
-            raise UsageError(f"{flag!r} is not a flag; write each as --name or --name=value")
-    return flags
-
-
 class CpuTarget(Target):
     name = "cpu"
     aliases = ("llvm-cpu", "host")
@@ -48,9 +37,11 @@ class CpuTarget(Target):
         Parameter("cpu", _cpu_name),
         Parameter("data_tiling", boolean),
         Parameter("family", choice("ukernel family", ("auto", *FAMILY_NAMES))),
-        Parameter("flags", _flag_list),
+        FLAGS,
     )
-    defaults: ClassVar[Values] = {"cpu": "host", "data_tiling": True, "family": "auto", "flags": []}
+    defaults = MappingProxyType({"cpu": "host", "data_tiling": True, "family": "auto", "flags": []})
+    has_baselines = True
+    probe = "matmul M=40 N=40 K=40 dtype=f32"
 
     def compile(
         self,
@@ -65,12 +56,17 @@ class CpuTarget(Target):
         return compile_for_cpu(source, variant, runtime, options, folder, context)
 
     def executor(
-        self, artifact: Artifact, folder: Path, signature: Signature, context: Context
+        self,
+        artifact: Artifact,
+        config: Values,
+        folder: Path,
+        signature: Signature,
+        context: Context,
     ) -> Executor:
         Processor.from_record(artifact.build.device).require_runs_on(_host(context))
         binary = folder.absolute() / BINARY_FILE
         if not context.toolchain.is_bundled:
-            return ToolsExecutor(binary, self.run_flags(context), signature, context)
+            return ToolsExecutor(binary, self.run_flags(config, context), signature, context)
         program = ModuleProgram(binary, _DRIVER, (_topology_flag(context),), signature.results)
         return WorkerExecutor(program, signature, context)
 
@@ -80,7 +76,7 @@ class CpuTarget(Target):
         program = BaselineProgram(baseline, context.cpus, signature.updates)
         return WorkerExecutor(program, replace(signature, results=baseline.results), context)
 
-    def run_flags(self, context: Context) -> list[str]:
+    def run_flags(self, config: Values, context: Context) -> list[str]:
         return [f"--device={_DRIVER}", _topology_flag(context)]
 
     def describe(self, context: Context) -> dict[str, str]:

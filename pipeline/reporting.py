@@ -1,0 +1,34 @@
+"""What a command that runs rows prints, and how it exits."""
+
+import signal
+from collections.abc import Callable
+
+import click
+
+from .results import Results
+from .runner import Interrupted
+from .table import render
+
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def progress(line: str) -> None:
+    click.echo(line, err=True)
+
+
+def report_run(run: Callable[[], Results], require_targets: bool, phases: bool = False) -> int:
+    try:
+        results = run()
+    except Interrupted as interrupted:
+        kept = interrupted.results
+        click.echo(
+            render(kept, phases) if kept.rows else "Interrupted before any row was finished."
+        )
+        return INTERRUPTED
+    click.echo(render(results, phases))
+    status = results.exit_status(require_targets)
+    if status == 2:
+        missing = [row for row in results.rows if row.status == "unavailable"]
+        row = (missing or results.rows)[0]
+        progress(f"ukbench: {row.case} did not run on {row.target}: {row.message}")
+    return status

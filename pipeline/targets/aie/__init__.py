@@ -1,0 +1,1 @@
+"""AMD's NPUs: on hardware through iree-amd-aie, and simulated. docs/aie.md describes both."""

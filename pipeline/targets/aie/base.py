@@ -1,0 +1,31 @@
+"""What an NPU and its simulation share, so that their rows line up."""
+
+from ...context import Context
+from ...parameters import Parameter, Values
+from ...workloads import Workload
+from ..base import STREAMED, Target
+from .devices import Device
+from .options import FOUR_LEVEL, default_config
+
+
+class AieTarget(Target):
+    variants = ("off", "builtin")
+    # The plugin's HAL cannot replay a command buffer.
+    runtimes = (STREAMED,)
+    # The smallest square for which both devices have every ukernel.
+    probe = "matmul M=256 N=256 K=256 dtype=bf16"
+
+    def __init__(self, device: Device, options: tuple[Parameter, ...]) -> None:
+        self.device, self.options, self.defaults = device, options, default_config(device)
+
+    @property
+    def device_name(self) -> str:
+        return self.device.name
+
+    def implied_config(self, workload: Workload, config: Values) -> Values:
+        is_blocked = workload.params.get("layout") == "blocked"
+        return {"pipeline": FOUR_LEVEL} if is_blocked else {}
+
+    def threads(self, context: Context) -> int:
+        """The host's cores do none of the device's work, so they must not part its rows."""
+        return 1

@@ -1,0 +1,181 @@
+"""Compiles a module with a user's iree-amd-aie build, as that project's own CI does."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from ...cache import digest_file
+from ...context import Context
+from ...errors import RowError
+from ...results import Build, Usage
+from ...sources import Source
+from ...workloads.matmul import Matmul
+from ..base import BINARY_FILE, LOG_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
+from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
+from ..steps import BuildSteps
+from ..user_flags import anchor_paths
+from .devices import PROGRAM_BYTES
+from .evidence import program_sizes, ukernels_called
+from .install import PEANO_TOOLS, Install
+from .options import Options
+from .planning import Planner
+
+TIMING_BINARY = "timing.vmfb"
+REBUILT_TIMING_BINARY = "rebuilt-timing.vmfb"
+
+
+def needs_timing_binary(options: Options) -> bool:
+    """Cores stop after one pass, so a second run of the checked binary would stall."""
+    return options.repeats > 1 or options.call_replication != 1
+
+
+def compile_for_npu(
+    source: Source, planner: Planner, install: Install, folder: Path, context: Context
+) -> Artifact:
+    device, options, settings = planner.device, planner.options, context.settings
+    user_flags, named_files = anchor_paths(options.flags)
+    flags = [*_flags(source, planner, install), *user_flags]
+    is_timed = not (settings.check_only or settings.compile_only)
+    timing_flags = _timing_flags(options) if is_timed and needs_timing_binary(options) else []
+
+    def build(steps: BuildSteps) -> Artifact:
+        steps.write_source(source)
+        called, sizes = _compile(flags, BINARY_FILE, REBUILT_BINARY, steps, context)
+        if timing_flags:
+            _compile([*flags, *timing_flags], TIMING_BINARY, REBUILT_TIMING_BINARY, steps, context)
+        record = Build(
+            flags=flags,
+            device={"npu": device.plugin_name},
+            binary_sha256=digest_file(folder / BINARY_FILE),
+            code_bytes=sum(sizes),
+            compile_s=steps.elapsed_s,
+            timing_flags=timing_flags,
+            timing_binary_sha256=digest_file(folder / TIMING_BINARY) if timing_flags else None,
+        )
+        return _describe(record, called, sizes, source, planner)
+
+    inputs: list[object] = [
+        hashlib.sha256(source.content).hexdigest(),
+        flags,
+        timing_flags,
+        named_files,
+    ]
+    inputs += [planner.variant, options.call_replication, install.fingerprint]
+    try:
+        return cached_artifact(folder, inputs, build, context)
+    except RowError as error:
+        log = (folder / LOG_FILE).read_text(errors="replace")
+        raise _explained(error, log, source, planner, install) from None
+
+
+def _flags(source: Source, planner: Planner, install: Install) -> list[str]:
+    options, variant = planner.options, planner.variant
+    # The plugin has two prefixes, and each flag only one of them.
+    amdaie = {
+        "target-device": planner.device.plugin_name,
+        "tile-pipeline": options.pipeline,
+        "lower-to-aie-pipeline": "objectFifo",
+        "device-hal": install.driver or ("xrt" if options.hal == "xrt" else None),
+        "num-rows": options.rows,
+        "num-cols": options.cols,
+        "enable-ukernels": options.ukernel_set if variant == "builtin" else "none",
+        "enable-function-outlining": options.outline,
+        "enable-control-packet": "true" if options.control_packets else None,
+        # Control packets have only been tested together with a strategy.
+        "packet-flow-strategy": options.packet_flow
+        or ("auto" if options.control_packets else None),
+        "stack-size": options.stack_bytes(variant),
+        "matmul-elementwise-fusion": "true" if _has_bias(source) else None,
+    }
+    amd_aie = {
+        "install-dir": install.root,
+        "peano-install-dir": install.peano,
+        "vitis-install-dir": install.vitis,
+        # The quotes are part of the value.
+        "additional-peano-opt-flags": f'"-O{options.peano_level}"',
+        "enable-chess": "true" if options.core_compiler == "chess" else None,
+        # Its default is Chess.
+        "enable-chess-for-ukernel": int(options.ukernel_compiler == "chess"),
+    }
+    return [
+        "--iree-hal-target-backends=amd-aie",
+        *(f"--iree-amdaie-{name}={x}" for name, x in amdaie.items() if x is not None),
+        *(f"--iree-amd-aie-{name}={x}" for name, x in amd_aie.items() if x is not None),
+        "--iree-scheduling-optimize-bindings=false",
+        *RECORD_AT_EACH_CALL,
+    ]
+
+
+def _has_bias(source: Source) -> bool:
+    return isinstance(source.workload, Matmul) and source.workload.bias != "none"
+
+
+def _timing_flags(options: Options) -> list[str]:
+    replication = f"--iree-amdaie-call-replication={options.call_replication}"
+    loop = "--iree-amdaie-enable-infinite-loop-around-core-block=true"
+    return [loop, replication] if options.call_replication != 1 else [loop]
+
+
+def _compile(
+    flags: list[str], binary: str, rebuilt: str, steps: BuildSteps, context: Context
+) -> tuple[list[str] | None, list[int]]:
+    """Returns the ukernels that the cores call, and the size of each core's program."""
+    steps.record(["iree-compile", SOURCE_FILE, *flags, "-o", rebuilt])
+    with dump_folder(flags, steps) as dumps:
+        dump = f"--iree-hal-dump-executable-files-to={dumps.absolute()}"
+        compile_module(SOURCE_FILE, [*flags, dump], binary, steps, context)
+        called, sizes = ukernels_called(dumps), program_sizes(dumps)
+    if sizes and max(sizes) > PROGRAM_BYTES:
+        message = f"a core's program is {max(sizes)} bytes, and its memory holds {PROGRAM_BYTES}"
+        raise RowError("compile-error", message)
+    return called, sizes
+
+
+def _describe(
+    record: Build, called: list[str] | None, sizes: list[int], source: Source, planner: Planner
+) -> Artifact:
+    matmuls = [name for name in called or () if name.startswith("matmul_")]
+    is_builtin, count = planner.variant == "builtin", planner.options.call_replication
+    has_bf16_ukernel = any("bf16" in name for name in matmuls)
+    if called is None:
+        has_bf16_ukernel = is_builtin and b"bf16" in source.content
+    second = f"timed on a second binary, {TIMING_BINARY}, whose cores loop forever"
+    if count != 1:
+        second += f" and call the kernel {count} times, so its own results are not checked"
+    notes = {
+        "the compiler dumped no IR, so its ukernels are not known": called is None,
+        "the compiler dumped no ELF file, so its program memory is not known": not sizes,
+        "the compiler used no matmul ukernel": is_builtin and called is not None and not matmuls,
+        second: record.timing_flags,
+    }
+    usage = Usage(used=max(sizes, default=0), capacity=PROGRAM_BYTES)
+    return Artifact(
+        build=record,
+        ukernels_used=called or [],
+        ukernel_kind="tuned" if matmuls else None,
+        arithmetic=planner.device.bf16_arithmetic if has_bf16_ukernel else "ieee",
+        resources={"program memory": usage} if sizes else {},
+        replication=count,
+        note="; ".join(text for text, holds in notes.items() if holds),
+    )
+
+
+def _explained(
+    error: RowError, log: str, source: Source, planner: Planner, install: Install
+) -> RowError:
+    """The plugin's first diagnostic is often only that a tool failed."""
+    if error.status != "compile-error":
+        return error
+    if stack := re.search(r"stack size of the core .*? is (\d+) bytes", log):
+        message = f"a core needs a larger stack: --config stack_size={stack[1]}"
+        return RowError(error.status, message)
+    if install.peano and planner.options.core_compiler == "peano":
+        for tool in PEANO_TOOLS:
+            if not (install.peano / tool).exists():
+                return RowError("unavailable", f"--peano-dir: {install.peano} has no {tool}")
+    if source.workload:
+        try:
+            planner.plan(source.workload)
+        except RowError as refusal:
+            return RowError(error.status, f"{error.message} (the likely cause: {refusal})")
+    return error

@@ -1,0 +1,69 @@
+"""Runs a module on an NPU, through the tools of the build that compiled it."""
+
+from pathlib import Path
+
+from ...checking import Checker
+from ...context import Context
+from ...errors import RowError
+from ...executors import Load, Request, ToolsExecutor
+from ...tensors import Signature
+from ..base import BINARY_FILE
+from .compiler import TIMING_BINARY, needs_timing_binary
+from .options import Options
+from .presence import locked_memory_limit
+
+
+def device_flags(driver: str, options: Options) -> list[str]:
+    """The whole grid, even for a module that uses less. xrt-lite has no default for it."""
+    prefix = driver.replace("-", "_")
+    grid = {"rows": options.device_rows, "cols": options.device_cols}
+    flags = [f"--{prefix}_n_core_{name}={count}" for name, count in grid.items()]
+    return [f"--device={driver}", *(flags if driver != "xrt" else ())]
+
+
+def repeat_flags(driver: str, options: Options) -> list[str]:
+    flag = f"--{driver.replace('-', '_')}_n_kernel_runs={options.repeats}"
+    return [flag] if options.repeats > 1 else []
+
+
+def batch_flag(options: Options) -> str:
+    """The HAL repeats and this only divides the time, so any other count would scale it."""
+    return f"--batch_size={options.repeats}"
+
+
+class NpuExecutor(ToolsExecutor):
+    def __init__(
+        self, folder: Path, driver: str, options: Options, signature: Signature, context: Context
+    ) -> None:
+        super().__init__(folder / BINARY_FILE, device_flags(driver, options), signature, context)
+        timed = folder / (TIMING_BINARY if needs_timing_binary(options) else BINARY_FILE)
+        self._timed_flags = [
+            *self.module_flags(timed, device_flags(driver, options)),
+            *repeat_flags(driver, options),
+        ]
+        self._options = options
+
+    @property
+    def runs_per_call(self) -> int:
+        return self._options.repeats
+
+    def load(self, request: Request) -> Load:
+        try:
+            return super().load(request)
+        except RowError as error:
+            limit, needed = locked_memory_limit(), self._signature.nbytes
+            if error.status != "run-error" or limit is None or limit >= needed:
+                raise
+            hint = f"its buffers lock {needed >> 10} KiB, and `ulimit -l` allows {limit >> 10}"
+            raise RowError(error.status, f"{error.message} ({hint})") from None
+
+    def _timed_load(self, request: Request, checker: Checker) -> Load:
+        options = self._options
+        flags = [*self._timed_flags, batch_flag(options)]
+        device_us = self._benchmark(request, flags)
+        verdicts = []
+        # Older builds' benchmark tool cannot write outputs. Replicated calls are wrong by design.
+        if options.call_replication == 1:
+            self._run(self._timed_flags, request.call_s)
+            verdicts.append(self._check(checker))
+        return Load(device_us, None, verdicts, self._engine)

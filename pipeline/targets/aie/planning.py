@@ -1,0 +1,152 @@
+"""Turns a case into the matmuls that an NPU would run, or says which nearby shapes it could."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...errors import RowError, UsageError
+from ...parameters import Values, spell_values
+from ...tensors import numpy_dtype
+from ...workloads import Workload
+from ...workloads.attention import Attention
+from ...workloads.bgemm import Bgemm
+from ...workloads.matmul import Matmul
+from .devices import L1_BYTES, Device
+from .options import Options
+from .tiling import RefusedError, RefusedShapeError, Tiling, choose_tiling
+from .ukernels import Ukernel, ukernels_for
+
+_QUERY_SLICES = (512, 256, 128, 64, 32)
+# A nearby size is a multiple of one of these.
+_GRAINS = (4, 8, 16, 32, 64, 128, 256, 512)
+
+
+@dataclass(frozen=True)
+class Product:
+    """A compiled matmul, launched once or more."""
+
+    name: str
+    tiling: Tiling
+    ukernels: list[Ukernel]
+    launches: int = 1
+    # Whether the launches are slices of A that meet the same B.
+    shares_b: bool = False
+
+
+@dataclass(frozen=True)
+class Softmax:
+    elements: int
+    element_bytes: int
+    # For one row on a core, the least that the compiler takes.
+    l1_bytes: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    products: tuple[Product, ...]
+    softmax: Softmax | None = None
+
+
+@dataclass(frozen=True)
+class Planner:
+    device: Device
+    options: Options
+    variant: str
+
+    def plan(self, workload: Workload) -> Plan:
+        """Raises an `unsupported` RowError for what the compiler would refuse."""
+        try:
+            return self._plan(workload)
+        except RefusedShapeError as error:
+            shapes = " or ".join(map(spell_values, self.nearest_shapes(workload)))
+            nearest = f". The nearest that work: {shapes}" if shapes else ""
+            raise RowError("unsupported", f"{error}{nearest}") from None
+        except RefusedError as error:
+            raise RowError("unsupported", str(error)) from None
+
+    def nearest_shapes(self, workload: Workload) -> list[Values]:
+        """The smallest that the case can be padded to, and the largest that lies within it."""
+        sizes = {name: workload.params[name] for name in _OPS[workload.name][1]}
+        above = ({-(-size // grain) * grain for grain in _GRAINS} for size in sizes.values())
+        below = ({size // grain * grain for grain in _GRAINS} - {0} for size in sizes.values())
+        found: list[Values] = []
+        for choices, is_below in ((above, False), (below, True)):
+            sides = [
+                sorted({*each, size}) for each, size in zip(choices, sizes.values(), strict=True)
+            ]
+            shapes = sorted(itertools.product(*sides), key=math.prod, reverse=is_below)
+            named = (dict(zip(sizes, shape, strict=True)) for shape in shapes)
+            found += itertools.islice((x for x in named if self._takes(workload, x)), 1)
+        return found
+
+    def _takes(self, workload: Workload, sizes: Values) -> bool:
+        with contextlib.suppress(RefusedError, UsageError):
+            return bool(self._plan(workload.create({**workload.params, **sizes})))
+        return False
+
+    def _plan(self, workload: Workload) -> Plan:
+        return _OPS[workload.name][0](self, workload)
+
+    def product(self, name: str, op: Matmul) -> Product:
+        tiling = choose_tiling(op, self.device, self.options, self.variant)
+        is_generated = self.variant == "off"
+        ukernels = [] if is_generated else ukernels_for(tiling, self.device, self.options)
+        return Product(name, tiling, ukernels)
+
+
+def _plan_matmul(planner: Planner, op: Matmul) -> Plan:
+    return Plan((planner.product("matmul", op),))
+
+
+def _plan_bgemm(planner: Planner, op: Bgemm) -> Plan:
+    task = Matmul.create({"B": op.L, "M": op.T, "N": op.T, "K": op.T})
+    return Plan((replace(planner.product("task", task), launches=op.tasks),))
+
+
+def _plan_attention(planner: Planner, op: Attention) -> Plan:
+    """The query heads of a KV head are rows of one matmul. K comes transposed."""
+    element_bytes = 4 + numpy_dtype(op.dtype).itemsize
+    softmax = Softmax(op.B * op.H * op.Sq * op.Sk, element_bytes, 2 * op.Sk * element_bytes)
+    if softmax.l1_bytes + planner.options.stack_bytes("off") > L1_BYTES:
+        longest = (L1_BYTES - planner.options.stack_bytes("off")) // (2 * element_bytes)
+        raise RefusedError(f"a core's L1 holds a softmax row of up to {longest}, not Sk={op.Sk}")
+    shared = {"B": op.B * op.Hkv, "M": op.H // op.Hkv * op.Sq, "dtype": op.dtype}
+    scores = Matmul.create({**shared, "N": op.Sk, "K": op.D})
+    values = Matmul.create({**shared, "N": op.D, "K": op.Sk, "out": op.dtype})
+    products = (_cut_to_fit(planner, "scores", scores), _cut_to_fit(planner, "values", values))
+    return Plan(products, softmax)
+
+
+def _cut_to_fit(planner: Planner, name: str, op: Matmul) -> Product:
+    """Each matmul of attention is a module of its own, so its caller is free to slice the queries
+    or use fewer columns until there is a ukernel for the tile."""
+    options = planner.options
+    if options.enables("matmul"):
+        options = replace(options, ukernel_set="matmul")
+    slices = [op.M, *(rows for rows in _QUERY_SLICES if rows < op.M and op.M % rows == 0)]
+    refusals = []
+    for cols, rows in itertools.product(_halvings(options.cols), slices):
+        narrowed = replace(planner, options=replace(options, cols=cols))
+        try:
+            product = narrowed.product(name, replace(op, M=rows))
+        except RefusedShapeError as error:
+            refusals.append(error)
+        else:
+            return replace(product, launches=op.M // rows, shares_b=True)
+    raise RefusedShapeError(f"in the matmul for the {name}, {refusals[0]}")
+
+
+def _halvings(count: int) -> Iterator[int]:
+    return (count >> shift for shift in range(count.bit_length()))
+
+
+# How each op is planned, and the sizes that a user can pad.
+_OPS: Mapping[str, tuple[Callable[[Planner, Any], Plan], Iterable[str]]] = {
+    Matmul.name: (_plan_matmul, "MNK"),
+    Bgemm.name: (_plan_bgemm, "T"),
+    Attention.name: (_plan_attention, ("Sq", "Sk", "D")),
+}
+PLANNED_OPS = tuple(_OPS)

@@ -1,0 +1,159 @@
+"""The `npu1-sim` and `npu4-sim` targets: the plan runs on the host, and its time is modelled."""
+
+import dataclasses
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ...context import Context
+from ...errors import RowError
+from ...executors import Executor
+from ...host import available_memory
+from ...parameters import Values
+from ...results import Usage
+from ...sources import Source
+from ...tensors import Signature
+from ...toolchain import bundled_toolchain
+from ..base import Artifact
+from ..cpu.target import CpuTarget
+from .base import AieTarget
+from .calibration import estimate_time, load_calibration
+from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device
+from .options import FOUR_LEVEL, Options, options_of, simulation_parameters
+from .planning import PLANNED_OPS, Plan, Planner
+from .simulation import arithmetic_of, build_simulation
+from .time_model import NoFigureError
+
+# Attention's dots, scores and weights are whole tensors on the host.
+_BYTES_PER_SCORE = 16
+_HOST = CpuTarget()
+
+
+class SimulatedAie(AieTarget):
+    checked = "simulation"
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device, simulation_parameters(device))
+        self.name = f"{device.name}-sim"
+        self.aliases = (f"{device.name}sim", f"{device.plugin_name}-sim")
+
+    def why_unsupported(self, op: str, variant: str, runtime: str) -> str:
+        if op not in PLANNED_OPS:
+            return f"{self.name} plans only {', '.join(PLANNED_OPS)}"
+        if (op, variant) == ("bgemm", "builtin"):
+            return f"bgemm is f32, for which {self.device.name} has no ukernel"
+        return super().why_unsupported(op, variant, runtime)
+
+    def own_context(self, context: Context) -> Context:
+        """--iree-dir names a build for the hardware, or for `cpu`."""
+        return dataclasses.replace(context, toolchain=bundled_toolchain())
+
+    def compile(
+        self,
+        source: Source,
+        variant: str,
+        runtime: str,
+        config: Values,
+        folder: Path,
+        context: Context,
+    ) -> Artifact:
+        if source.workload is None:
+            raise RowError("unsupported", f"{self.name} plans a case, so it takes no MLIR file")
+        if config.get("form") == "fused":
+            raise RowError("unsupported", "the plugin has no fused attention")
+        options = options_of(self.device, config)
+        plan = Planner(self.device, options, variant).plan(source.workload)
+        if not context.settings.compile_only:
+            _require_memory(plan)
+        artifact = build_simulation(source.workload, plan, self.device, folder, context)
+        notes, estimate = _warnings(plan, options), None
+        try:
+            estimate = estimate_time(plan, self.device, options)
+        except NoFigureError as error:
+            notes.append(f"no time: {error}")
+        return replace(
+            artifact,
+            ukernel_kind=None,
+            arithmetic=arithmetic_of(plan, self.device),
+            plan=_stages(plan),
+            resources=_resources(plan, options.stack_bytes(variant)),
+            estimate=estimate,
+            replication=options.call_replication,
+            note="; ".join(notes),
+        )
+
+    def executor(
+        self,
+        artifact: Artifact,
+        config: Values,
+        folder: Path,
+        signature: Signature,
+        context: Context,
+    ) -> Executor:
+        return _HOST.executor(artifact, {}, folder, signature, context)
+
+    def run_flags(self, config: Values, context: Context) -> list[str]:
+        return _HOST.run_flags({}, context)
+
+    def benchmark_flags(self, config: Values, context: Context) -> list[str]:
+        return []
+
+    def describe(self, context: Context) -> dict[str, str]:
+        device = self.device
+        bandwidth = load_calibration().parameters.bandwidth_gbs[device.name]
+        return {
+            "simulates": f"{device.name} ({device.products}), {device.rows}x{device.cols} cores",
+            "time model": f"{device.clock_ghz} GHz, {bandwidth:.1f} GB/s; nothing runs on an NPU",
+        }
+
+
+def _require_memory(plan: Plan) -> None:
+    needed, free = (
+        _BYTES_PER_SCORE * (plan.softmax.elements if plan.softmax else 0),
+        available_memory(),
+    )
+    if needed > free:
+        raise RowError(
+            "unavailable",
+            f"its scores need about {needed / 2**30:,.1f} GiB of memory; "
+            f"{free / 2**30:.1f} GiB is free",
+        )
+
+
+def _warnings(plan: Plan, options: Options) -> list[str]:
+    ops = [product.tiling.op for product in plan.products]
+    warnings = {
+        "on hardware, batch matmuls in this pipeline have given intermittent wrong results": (
+            options.pipeline == FOUR_LEVEL and any(op.B > 1 for op in ops)
+        ),
+        f"checked with one call of the kernel, and modelled with {options.call_replication}": (
+            options.call_replication != 1
+        ),
+    }
+    return [text for text, holds in warnings.items() if holds]
+
+
+def _stages(plan: Plan) -> list[dict[str, str | int]]:
+    return [
+        {
+            "stage": product.name,
+            "instruction": str(product.tiling.instruction),
+            "core_tile": str(product.tiling.core),
+            "array_tile": str(product.tiling.array),
+            "cores": "{}x{}".format(*product.tiling.busy_grid),
+            "launches": product.launches,
+        }
+        for product in plan.products
+    ]
+
+
+def _resources(plan: Plan, stack_bytes: int) -> dict[str, Usage]:
+    tilings = [product.tiling for product in plan.products]
+    l1_bytes = max(
+        *(each.l1_bytes for each in tilings), plan.softmax.l1_bytes if plan.softmax else 0
+    )
+    fullest = max(tilings, key=lambda each: each.l2_bytes / each.cols)
+    return {
+        "L1": Usage(used=l1_bytes + stack_bytes, capacity=L1_BYTES),
+        "memory tiles": Usage(used=fullest.l2_bytes, capacity=fullest.cols * MEMORY_TILE_BYTES),
+    }
