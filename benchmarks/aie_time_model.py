@@ -111,7 +111,8 @@ def median_error(errors: Sequence[float]) -> float:
     return statistics.median(map(abs, errors))
 
 
-def calibrate(runs: Sequence[Run]) -> calibration.Calibration:
+def calibrate(published: Sequence[Run]) -> calibration.Calibration:
+    runs = [run for run in published if run.tier == "A"]
     members: dict[str, list[Run]] = {}
     for run in runs:
         members.setdefault(calibration.region_of(run.plan.products[0], run.device), []).append(run)
@@ -121,11 +122,13 @@ def calibrate(runs: Sequence[Run]) -> calibration.Calibration:
         extents = np.array([calibration.extent_of(run.plan.products[0]) for run in group])
         ends = extents.min(axis=0).tolist(), extents.max(axis=0).tolist()
         regions[name] = calibration.Region(sorted(kinds), *ends)
-    errors, bands = held_out_errors(runs), {}
+    parameters, errors, bands = fit(runs), held_out_errors(runs), {}
     for name in DEVICES:
-        ratios = [1 / (1 + error) for error in of_device(errors, name)]
+        # A band spans every error that has been seen, held out or not.
+        seen = [run.error(parameters) for run in published if run.device.name == name]
+        ratios = [1 / (1 + error) for error in (*seen, *of_device(errors, name))]
         bands[name] = (math.floor(100 * min(ratios)) / 100, math.ceil(100 * max(ratios)) / 100)
-    return calibration.Calibration(fit(runs), regions, bands)
+    return calibration.Calibration(parameters, regions, bands)
 
 
 def print_line(device: str, what: str, errors: Sequence[float]) -> None:
@@ -141,7 +144,7 @@ def main() -> int:
     is_writing = parser.parse_args().write
     runs = read_runs()
     fitted = [run for run in runs if run.tier == "A"]
-    result, errors = calibrate(fitted), held_out_errors(fitted)
+    result, errors = calibrate(runs), held_out_errors(fitted)
     text = msgspec.json.format(msgspec.json.encode(result), indent=1)
     if is_writing:
         calibration.CALIBRATION_FILE.write_bytes(text + b"\n")

@@ -40,7 +40,7 @@ class Suite:
     # Empty means each target's default.
     runtimes: tuple[str, ...] = ()
     groups: tuple["Suite", ...] = ()
-    # For a group: the devices that only the rest of its suite names.
+    # The devices that only other parts of the same suite name.
     other_devices: frozenset[str] = frozenset()
 
 
@@ -92,6 +92,10 @@ def parse_matrix(text: str, path: Path) -> Matrix:
     return _Reader(text, path).matrix(document)
 
 
+def _devices(suite: Suite) -> set[str]:
+    return {find_target(name).device_name for name in suite.targets}
+
+
 class _Reader:
     def __init__(self, text: str, path: Path) -> None:
         self._text, self._path = text, path
@@ -117,16 +121,13 @@ class _Reader:
         for index, group in enumerate(self._each(at, table, "groups", lambda entry: entry)):
             place = (*at, "groups", index)
             groups.append(self._rows(place, self._table(place, group, _ROW_KEYS), suite))
-        devices = [{find_target(each).device_name for each in x.targets} for x in groups]
-        named = frozenset(find_target(each).device_name for each in suite.targets).union(*devices)
+        named = frozenset().union(*map(_devices, (suite, *groups)))
         return replace(
             suite,
             description=str(table.get("description", "")),
             include=self._each(at, table, "include", lambda each: look_up("suite", each, names)),
-            groups=tuple(
-                replace(group, other_devices=named - own)
-                for group, own in zip(groups, devices, strict=True)
-            ),
+            groups=tuple(replace(x, other_devices=named - _devices(x)) for x in groups),
+            other_devices=named - _devices(suite),
         )
 
     def _rows(self, at: Keys, table: dict[str, Any], inherited: Suite) -> Suite:

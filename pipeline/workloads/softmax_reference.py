@@ -51,8 +51,8 @@ class Head:
         # The largest weight is 1, so only the sum of a row with no visible key is less.
         weights /= np.maximum(weights.sum(axis=1, keepdims=True), 1)
         means = weights @ self._values[:count]
-        weights = weights.astype(np.float32)
-        return Expected(means, self._bound(queries, peaks, weights, means)), weights
+        bound = self._bound(queries, peaks, weights.astype(np.float32), means)
+        return Expected(means, bound), weights
 
     def _bound(self, queries: Array, peaks: Array, weights: Array, means: Array) -> Array:
         count, depth = weights.shape[1], queries.shape[1]

@@ -143,3 +143,48 @@ def test_a_known_failure_is_pinned_to_its_error(
     status, out, _ = command("run --iree-dir iree --check-only --check-runs 2 --out out", capsys)
     assert [row.status for row in ukbench.load_results("out").rows] == statuses
     assert (status, told in out) == (exit_status, True)
+
+
+GROUPS = """
+[suites.mixed]
+targets = ["npu1"]
+variants = ["off"]
+configs = [{ rows = 2 }]
+cases = ["matmul M=32 N=32 K=32"]
+
+[[suites.mixed.groups]]
+targets = ["npu4"]
+cases = ["matmul M=64 N=64 K=64"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "rows"),
+    [
+        ((), [(32, "npu1", {"rows": 2}), (64, "npu4", {"rows": 2})]),
+        ("npu1-sim", [(32, "npu1-sim", {"rows": 2})]),
+        ("cpu", [(32, "cpu", {}), (64, "cpu", {})]),
+    ],
+)
+def test_a_group_inherits_its_lists_and_keeps_to_its_device(target, rows):
+    Path("tracked.toml").write_text(GROUPS)
+    jobs = ukbench.list_jobs(suite="mixed", target=target)
+    assert [(job.case.params["M"], job.target, job.config) for job in jobs] == rows
+    assert {job.variant for job in jobs} == {"off"}
+
+
+def test_a_case_is_added_beside_the_groups_and_a_bad_group_names_its_line():
+    Path("tracked.toml").write_text(GROUPS)
+    ukbench.add_cases("matmul M=16 N=16 K=16", suite="mixed")
+    assert [job.target for job in ukbench.list_jobs(suite="mixed")] == ["npu1", "npu1", "npu4"]
+    Path("tracked.toml").write_text(f"{GROUPS}configs = [{{ cols = 9 }}]\n")
+    with pytest.raises(ukbench.UsageError, match=r"tracked.toml:11.*cols=9: must be at most 8"):
+        ukbench.list_jobs(suite="mixed")
+
+
+def test_the_ci_suite_still_takes_the_cpus_options_and_has_both_simulations():
+    jobs = ukbench.list_jobs(suite="ci", config={"cpu": "generic"}, compile_flags=["--a"])
+    assert {job.target for job in jobs if "flags" in job.config} == {"cpu"}
+    for target in ("npu1-sim", "npu4-sim"):
+        sizes = {tuple(x.case.params[side] for side in "MNK") for x in jobs if x.target == target}
+        assert sizes == {(512, 512, 4096), (512, 4096, 512), (4096, 512, 512)}

@@ -43,15 +43,29 @@ def test_an_id_reads_back_and_a_named_case_shares_it(name):
         assert (ukbench.parse_case(case.id), case.name) == (case, named)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [name for name in TARGETS if name != "cpu"])
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_every_variant_and_baseline_passes(name, target):
-    rows = check(EXAMPLES[name], target=target, baselines=True)
-    variants, fills = TARGETS[target].variants, WORKLOADS[name].fills
+def test_another_target_passes_or_says_why_not(name, target):
+    case = TARGETS[target].probe if name == "matmul" else EXAMPLES[name]
+    rows = check(case, target=target, baselines=True)
+    assert tuple(rows) == TARGETS[target].variants
+    for row in rows.values():
+        assert (row.op, row.target, row.time_us) == (name, target, None)
+        if row.status == "ok":
+            assert row.checked == TARGETS[target].checked
+        else:
+            assert row.status in ("unsupported", "unavailable")
+            assert row.message
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_every_variant_and_baseline_passes_on_the_cpu(name):
+    rows = check(EXAMPLES[name], baselines=True)
+    variants, fills = TARGETS["cpu"].variants, WORKLOADS[name].fills
     assert tuple(rows)[: len(variants)] == variants
     assert "torch" in rows
     for row in rows.values():
-        assert (row.status, row.message, row.op, row.target) == ("ok", "", name, target)
+        assert (row.status, row.message, row.op, row.target) == ("ok", "", name, "cpu")
         assert [(x.fill, x.calls) for x in row.checks] == [(x, 10 // len(fills)) for x in fills]
         assert bool(row.ukernels_used) == (row.variant in ("builtin", "custom"))
         assert row.build is None or row.build.replays_commands

@@ -107,3 +107,28 @@ def test_the_bound_follows_the_accumulator():
     row = check_module(text, case, **options)
     assert row.status == "wrong"
     assert "on real data" in row.message
+
+
+def test_a_blocked_matmul_is_the_product_of_its_blocks():
+    case = ukbench.parse_case("matmul4d M=6 N=20 K=21 M0=2 N0=4 K0=3 dtype=i8")
+    assert case == ukbench.parse_case("matmul M=6 N=20 K=21 M0=2 N0=4 K0=3 dtype=i8")
+    a, b = case.workload.inputs("real", np.random.default_rng(0))
+    assert (a.shape, b.shape) == ((3, 7, 2, 3), (5, 7, 3, 4))
+    (expected,) = case.workload.reference([a, b], "real")
+    assert (expected.values == np.einsum("MKmk,NKkn->NMmn", a.astype(int), b.astype(int))).all()
+    rows = check(case.id.replace("i8", "bf16"), baselines=True)
+    assert {row.status for row in rows.values()} == {"ok"}
+
+
+@pytest.mark.parametrize(
+    ("rest", "told"),
+    [
+        ("M0=5", "M=64 is not a multiple of M0=5"),
+        ("layout=plain K0=8", "are the block of layout=blocked"),
+        ("layout=blocked B=2", "takes no batch"),
+        ("layout=blocked bias=row", "takes no bias"),
+    ],
+)
+def test_an_impossible_block_is_refused(rest, told):
+    with pytest.raises(ukbench.UsageError, match=told):
+        ukbench.parse_case(f"matmul M=64 N=64 K=64 {rest}")

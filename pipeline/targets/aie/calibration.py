@@ -32,7 +32,7 @@ class Region(Struct, frozen=True):
 class Calibration(Struct, frozen=True):
     parameters: Parameters
     regions: dict[str, Region]
-    # For each device, the least and the most that a held-out time was of its prediction.
+    # For each device, the least and the most that a published time was of its prediction.
     bands: dict[str, tuple[float, float]]
 
 
