@@ -1,9 +1,11 @@
 """The data that ships with the package: MLIR templates, kernel sources and the tracked matrix."""
 
+import re
 from pathlib import Path
 
 import jinja2
 
+from .sizes import ceil_div
 from .tensors import TensorType
 
 PACKAGE = Path(__file__).parent
@@ -23,6 +25,11 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.globals["tensor"] = lambda *parts: TensorType(parts[:-1], parts[-1])
+_TEMPLATES.globals["ceil_div"] = ceil_div
+# The names in an affine expression.
+_TEMPLATES.filters["variables"] = lambda expression: sorted(
+    {*re.findall(r"[a-z_]+", expression)} - {"floordiv", "ceildiv", "mod"}
+)
 
 
 def render_mlir(template: str, **values: object) -> str:

@@ -58,6 +58,15 @@ class Estimate(Struct, frozen=True, kw_only=True):
     outside_data: str
 
 
+class LowerBound(Struct, frozen=True, kw_only=True):
+    """The roofline's, which is no estimate: real runs take a multiple of it."""
+
+    time_us: float
+    # None where the device's rate for the type is not known.
+    compute_us: float | None
+    memory_us: float
+
+
 class Check(Struct, frozen=True, kw_only=True):
     fill: str
     calls: int
@@ -150,7 +159,9 @@ class Row(Struct, frozen=True, kw_only=True):
     arithmetic: str = "ieee"
     plan: list[dict[str, str | int]] = []
     resources: dict[str, Usage] = {}
+    counts: dict[str, int] = {}
     model: Estimate | None = None
+    lower_bound: LowerBound | None = None
 
 
 class Results(Struct, frozen=True, kw_only=True):

@@ -19,10 +19,11 @@ from .targets import find_target
 
 Columns = Mapping[str, Callable[[Row], str]]
 
-_RIGHT_ALIGNED = ("time", "host total", "GFLOP/s", "modelled time")
+_RIGHT_ALIGNED = ("time", "host total", "GFLOP/s", "modelled time", "lower bound")
 _RUNTIMES_NOTE = "Speed-ups are over `off` in the same runtime."
 _FORMS_NOTE = "Speed-ups are over `off` in the fastest form that ran. IREE's best is decomposed."
 _SIMULATED_TITLE = "Simulated on the host: no row below ran on its device, and no time is measured."
+_TILED_TITLE = "Compiled for the device, with only the tiling run on the host: there is no time."
 _LIMITS = {"compute": "compute", "dma": "DMA", "fixed": "fixed costs"}
 
 
@@ -32,7 +33,8 @@ def _ukernel(row: Row) -> str:
     if not row.ukernels_used:
         return "none"
     name = re.sub(r"^(iree_uk|ukbench)_|_tile(?=_)", "", row.ukernels_used[0])
-    others = sum(each.startswith("ukbench_") for each in row.ukernels_used[1:])
+    # IREE's others only pack and unpack.
+    others = sum(not each.startswith("iree_uk_") for each in row.ukernels_used[1:])
     name += f" and {others} more" if others else ""
     return f"{name} (fallback)" if row.ukernel_kind == "fallback" else name
 
@@ -76,6 +78,15 @@ _SIMULATED: Columns = {
     "check": _check,
     "ukernel": _ukernel,
 }
+_TILED: Columns = {
+    "variant": _label,
+    "lower bound": lambda row: f">= {_time(row.lower_bound.time_us)}" if row.lower_bound else "-",
+    "compile": lambda row: format_time(row.build.compile_s * 1e6) if row.build else "",
+    "check": _check,
+    "ukernel": _ukernel,
+}
+# By what the target checks.
+_HOSTED_TABLES = {"simulation": (_SIMULATED_TITLE, _SIMULATED), "tiling": (_TILED_TITLE, _TILED)}
 
 
 def _notes(row: Row, show_phases: bool, out: Path) -> Iterator[str]:
@@ -102,6 +113,8 @@ def _device_notes(row: Row) -> Iterator[str]:
         facts += [f"{label} {_time(getattr(model, f'{x}_us'))}" for x, label in _LIMITS.items()]
     if facts:
         yield ", ".join(facts)
+    if row.counts:
+        yield ", ".join(f"{name} {count}" for name, count in row.counts.items() if count)
     if model and model.extrapolated:
         yield f"extrapolated: {model.outside_data}"
     if row.arithmetic != "ieee" and row.checks:
@@ -118,17 +131,16 @@ def _colour(row: Row) -> str | None:
 def render(results: Results, show_phases: bool = False) -> str:
     out = Path(results.folder or "")
     real = [row for row in results.rows if find_target(row.target).checked == "binary"]
-    simulated = [row for row in results.rows if find_target(row.target).checked != "binary"]
     lines = []
     if real:
         has_forms = any(row.speedup and FORM.name in row.config for row in real)
         has_runtimes = any(row.speedup and row.vs_prebuilt for row in real)
         lines += [*_table(real, _MEASURED, show_phases, out), ""]
         notes = [_FORMS_NOTE] * has_forms + [_RUNTIMES_NOTE] * has_runtimes
-        lines += notes + [""] * bool(notes and simulated)
-    if simulated:
-        lines += [click.style(_SIMULATED_TITLE, bold=True)]
-        lines += [*_table(simulated, _SIMULATED, show_phases, out), ""]
+        lines += notes + [""] * bool(notes and len(real) < len(results.rows))
+    for checked, (title, columns) in _HOSTED_TABLES.items():
+        if rows := [row for row in results.rows if find_target(row.target).checked == checked]:
+            lines += [click.style(title, bold=True), *_table(rows, columns, show_phases, out), ""]
     return "\n".join([*lines, _summary(results, out)])
 
 

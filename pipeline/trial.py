@@ -172,6 +172,8 @@ class Trial:
                 arithmetic=artifact.arithmetic,
                 plan=artifact.plan,
                 resources=artifact.resources,
+                counts=artifact.counts,
+                lower_bound=artifact.lower_bound,
             )
         return self._with_time(row) if row.status == "ok" else row
 

@@ -8,6 +8,8 @@ from ..parameters import Values, parse_values
 from .aie.devices import DEVICES as AIE_DEVICES
 from .aie.hardware import AieHardware
 from .aie.simulated import SimulatedAie
+from .ascend.chips import CHIPS
+from .ascend.target import AscendTarget
 from .base import Artifact, Target
 from .cpu.target import CpuTarget
 
@@ -17,6 +19,7 @@ _ALL = (
     CpuTarget(),
     *map(AieHardware, AIE_DEVICES.values()),
     *map(SimulatedAie, AIE_DEVICES.values()),
+    *map(AscendTarget, CHIPS),
 )
 TARGETS: dict[str, Target] = {target.name: target for target in _ALL}
 

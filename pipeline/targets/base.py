@@ -13,7 +13,7 @@ from ..errors import RowError, look_up
 from ..executors import Executor
 from ..forms import FORM
 from ..parameters import Parameter, Values, choice, parse_values
-from ..results import Build, Estimate, Usage
+from ..results import Build, Estimate, LowerBound, Usage
 from ..sources import Source, Subject
 from ..tensors import Signature
 from ..workloads import Baseline, Workload
@@ -49,6 +49,8 @@ class Artifact(Struct, frozen=True, kw_only=True):
     arithmetic: Arithmetic = "ieee"
     plan: list[dict[str, str | int]] = []
     resources: dict[str, Usage] = {}
+    counts: dict[str, int] = {}
+    lower_bound: LowerBound | None = None
     estimate: Estimate | None = None
     # How many times over its time does the case's arithmetic.
     replication: int = 1
@@ -115,7 +117,8 @@ class Target(ABC):
         return context
 
     def threads(self, context: Context) -> int:
-        return len(context.cpus)
+        """The host's cores do none of a device's work, so they must not part its rows."""
+        return 1
 
     def hold(self, context: Context) -> AbstractContextManager[None]:
         """Keep other runs off a device that is not the host's CPU."""

@@ -63,7 +63,7 @@ def dump_folder(flags: Sequence[str], steps: BuildSteps) -> Iterator[Path]:
 @cache
 def _own_code() -> list[dict[str, str]]:
     """Everything of ours that shapes an artifact."""
-    patterns = ("targets/**/*.py", "lowering/*.py", "paging.py", "tensors.py")
+    patterns = ("targets/**/*.py", "lowering/*.py", "paging.py", "sizes.py", "tensors.py")
     return [
         digest_files(PACKAGE, [path for each in patterns for path in PACKAGE.glob(each)]),
         digest_files(MLIR, MLIR.glob("dispatch/*")),

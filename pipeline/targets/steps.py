@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..context import Context
+from ..processes import Finished, timed_out
 from ..sources import Source
 from .base import BUILD_SCRIPT, LOG_FILE, SOURCE_FILE
 
@@ -36,13 +37,20 @@ class BuildSteps:
         self._append(BUILD_SCRIPT, f"{line}\n")
 
     def run(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
+        finished = self.attempt(command, environment)
+        return finished.require_success("compile-error", self._context.settings.timeout).stdout
+
+    def attempt(self, command: Sequence[str], environment: Mapping[str, str] | None) -> Finished:
+        """Only a timeout raises."""
         timeout_s = self._context.settings.timeout
         self.log(f"$ {shlex.join([Path(command[0]).name, *command[1:]])}\n")
         finished = self._context.processes.run(
             command, timeout_s, cwd=self.folder, environment=environment
         )
         self.log(finished.stdout + finished.stderr)
-        return finished.require_success("compile-error", timeout_s).stdout
+        if finished.returncode is None:
+            raise timed_out(finished.program, timeout_s)
+        return finished
 
     def _append(self, name: str, text: str) -> None:
         with (self.folder / name).open("a", encoding="utf-8", errors="surrogateescape") as file:

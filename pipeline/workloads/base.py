@@ -105,6 +105,11 @@ class Workload(ABC):
     @abstractmethod
     def flops(self) -> int: ...
 
+    @property
+    def traffic_bytes(self) -> int:
+        """What one call has to read and write."""
+        return self.signature.nbytes
+
     @abstractmethod
     def mlir(self, form: str | None = None) -> str:
         """A module whose `main` has this signature. Only an op that has forms is given one."""

@@ -11,6 +11,7 @@ from ..assets import render_mlir
 from ..errors import UsageError
 from ..paging import PagedShapes
 from ..parameters import Parameter, Values, choice, integer, integers
+from ..sizes import ceil_div
 from ..tensors import Array, Signature, TensorType
 from .base import Baseline, Expected, Fill
 from .fills import small_integers, uniform_values
@@ -132,7 +133,7 @@ class PagedAttention(TaskGraph):
         return {name: value for name, value in self.params.items() if name != "cut"}
 
     def _pages(self, tokens: int) -> int:
-        return -(-tokens // self.P)
+        return ceil_div(tokens, self.P)
 
     @property
     def all_lengths(self) -> list[int]:
@@ -172,6 +173,13 @@ class PagedAttention(TaskGraph):
     @property
     def flops(self) -> int:
         return 4 * self.H * self.D * sum(self.all_lengths)
+
+    @property
+    def traffic_bytes(self) -> int:
+        """Of the pools, only the tokens that the sequences hold."""
+        q, pool, *_ = self.signature.inputs
+        token_bytes = 2 * self.Hkv * self.D * pool.numpy.itemsize
+        return q.nbytes + q.of("f32").nbytes + token_bytes * sum(self.all_lengths)
 
     def mlir(self, form: str | None = None) -> str:
         return render_mlir("workloads/paged_attention", op=self)

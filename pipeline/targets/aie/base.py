@@ -1,6 +1,5 @@
 """What an NPU and its simulation share, so that their rows line up."""
 
-from ...context import Context
 from ...parameters import Parameter, Values
 from ...workloads import Workload
 from ..base import STREAMED, Target
@@ -25,7 +24,3 @@ class AieTarget(Target):
     def implied_config(self, workload: Workload, config: Values) -> Values:
         is_blocked = workload.params.get("layout") == "blocked"
         return {"pipeline": FOUR_LEVEL} if is_blocked else {}
-
-    def threads(self, context: Context) -> int:
-        """The host's cores do none of the device's work, so they must not part its rows."""
-        return 1

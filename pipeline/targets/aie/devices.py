@@ -2,22 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from ...sizes import Tile
 from ...workloads.base import Arithmetic
 
 L1_BYTES = 64 << 10
 MEMORY_TILE_BYTES = 512 << 10
 PROGRAM_BYTES = 16 << 10
-
-
-class Tile(NamedTuple):
-    m: int
-    n: int
-    k: int
-
-    def __str__(self) -> str:
-        return f"{self.m}x{self.n}x{self.k}"
 
 
 @dataclass(frozen=True)

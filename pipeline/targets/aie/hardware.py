@@ -38,7 +38,7 @@ class AieHardware(AieTarget):
     def why_unsupported(self, op: str, variant: str, runtime: str) -> str:
         if op != Matmul.name:
             lacks = "has no attention" if "attention" in op else "compiles no graph of mixed ops"
-            return f"iree-amd-aie {lacks}, so {self.name} runs only matmul"
+            return f"iree-amd-aie {lacks}, so only matmul runs on the NPU"
         return super().why_unsupported(op, variant, runtime)
 
     def implied_config(self, workload: Workload, config: Values) -> Values:

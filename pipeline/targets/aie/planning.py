@@ -9,6 +9,7 @@ from typing import Any
 
 from ...errors import RowError, UsageError
 from ...parameters import Values, spell_values
+from ...sizes import round_up
 from ...tensors import numpy_dtype
 from ...workloads import Workload
 from ...workloads.attention import Attention
@@ -70,7 +71,7 @@ class Planner:
     def nearest_shapes(self, workload: Workload) -> list[Values]:
         """The smallest that the case can be padded to, and the largest that lies within it."""
         sizes = {name: workload.params[name] for name in _OPS[workload.name][1]}
-        above = ({-(-size // grain) * grain for grain in _GRAINS} for size in sizes.values())
+        above = ({round_up(size, grain) for grain in _GRAINS} for size in sizes.values())
         below = ({size // grain * grain for grain in _GRAINS} - {0} for size in sizes.values())
         found: list[Values] = []
         for choices, is_below in ((above, False), (below, True)):

@@ -1,21 +1,17 @@
 """The `npu1-sim` and `npu4-sim` targets: the plan runs on the host, and its time is modelled."""
 
-import dataclasses
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ...context import Context
 from ...errors import RowError
-from ...executors import Executor
 from ...host import available_memory
 from ...parameters import Values
 from ...results import Usage
 from ...sources import Source
-from ...tensors import Signature
-from ...toolchain import bundled_toolchain
 from ..base import Artifact
-from ..cpu.target import CpuTarget
+from ..hosted import HostedTarget
 from .base import AieTarget
 from .calibration import estimate_time, load_calibration
 from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device
@@ -26,11 +22,11 @@ from .time_model import NoFigureError
 
 # Attention's dots, scores and weights are whole tensors on the host.
 _BYTES_PER_SCORE = 16
-_HOST = CpuTarget()
 
 
-class SimulatedAie(AieTarget):
+class SimulatedAie(AieTarget, HostedTarget):
     checked = "simulation"
+    stack_bytes = L1_BYTES
 
     def __init__(self, device: Device) -> None:
         super().__init__(device, simulation_parameters(device))
@@ -39,14 +35,10 @@ class SimulatedAie(AieTarget):
 
     def why_unsupported(self, op: str, variant: str, runtime: str) -> str:
         if op not in PLANNED_OPS:
-            return f"{self.name} plans only {', '.join(PLANNED_OPS)}"
+            return f"the AIE planner takes only {', '.join(PLANNED_OPS)}"
         if (op, variant) == ("bgemm", "builtin"):
             return f"bgemm is f32, for which {self.device.name} has no ukernel"
         return super().why_unsupported(op, variant, runtime)
-
-    def own_context(self, context: Context) -> Context:
-        """--iree-dir names a build for the hardware, or for `cpu`."""
-        return dataclasses.replace(context, toolchain=bundled_toolchain())
 
     def compile(
         self,
@@ -57,15 +49,14 @@ class SimulatedAie(AieTarget):
         folder: Path,
         context: Context,
     ) -> Artifact:
-        if source.workload is None:
-            raise RowError("unsupported", f"{self.name} plans a case, so it takes no MLIR file")
+        workload = self.workload_of(source)
         if config.get("form") == "fused":
             raise RowError("unsupported", "the plugin has no fused attention")
         options = options_of(self.device, config)
-        plan = Planner(self.device, options, variant).plan(source.workload)
+        plan = Planner(self.device, options, variant).plan(workload)
         if not context.settings.compile_only:
             _require_memory(plan)
-        artifact = build_simulation(source.workload, plan, self.device, folder, context)
+        artifact = build_simulation(workload, plan, self.device, self.stack_flag, folder, context)
         notes, estimate = _warnings(plan, options), None
         try:
             estimate = estimate_time(plan, self.device, options)
@@ -81,22 +72,6 @@ class SimulatedAie(AieTarget):
             replication=options.call_replication,
             note="; ".join(notes),
         )
-
-    def executor(
-        self,
-        artifact: Artifact,
-        config: Values,
-        folder: Path,
-        signature: Signature,
-        context: Context,
-    ) -> Executor:
-        return _HOST.executor(artifact, {}, folder, signature, context)
-
-    def run_flags(self, config: Values, context: Context) -> list[str]:
-        return _HOST.run_flags({}, context)
-
-    def benchmark_flags(self, config: Values, context: Context) -> list[str]:
-        return []
 
     def describe(self, context: Context) -> dict[str, str]:
         device = self.device

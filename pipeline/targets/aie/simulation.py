@@ -18,7 +18,7 @@ from ..cpu.kernels import build_kernels
 from ..cpu.plan import EXECUTABLE_FORMATS, specialise
 from ..cpu.processor import resolve_processor
 from ..steps import BuildSteps
-from .devices import L1_BYTES, Device
+from .devices import Device
 from .planning import Plan, Product
 from .tiling import Tiling
 from .ukernels import Ukernel
@@ -68,7 +68,7 @@ def arithmetic_of(plan: Plan, device: Device) -> Arithmetic:
 
 
 def build_simulation(
-    workload: Workload, plan: Plan, device: Device, folder: Path, context: Context
+    workload: Workload, plan: Plan, device: Device, stack_flag: str, folder: Path, context: Context
 ) -> Artifact:
     processor = resolve_processor(device_flags("host"), context)
     family = choose_family(processor.architecture, processor.features)
@@ -79,8 +79,7 @@ def build_simulation(
         for product in plan.products
         for ukernel in product.ukernels
     }
-    # A core's L1 lives on a worker's stack.
-    flags = [*device_flags("host"), f"--iree-llvmcpu-stack-allocation-limit={L1_BYTES}"]
+    flags = [*device_flags("host"), stack_flag]
 
     def build(steps: BuildSteps) -> Artifact:
         (folder / SOURCE_FILE).write_text(text, encoding="utf-8")

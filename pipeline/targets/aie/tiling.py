@@ -3,12 +3,12 @@
 The rules are those of ParameterSetting::create and AMDAIETileSizeSelectionUtils.cpp.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ...sizes import Tile, halvings
 from ...tensors import numpy_dtype
 from ...workloads.matmul import Matmul
-from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device, Tile
+from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device
 from .options import FOUR_LEVEL, Options
 
 _MIN_SIDE, _MAX_SIDE = 16, 128
@@ -133,24 +133,14 @@ def _l1_bytes(op: Matmul, tile: Tile) -> int:
 
 def _largest_in_l1(op: Matmul, instruction: Tile) -> Tile:
     sizes = (op.M, op.N, op.K)
-
-    def halvings() -> Iterator[Tile]:
-        m, n, k = map(largest_factor, sizes, [_MAX_SIDE] * 3, instruction)
-        while min(m, n, k) >= _MIN_SIDE:
-            yield Tile(m, n, k)
-            if n >= m and n >= k // 2:
-                n //= 2
-            elif m >= k // 2:
-                m //= 2
-            else:
-                k //= 2
+    start = Tile(*map(largest_factor, sizes, [_MAX_SIDE] * 3, instruction))
 
     def fits(tile: Tile) -> bool:
         sides = zip(sizes, tile, instruction, strict=True)
         is_whole = all(size % side == side % part == 0 for size, side, part in sides)
         return is_whole and _l1_bytes(op, tile) < L1_BYTES
 
-    return next(filter(fits, halvings()), Tile(_MIN_SIDE, _MIN_SIDE, _MIN_SIDE))
+    return next(filter(fits, halvings(start, _MIN_SIDE)), Tile(_MIN_SIDE, _MIN_SIDE, _MIN_SIDE))
 
 
 def _share(side: int, cores: int, instruction: int, name: str, option: str) -> int:

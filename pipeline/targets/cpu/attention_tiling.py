@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from ...lowering.kernel import LeftToCompilerError
+from ...sizes import ceil_div, round_up
 from .families import Family
-from .plan import ceil_div, even_block, round_up
+from .plan import even_block
 
 # Each scratch slot holds some hundred rows of this length.
 _MAX_DEPTH = 4096

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 
 from ...lowering.contraction import Contraction
 from ...lowering.kernel import Interface, LeftToCompilerError
+from ...sizes import ceil_div, round_up
 from .families import Family
-from .plan import Plan, ceil_div, even_block, round_up, specialise
+from .plan import Plan, even_block, specialise
 
 _ACCUMULATORS = {"f32": "f32", "bf16": "f32", "f16": "f32", "i8": "i32", "i32": "i32"}
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from ...lowering.kernel import Interface, ValueType
 from ...lowering.task import Task
 from ...paging import PagedShapes
+from ...sizes import ceil_div
 from ...tensors import TensorType
 from .attention_tiling import Tiling, choose_tiling
 from .families import Family
-from .plan import Plan, ceil_div, even_block, specialise
+from .plan import Plan, even_block, specialise
 
 _PAGING = ("table", "lengths", "first", "first_page")
 # The arguments and the results of each.

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from ...assets import render_mlir
 from ...lowering.kernel import Interface
+from ...sizes import ceil_div, round_up
 from .families import Family
 
 EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-arm_64"}
@@ -55,14 +56,6 @@ def specialise(file: str, macros: Mapping[str, object], sizes: Mapping[str, int]
     values = {**macros, **{name: f"{size}ul" for name, size in sizes.items()}}
     lines = [f"#define {name} {value}".rstrip() for name, value in values.items()]
     return "\n".join([*lines, f'#include "{file}"', ""])
-
-
-def ceil_div(size: int, part: int) -> int:
-    return -(-size // part)
-
-
-def round_up(size: int, multiple: int) -> int:
-    return ceil_div(size, multiple) * multiple
 
 
 def even_block(size: int, largest: int, multiple: int) -> int:

@@ -21,7 +21,7 @@ from .compiler import compile_for_cpu, device_flags
 from .families import FAMILY_NAMES, choose_family
 from .processor import Processor, resolve_processor
 
-_DRIVER = "local-task"
+DRIVER = "local-task"
 
 
 def _cpu_name(given: object) -> str:
@@ -67,7 +67,7 @@ class CpuTarget(Target):
         binary = folder.absolute() / BINARY_FILE
         if not context.toolchain.is_bundled:
             return ToolsExecutor(binary, self.run_flags(config, context), signature, context)
-        program = ModuleProgram(binary, _DRIVER, (_topology_flag(context),), signature.results)
+        program = ModuleProgram(binary, DRIVER, (topology_flag(context),), signature.results)
         return WorkerExecutor(program, signature, context)
 
     def baseline_executor(
@@ -76,8 +76,11 @@ class CpuTarget(Target):
         program = BaselineProgram(baseline, context.cpus, signature.updates)
         return WorkerExecutor(program, replace(signature, results=baseline.results), context)
 
+    def threads(self, context: Context) -> int:
+        return len(context.cpus)
+
     def run_flags(self, config: Values, context: Context) -> list[str]:
-        return [f"--device={_DRIVER}", _topology_flag(context)]
+        return [f"--device={DRIVER}", topology_flag(context)]
 
     def describe(self, context: Context) -> dict[str, str]:
         host = _host(context)
@@ -96,5 +99,5 @@ def _host(context: Context) -> Processor:
     return resolve_processor(device_flags("host"), context)
 
 
-def _topology_flag(context: Context) -> str:
+def topology_flag(context: Context) -> str:
     return f"--task_topology_cpu_ids={','.join(map(str, context.cpus))}"

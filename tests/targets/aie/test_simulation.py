@@ -195,7 +195,7 @@ def test_compile_only_gives_the_plan_and_no_time():
 @pytest.mark.parametrize(
     ("line", "told"),
     [
-        ("run paged_attention case=CaseVarSeq4", "plans only matmul, bgemm, attention"),
+        ("run paged_attention case=CaseVarSeq4", "takes only matmul, bgemm, attention"),
         ("run attention S=64 D=64 form=fused", "no fused attention"),
         (f"run {CASE} --mlir a.mlir", "takes no MLIR file"),
         ("compile a.mlir -o a.vmfb", "takes no MLIR file"),

@@ -1,0 +1,1 @@
+"""Huawei's Ascend NPUs, without a device. docs/ascend.md says what these targets prove."""

@@ -1,0 +1,115 @@
+"""Runs bishengir-compile on one kernel, and is not fooled by how it reports."""
+
+import mmap
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...errors import RowError
+from ...libraries import installed_version
+from ...processes import Finished
+from ...toolchain import package_folder
+from ..steps import BuildSteps
+from .chips import Chip
+from .evidence import SPACES, Evidence, read_evidence
+
+DISTRIBUTION = "ascendnpu-ir"
+INSTALL = "pip install 'ukbench[ascend]' (in a checkout, `make setup-ci`)"
+KERNELS = "kernels"
+IR_FILE = "module.hivm.opt.mlir"
+OBJECT_FILE = "kernel.o"
+_FLAGS = ("--enable-hfusion-compile", "--enable-triton-kernel-compile", "--mlir-disable-threading")
+
+_DIAGNOSTIC = re.compile(r"\[ERROR\]|error:|Assertion|Stack dump|UNREACHABLE|Unknown command")
+# These end every run that lacks the back end, and every failure.
+_WITHOUT_BACK_END = re.compile(r"Cannot find hivmc|`hivmc --version`|External hivmc run fails")
+_SUMMARY = re.compile(r"Failed to run \w+ pipeline|\[ERROR\] Executing:")
+_OVERFLOW = re.compile(r"(\w+) overflow, requires (\d+) bits while (\d+) bits available")
+
+
+@dataclass(frozen=True)
+class Compiler:
+    chip: Chip
+    package: Path
+    version: str
+    # CANN's, which makes a device object from the IR.
+    back_end: Path | None
+
+    @property
+    def fingerprint(self) -> list[object]:
+        stamp = self.back_end and self.back_end.stat().st_mtime_ns
+        return [str(self.package), self.version, str(self.back_end), stamp]
+
+    def flags(self, more: Sequence[str]) -> list[str]:
+        return [f"--target={self.chip.compiler_target}", *_FLAGS, *more]
+
+    def compile(self, name: str, text: str, flags: Sequence[str], steps: BuildSteps) -> Evidence:
+        """Leaves the kernel and all that is made of it in a new folder."""
+        folder, binaries = Path(KERNELS, name), self.package / "bin"
+        (steps.folder / folder).mkdir(parents=True)
+        (steps.folder / folder / "kernel.mlir").write_text(text, encoding="utf-8")
+
+        def arguments(out: Path) -> list[str]:
+            outputs = [f"--save-temps={out}", "-o", str(out / OBJECT_FILE)]
+            return [str(folder / "kernel.mlir"), *flags, *outputs]
+
+        # The binary for A5 is found through the PATH.
+        again = folder / "rebuilt"
+        line = shlex.join(["bishengir-compile", *arguments(again)])
+        steps.record(["rm", "-rf", str(again)])
+        steps.record_shell(f'PATH={shlex.quote(str(binaries))}:"$PATH" {line} || true')
+        steps.record(["test", "-f", str(again / IR_FILE)])
+        path = {"PATH": os.pathsep.join([str(binaries), *os.get_exec_path()])}
+        finished = steps.attempt([str(binaries / "bishengir-compile"), *arguments(folder)], path)
+        if problem := self._problem(finished, steps.folder / folder):
+            raise RowError("compile-error", f"{name}: {problem}")
+        evidence = read_evidence((steps.folder / folder / IR_FILE).read_text(errors="replace"))
+        if missing := self._missing_routines(evidence.routines):
+            raise RowError(
+                "compile-error",
+                f"{name} would not link: the library has no {', '.join(missing)}",
+            )
+        return evidence
+
+    def _problem(self, finished: Finished, folder: Path) -> str:
+        """Without the back end its status is 1 whatever happens, and it always blames that."""
+        output = finished.stderr + finished.stdout
+        if overflow := _OVERFLOW.search(output):
+            space, needed, held = overflow[1], int(overflow[2]) // 8, int(overflow[3]) // 8
+            return f"it needs {needed} bytes of {SPACES.get(space, space)}, which holds {held}"
+        for line in output.splitlines():
+            is_expected = _SUMMARY.search(line) or (
+                not self.back_end and _WITHOUT_BACK_END.search(line)
+            )
+            if _DIAGNOSTIC.search(line) and not is_expected:
+                return line.strip()[:600]
+        if finished.returncode not in ((0,) if self.back_end else (0, 1)):
+            return f"bishengir-compile exited with status {finished.returncode}"
+        wanted = (IR_FILE, OBJECT_FILE) if self.back_end else (IR_FILE,)
+        absent = [name for name in wanted if not (folder / name).exists()]
+        return f"bishengir-compile wrote no {absent[0]}" if absent else ""
+
+    def _missing_routines(self, routines: Iterable[str]) -> list[str]:
+        """The compiler calls a routine by a name that it builds, whether or not it exists."""
+        missing = sorted(routines)
+        for path in self.package.glob(f"lib/*.{self.chip.architecture}.bc"):
+            with (
+                path.open("rb") as file,
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as code,
+            ):
+                missing = [x for x in missing if code.find(f"_mlir_ciface_{x}".encode()) < 0]
+        return missing
+
+
+def find_compiler(chip: Chip) -> Compiler:
+    version = installed_version(DISTRIBUTION)
+    if version is None:
+        raise RowError("unavailable", f"Huawei's compiler, {DISTRIBUTION}, is missing: {INSTALL}")
+    back_end = shutil.which(chip.back_end)
+    return Compiler(
+        chip, package_folder("ascendnpuir"), version, Path(back_end) if back_end else None
+    )

@@ -1,0 +1,96 @@
+"""A case as kernels and their launches: the one description that is both compiled and run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ...assets import render_mlir
+from ...sizes import Tile
+from ...tensors import BOOL, Signature, TensorType
+
+# A temporary that is read before it is written then spoils the result.
+_NAN = {"f32": "0x7FC00000", "bf16": "0x7FC0", "f16": "0x7E00"}
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A tensor in global memory. One with a `start` is a temporary, filled with that."""
+
+    name: str
+    tensor: TensorType
+    start: str | None = None
+
+    @classmethod
+    def temporary(cls, name: str, size: int, dtype: str, start: str | None = None) -> "Buffer":
+        return cls(name, TensorType((size,), dtype), start or _NAN[dtype])
+
+    @property
+    def memref(self) -> str:
+        return f"memref<?x{'i8' if self.tensor.dtype == BOOL else self.tensor.dtype}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    # Also that of its template.
+    name: str
+    tile: Tile
+    # By their names in the template.
+    buffers: Mapping[str, Buffer]
+    writes: tuple[str, ...]
+    # What else the template needs.
+    values: Mapping[str, object] = field(default_factory=dict)
+    scalars: tuple[str, ...] = ()
+    has_matmul: bool = True
+
+    @property
+    def mix_mode(self) -> str:
+        return "mix" if self.has_matmul else "aiv"
+
+    def mlir(self) -> str:
+        return render_mlir(f"ascend/{self.name}", kernel=self, **self.values)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Its programs are independent of each other."""
+
+    kernel: Kernel
+    programs: int
+    scalars: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Graph:
+    signature: Signature
+    launches: Sequence[Launch]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return list(dict.fromkeys(launch.kernel for launch in self.launches))
+
+    @property
+    def arguments(self) -> dict[str, TensorType]:
+        inputs, results = buffers_of(self.signature)
+        return {buffer.name: buffer.tensor for buffer in (*inputs, *results)}
+
+    @property
+    def results(self) -> list[str]:
+        return [buffer.name for buffer in buffers_of(self.signature)[1]]
+
+    @property
+    def temporaries(self) -> list[Buffer]:
+        buffers = (buffer for kernel in self.kernels for buffer in kernel.buffers.values())
+        return list(dict.fromkeys(buffer for buffer in buffers if buffer.start))
+
+    @property
+    def scalar_values(self) -> list[int]:
+        return sorted({value for launch in self.launches for value in launch.scalars})
+
+
+def buffers_of(signature: Signature) -> tuple[list[Buffer], list[Buffer]]:
+    """The inputs and the results. A result that updates an input is that input."""
+    inputs = [Buffer(f"input{index}", tensor) for index, tensor in enumerate(signature.inputs)]
+    results = [
+        inputs[signature.updates[i]] if i in signature.updates else Buffer(f"result{i}", tensor)
+        for i, tensor in enumerate(signature.results)
+    ]
+    return inputs, results

@@ -1,0 +1,86 @@
+"""Chooses tile sizes from a chip's buffers. The compiler has the last word on whether they fit."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from ...parameters import Values
+from ...sizes import Tile, ceil_div, halvings, round_up
+from ...tensors import numpy_dtype
+from ...workloads.matmul import Matmul
+from .chips import FRACTAL, Chip
+
+_LARGEST = Tile(256, 256, 256)
+_LARGEST_ATTENTION = Tile(128, 128, 128)
+# Smaller tiles would keep more cores busy, but each would spend its time on loads.
+_SMALLEST_FOR_CORES = 64
+# There is room to double-buffer whether or not that is on, so that the option changes no tile.
+_DEPTH = 2
+# The f32 tiles of each kind that the compiler keeps in UB at once, at most.
+_LIVE_SUMS, _LIVE_SCORES, _LIVE_TOTALS, _LIVE_RUNS = 4, 8, 6, 4
+
+
+@dataclass(frozen=True)
+class Tiler:
+    chip: Chip
+    # tile_m, tile_n and tile_k, where the user set them.
+    config: Values
+
+    def matmul(self, op: Matmul) -> Tile:
+        width = numpy_dtype(op.dtype).itemsize
+        # An operand's fractal is 32 bytes wide.
+        grain = max(FRACTAL, 32 // width)
+
+        def needs(tile: Tile) -> Mapping[str, int]:
+            sums = 4 * tile.m * tile.n
+            operands = _DEPTH * width * (tile.m + tile.n) * tile.k
+            return {"L1": operands, "L0C": sums, "UB": _LIVE_SUMS * sums * op.has_epilogue}
+
+        def fills_the_cores(tile: Tile) -> bool:
+            programs = op.B * ceil_div(op.M, tile.m) * ceil_div(op.N, tile.n)
+            return programs >= self.chip.cube_cores or max(tile[:2]) <= _SMALLEST_FOR_CORES
+
+        limits = Tile(*(round_up(size, grain) for size in (op.M, op.N, op.K)))
+        return self._largest(_LARGEST, limits, self.config, needs, fills_the_cores)
+
+    def attention(self, queries: int, keys: int, depth: int, dtype: str) -> Tile:
+        """Its k is the whole of a head."""
+        limits = Tile(*(round_up(size, FRACTAL) for size in (queries, keys, depth)))
+        width = numpy_dtype(dtype).itemsize
+
+        def needs(tile: Tile) -> Mapping[str, int]:
+            scores, totals = 4 * tile.m * tile.n, 4 * tile.m * tile.k
+            return {
+                "L1": _DEPTH * width * ((tile.m + 2 * tile.n) * tile.k + tile.m * tile.n),
+                "L0C": _DEPTH * (scores + totals),
+                "UB": _LIVE_SCORES * scores + _LIVE_TOTALS * totals,
+            }
+
+        return self._largest(_LARGEST_ATTENTION, limits, {**self.config, "tile_k": limits.k}, needs)
+
+    def run(self, elements: int) -> Tile:
+        """For an addition: one row, as long as UB has room for."""
+        longest = 2 ** int(math.log2(self.chip.buffers["UB"] / (4 * _DEPTH * _LIVE_RUNS)))
+        return Tile(1, min(longest, round_up(elements, FRACTAL)), 1)
+
+    def _largest(
+        self,
+        start: Tile,
+        limits: Tile,
+        fixed: Values,
+        needs: Callable[[Tile], Mapping[str, int]],
+        is_wanted: Callable[[Tile], bool] = lambda _: True,
+    ) -> Tile:
+        """If none fits it is the smallest, whose overflow the compiler then reports."""
+        tiles = [
+            Tile(*(fixed.get(f"tile_{x}") or min(side, limit) for x, side, limit in sides))
+            for sides in (
+                zip("mnk", each, limits, strict=True) for each in halvings(start, FRACTAL)
+            )
+        ]
+
+        def fits(tile: Tile) -> bool:
+            return all(size <= self.chip.buffers[name] for name, size in needs(tile).items())
+
+        fitting = [*filter(fits, tiles)] or tiles[-1:]
+        return next(filter(is_wanted, fitting), fitting[0])
