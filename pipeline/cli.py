@@ -195,7 +195,8 @@ def add(cases: str, suite: str, matrix: Path | None) -> None:
     addition = api.add_cases(cases, suite=suite, matrix=matrix)
     where = f"{'new ' * addition.is_new_suite}suite {addition.suite} of {addition.path}"
     for case in addition.added:
-        click.echo(f"added {case} to {where}")
+        targets = "" if addition.targets == ("cpu",) else f", for {', '.join(addition.targets)}"
+        click.echo(f"added {case} to {where}{targets}")
     for case in addition.already_tracked:
         click.echo(f"{case} is already in {where}")
 

@@ -62,7 +62,8 @@ def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
         export_data(dataset, signature, trial.folder / data)
     regenerate = ["ukbench", "data", trial.job.case.id, f"--fill={dataset.fill}"]
     regenerate += [f"--seed={dataset.seed}", "-o", str(data)]
-    call = ["--function=main", *input_flags(signature, data)]
+    inputs = input_flags(signature, data)
+    call = ["--function=main", *inputs]
     run = [f"--module={REBUILT_BINARY}", *trial.target.run_flags(trial.job.config, trial.context)]
     expect = ["--expected_rtol=0"]
     # The tool takes one threshold for a type, so it gets the widest of our ranges.
@@ -74,7 +75,8 @@ def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
             thresholds[tensor.dtype] = max(widest, thresholds.get(tensor.dtype, 0))
     expect += [f"--expected_{dtype}_threshold={x:.9g}" for dtype, x in thresholds.items()]
     lines = [
-        f"[ -d {data} ] || {shlex.join(regenerate)}",
+        # Rows share the folder, and one that allocates its results leaves no poison in it.
+        f"[ -f {inputs[-1].partition('@')[2]} ] || {shlex.join(regenerate)}",
         _command("iree-run-module", *run, *call, *expect),
     ]
     if timed := trial.target.benchmark_flags(trial.job.config, trial.context):

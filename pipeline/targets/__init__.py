@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..errors import look_up
+from ..errors import UsageError, look_up
 from ..forms import FORM
 from ..parameters import Values, parse_values
 from .aie.devices import DEVICES as AIE_DEVICES
@@ -36,5 +36,8 @@ def parse_shared_config(names: Sequence[str], given: Iterable[tuple[str, object]
     kind = f"{' or '.join(target.name for target in targets)} option"
     config = parse_values(kind, given, list(options.values()))
     for target in targets:
-        target.own_config(config)
+        try:
+            target.own_config(config)
+        except UsageError as error:
+            raise UsageError(f"on {target.name}, {error}") from None
     return config

@@ -13,7 +13,7 @@ from ..cases import Case
 from ..errors import UsageError
 from ..files import write_atomically
 from ..locks import lock_folder
-from .matrix import FORMAT, LOCAL_MATRIX, find_own_matrix, parse_matrix, read_matrix_text
+from .matrix import FORMAT, LOCAL_MATRIX, Suite, find_own_matrix, parse_matrix, read_matrix_text
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Addition:
     is_new_suite: bool
     added: list[Case]
     already_tracked: list[Case]
+    # What the added cases run on.
+    targets: tuple[str, ...]
 
 
 def add_to_matrix(cases: Sequence[Case], suite: str, path: Path | None) -> Addition:
@@ -40,14 +42,15 @@ def add_to_matrix(cases: Sequence[Case], suite: str, path: Path | None) -> Addit
         suites = parse_matrix(text, target).suites
         if suite not in suites:
             suite = next((name for name in suites if name.lower() == suite.lower()), suite.strip())
-        tracked = set(suites[suite].cases if suite in suites else ())
+        found = suites.get(suite, Suite(suite))
+        tracked = {case for each in (found, *found.groups) for case in each.cases}
         added = [case for case in dict.fromkeys(cases) if case not in tracked]
         if added:
             edited = _append(text, suite, added)
-            _require_cases(edited, target, suite, tracked | set(added))
+            _require_cases(edited, target, suite, {*found.cases, *added})
             write_atomically(target, edited.encode())
     known = [case for case in cases if case in tracked]
-    return Addition(target, suite, suite not in suites, added, known)
+    return Addition(target, suite, suite not in suites, added, known, found.targets)
 
 
 def _append(text: str, suite: str, cases: Sequence[Case]) -> str:

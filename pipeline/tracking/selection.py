@@ -12,7 +12,7 @@ from ..jobs import Job, expand_jobs
 from ..parameters import Values
 from ..targets import find_target, parse_shared_config
 from ..targets.base import VARIANTS, parse_runtime, parse_variant
-from ..targets.user_flags import split_flags
+from ..targets.user_flags import FLAGS, split_flags
 from ..tensors import DTYPE_ALIASES
 from ..workloads import find_workload
 from .matrix import Matrix, Suite, load_matrix
@@ -101,6 +101,8 @@ class Selection:
         options = [item for item in self.config.items() if item[0].lower() != FORM.name]
         given = parse_shared_config(targets, options)
         if flags := [*given.get("flags", ()), *split_flags(self.compile_flags)]:
+            if not any(FLAGS in find_target(name).options for name in targets):
+                raise UsageError(f"{targets[0]} takes no flags for iree-compile")
             return parse_shared_config(targets, {**given, "flags": flags}.items())
         return given
 

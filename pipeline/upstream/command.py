@@ -1,6 +1,7 @@
 """The command line of iree-amd-aie's cpu_comparison/run.py, on the `aie` suite."""
 
 import dataclasses
+import difflib
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -134,7 +135,8 @@ def _chosen(jobs: Sequence[Job], wanted: str, skipped: str) -> dict[str, _Test]:
     labels = {label for test in tests.values() for label in test.labels}
     known = {*tests, *labels, *UNMATCHED_LABELS}
     for name in sorted({*split_list(wanted), *split_list(skipped)} - known):
-        progress(f"warning: no test on this device has the name or label {name}")
+        close = "".join(f". Did you mean {x}?" for x in difflib.get_close_matches(name, known, n=1))
+        progress(f"warning: no test on this device has the name or label {name}{close}")
     chosen = {
         name: test
         for name, test in tests.items()

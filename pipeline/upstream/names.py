@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..cases import Case
 from ..parameters import Values
 from ..targets import find_target
-from ..targets.aie.devices import DEVICES
+from ..targets.aie.devices import DEVICES, Device
 from ..targets.aie.options import FOUR_LEVEL, Options, options_of
 from ..workloads.matmul import Matmul
 
@@ -20,7 +20,7 @@ UNMATCHED_LABELS = (
 @dataclass(frozen=True)
 class UpstreamTest:
     op: Matmul
-    plugin_device: str
+    device: Device
     variant: str
     options: Options
 
@@ -28,7 +28,7 @@ class UpstreamTest:
     def of(cls, case: Case, target: str, variant: str, config: Values) -> "UpstreamTest":
         device, op = DEVICES[find_target(target).device_name], case.workload
         assert isinstance(op, Matmul)
-        return cls(op, device.plugin_name, variant, options_of(device, config))
+        return cls(op, device, variant, options_of(device, config))
 
     @property
     def _kind(self) -> list[str]:
@@ -57,8 +57,27 @@ class UpstreamTest:
             "ctrlpkt": options.control_packets,
         }
         words = [*self._kind, *sizes, op.dtype, op.acc, f"O{options.peano_level}"]
-        words += [self.plugin_device, *(word for word, holds in suffixes.items() if holds)]
+        words += [self.device.plugin_name, *(word for word, holds in suffixes.items() if holds)]
         return "_".join(map(str, words)) + BENCHMARK_SUFFIX * is_timed
+
+    @property
+    def unnamed(self) -> Values:
+        """What differs from the test of this name in ways that change its time."""
+        op, options, device = self.op, self.options, self.device
+        is_one_core = options.call_replication > 1
+        block = (64, 64, 128) if op.out == "i8" else (32, 32, 64)
+        usual: dict[str, tuple[object, object]] = {
+            "grid": (
+                (options.rows, options.cols),
+                (1, 1) if is_one_core else (device.rows, device.cols),
+            ),
+            "repeats": (options.repeats, 1 if is_one_core else 100),
+            "block": ((op.M0, op.N0, op.K0), block if op.M0 else (None, None, None)),
+            "ukernel_set": (options.ukernel_set, "all"),
+            "hal": (options.hal, "amdxdna"),
+            "flags": (list(options.flags), []),
+        }
+        return {name: ours for name, (ours, theirs) in usual.items() if ours != theirs}
 
     def labels(self, is_timed: bool) -> set[str]:
         options = self.options

@@ -1,5 +1,6 @@
 """Writes the results file that iree-amd-aie's performance_publish.py reads."""
 
+import hashlib
 import json
 import statistics
 from collections import Counter
@@ -36,8 +37,12 @@ def write_upstream_results(results: Results, path: Path) -> int:
 def _entry(row: Row, samples: Samples) -> dict[str, str]:
     """Its numbers are strings."""
     test = UpstreamTest.of(parse_case(row.case), row.target, row.variant, row.config)
+    name = test.name(is_timed=True)
+    # Another experiment must not join a tracked test's history.
+    if unnamed := {**test.unnamed, **{key: x for key, x in row.config.items() if key == "mlir"}}:
+        name += f"_{hashlib.sha256(json.dumps(unnamed).encode()).hexdigest()[:8]}"
     return {
-        "name": test.name(is_timed=True),
+        "name": name,
         "time_mean": f"{statistics.fmean(x for load in samples.device_us for x in load):.1f}",
         "time_mean_unit": "us",
         "total_ops": str(row.flops * test.options.call_replication),

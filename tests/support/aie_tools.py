@@ -151,6 +151,8 @@ def run_module(knobs, tool, arguments, scratch, calls):
             f"# Available HAL drivers\n  {knobs['driver']}: NPU\n  xrt: XRT\n  local-task: CPU"
         )
     prefix = knobs["driver"].replace("-", "_")
+    if "--device=local-task" in arguments:
+        return stock(tool, arguments)
     own = {f"{prefix}_{name}": COUNT for name in RUNTIME_FLAGS} | {"module": TEXT, "device": TEXT}
     flags, rest = take(arguments, own | ({"batch_size": COUNT} if "benchmark" in tool else {}))
     header, _, binary = Path(flags["module"]).read_bytes().partition(b"\n")

@@ -175,7 +175,8 @@ def test_a_group_inherits_its_lists_and_keeps_to_its_device(target, rows):
 
 def test_a_case_is_added_beside_the_groups_and_a_bad_group_names_its_line():
     Path("tracked.toml").write_text(GROUPS)
-    ukbench.add_cases("matmul M=16 N=16 K=16", suite="mixed")
+    addition = ukbench.add_cases("matmul M=16 N=16 K=16 matmul M=64 N=64 K=64", suite="mixed")
+    assert (len(addition.added), len(addition.already_tracked)) == (1, 1)
     assert [job.target for job in ukbench.list_jobs(suite="mixed")] == ["npu1", "npu1", "npu4"]
     Path("tracked.toml").write_text(f"{GROUPS}configs = [{{ cols = 9 }}]\n")
     with pytest.raises(ukbench.UsageError, match=r"tracked.toml:11.*cols=9: must be at most 8"):

@@ -47,6 +47,15 @@ def test_the_aie_suite_is_upstreams_tracked_tests(device):
         jobs = ukbench.list_jobs(suite="aie", target=target)
         tests = [UpstreamTest.of(x.case, x.target, x.variant, x.config) for x in jobs]
         assert sorted(test.name(is_timed=True) for test in tests) == published
+        assert not any(test.unnamed for test in tests)
+
+
+def test_another_experiment_is_not_exported_under_a_tracked_name(monkeypatch, capsys):
+    machine = StandInMachine(monkeypatch)
+    machine.run("matmul M=128 N=128 K=128 dtype=bf16", ukernels="off", config={"cols": 2})
+    assert command("export out --format iree-amd-aie -o a.json", capsys).status == 0
+    (test,) = json.loads(Path("a.json").read_text())["tests"]
+    assert (test["name"][:-9], test["n_cols"]) == (f"{OFF}_benchmark", "2")
 
 
 def test_the_timing_step_writes_upstreams_results(monkeypatch, capsys):

@@ -58,6 +58,7 @@ def kind_of(product: Product, device: Device, options: Options) -> str:
     kernel = kernel_name(product, device, options).removeprefix(f"{device.name} ")
     parts = [f"{op.dtype} to {op.out}", *(name for name, holds in traits.items() if holds)]
     parts += [options.pipeline, kernel if options.call_replication else "no compute"]
+    parts += [f"core tile {product.tiling.core}", f"repeats={options.repeats}"]
     parts += ["replicated calls"] * (options.call_replication > 1)
     parts += ["no control packets"] * (not options.control_packets)
     return ", ".join(parts)

@@ -16,9 +16,9 @@ from ..steps import BuildSteps
 from ..user_flags import anchor_paths
 from .devices import PROGRAM_BYTES
 from .evidence import program_sizes, ukernels_called
-from .install import PEANO_TOOLS, Install
+from .install import Install
 from .options import Options
-from .planning import Planner
+from .planning import Planner, caveats
 
 TIMING_BINARY = "timing.vmfb"
 REBUILT_TIMING_BINARY = "rebuilt-timing.vmfb"
@@ -65,7 +65,7 @@ def compile_for_npu(
         return cached_artifact(folder, inputs, build, context)
     except RowError as error:
         log = (folder / LOG_FILE).read_text(errors="replace")
-        raise _explained(error, log, source, planner, install) from None
+        raise _explained(error, log, source, planner) from None
 
 
 def _flags(source: Source, planner: Planner, install: Install) -> list[str]:
@@ -160,22 +160,18 @@ def _describe(
     )
 
 
-def _explained(
-    error: RowError, log: str, source: Source, planner: Planner, install: Install
-) -> RowError:
+def _explained(error: RowError, log: str, source: Source, planner: Planner) -> RowError:
     """The plugin's first diagnostic is often only that a tool failed."""
     if error.status != "compile-error":
         return error
     if stack := re.search(r"stack size of the core .*? is (\d+) bytes", log):
         message = f"a core needs a larger stack: --config stack_size={stack[1]}"
         return RowError(error.status, message)
-    if install.peano and planner.options.core_compiler == "peano":
-        for tool in PEANO_TOOLS:
-            if not (install.peano / tool).exists():
-                return RowError("unavailable", f"--peano-dir: {install.peano} has no {tool}")
+    causes = caveats(source.workload, planner.options)
     if source.workload:
         try:
             planner.plan(source.workload)
         except RowError as refusal:
-            return RowError(error.status, f"{error.message} (the likely cause: {refusal})")
-    return error
+            causes = [refusal.message]
+    hint = f" (the likely cause: {'; '.join(causes)})" if causes else ""
+    return RowError(error.status, error.message + hint)

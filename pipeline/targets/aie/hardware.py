@@ -23,8 +23,6 @@ from .executor import NpuExecutor, batch_flag, device_flags, repeat_flags
 from .install import REMEDIES, Install, find_install
 from .options import Options, hardware_parameters, options_of
 from .planning import Planner
-from .tiling import RefusedError
-from .ukernels import require_ukernel_compiler
 
 # Chess takes minutes over what takes the CPU's compiler seconds.
 _COMPILE_ALLOWANCE = 10
@@ -63,22 +61,17 @@ class AieHardware(AieTarget):
     ) -> Artifact:
         options = options_of(self.device, config)
         will_run = not context.settings.compile_only
-        self._require_possible(options, variant, will_run)
+        planner = Planner(self.device, options, variant)
+        planner.require_options()
+        self._require_possible(options, will_run)
         install = find_install(options.hal, context)
         self._require_present(install, options, variant, will_run)
         patient = dataclasses.replace(
             context, settings=context.settings.allowing(_COMPILE_ALLOWANCE)
         )
-        return compile_for_npu(
-            source, Planner(self.device, options, variant), install, folder, patient
-        )
+        return compile_for_npu(source, planner, install, folder, patient)
 
-    def _require_possible(self, options: Options, variant: str, will_run: bool) -> None:
-        try:
-            if variant == "builtin":
-                require_ukernel_compiler(self.device, options)
-        except RefusedError as error:
-            raise RowError("unsupported", str(error)) from None
+    def _require_possible(self, options: Options, will_run: bool) -> None:
         if will_run and options.hal == "xrt" and options.repeats > 1:
             raise RowError(
                 "unsupported", "the xrt HAL cannot repeat a kernel, so it needs repeats=1"
@@ -159,9 +152,7 @@ class AieHardware(AieTarget):
         facts = {part: str(x) for part, x in found.items() if x}
         facts |= {part: f"missing: {x}; {REMEDIES[part]}" for part, x in install.problems.items()}
         problem = presence.device_problem(self.device)
-        facts["device"] = (
-            f"missing: {problem}; {presence.REMEDY}" if problem else self.device.products
-        )
+        facts["device"] = f"missing: {problem}" if problem else self.device.products
         if not problem and (limit := presence.locked_memory_limit()) is not None:
             facts["locked memory"] = f"{limit >> 10} KiB; larger cases need `ulimit -l unlimited`"
         return facts

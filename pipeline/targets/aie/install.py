@@ -12,7 +12,7 @@ _PROBE_TIMEOUT_S = 60
 # The driver was renamed, and its flags with it. Neither name is an alias of the other.
 _NATIVE_DRIVERS = ("amdxdna", "xrt-lite")
 _LICENCES = ("XILINXD_LICENSE_FILE", "LM_LICENSE_FILE")
-PEANO_TOOLS = ("bin/clang", "bin/opt", "bin/llc")
+_PEANO_TOOLS = ("bin/clang", "bin/opt", "bin/llc")
 
 REMEDIES = {
     "compiler": "build IREE with the plugin, as the README of github.com/nod-ai/iree-amd-aie says",
@@ -35,7 +35,7 @@ class Install:
     @property
     def fingerprint(self) -> list[tuple[int, int]]:
         """Peano's wheel is upgraded in place."""
-        tools = [self.peano / name for name in PEANO_TOOLS] if self.peano else []
+        tools = [self.peano / name for name in _PEANO_TOOLS] if self.peano else []
         return [(x.stat().st_size, x.stat().st_mtime_ns) for x in tools if x.exists()]
 
 
@@ -46,22 +46,22 @@ def find_install(hal: str, context: Context) -> Install:
         for each in (settings.iree_dir, settings.peano_dir, settings.vitis_dir)
     )
     problems = {
-        "Peano": _folder_problem("--peano-dir", peano),
-        "Chess": _folder_problem("--vitis-dir", vitis) or _licence_problem(),
+        "Peano": _folder_problem("--peano-dir", peano, "bin/clang"),
+        "Chess": _folder_problem("--vitis-dir", vitis, "aietools") or _licence_problem(),
     }
     driver = None
     if root is None:
-        problems = {"compiler": "--iree-dir names no iree-amd-aie build", **problems}
+        problems = {"compiler": "--iree-dir is not given", **problems}
     else:
         driver, runtime_problem = _find_driver(hal, context)
         problems = {"compiler": _compiler_problem(context), "runtime": runtime_problem, **problems}
     return Install(root, peano, vitis, driver, {part: x for part, x in problems.items() if x})
 
 
-def _folder_problem(option: str, folder: Path | None) -> str:
+def _folder_problem(option: str, folder: Path | None, mark: str) -> str:
     if folder is None:
         return f"{option} is not given"
-    return "" if folder.is_dir() else f"{option}: {folder} is not a folder"
+    return "" if (folder / mark).exists() else f"{option}: there is no {mark} in {folder}"
 
 
 def _licence_problem() -> str:

@@ -46,6 +46,9 @@ class Options:
         is_deep = variant == "builtin" and self.ukernel_compiler == "peano"
         return self.stack_size or (_PEANO_UKERNEL_STACK_BYTES if is_deep else _STACK_BYTES)
 
+    def calls_matmul_ukernel(self, variant: str) -> bool:
+        return variant == "builtin" and self.enables("matmul")
+
     def needs_chess(self, variant: str) -> bool:
         return self.core_compiler == "chess" or (
             variant == "builtin" and self.ukernel_compiler == "chess"

@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,13 +17,14 @@ from ...workloads.attention import Attention
 from ...workloads.bgemm import Bgemm
 from ...workloads.matmul import Matmul
 from .devices import L1_BYTES, Device
-from .options import Options
+from .options import FOUR_LEVEL, Options
 from .tiling import RefusedError, RefusedShapeError, Tiling, choose_tiling
-from .ukernels import Ukernel, ukernels_for
+from .ukernels import Ukernel, has_ukernels, require_kinds, ukernels_for
 
 _QUERY_SLICES = (512, 256, 128, 64, 32)
 # A nearby size is a multiple of one of these.
 _GRAINS = (4, 8, 16, 32, 64, 128, 256, 512)
+_MAX_TRIES = 1000
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,22 @@ class Planner:
     options: Options
     variant: str
 
+    def require_options(self) -> None:
+        """Raises an `unsupported` RowError for options that no case could be built with."""
+        options = self.options
+        is_inline = options.outline == "none" and not options.calls_matmul_ukernel(self.variant)
+        if options.call_replication != 1 and is_inline:
+            raise RowError("unsupported", "with outline=none there is no call to replicate")
+        if self.variant == "builtin" and not has_ukernels(self.device, options):
+            raise RowError(
+                "unsupported",
+                f"{self.device.name} has no ukernels for {options.ukernel_compiler}, only for "
+                f"{self.device.ukernel_compiler}",
+            )
+
     def plan(self, workload: Workload) -> Plan:
         """Raises an `unsupported` RowError for what the compiler would refuse."""
+        self.require_options()
         try:
             return self._plan(workload)
         except RefusedShapeError as error:
@@ -69,19 +85,22 @@ class Planner:
             raise RowError("unsupported", str(error)) from None
 
     def nearest_shapes(self, workload: Workload) -> list[Values]:
-        """The smallest that the case can be padded to, and the largest that lies within it."""
-        sizes = {name: workload.params[name] for name in _OPS[workload.name][1]}
-        above = ({round_up(size, grain) for grain in _GRAINS} for size in sizes.values())
-        below = ({size // grain * grain for grain in _GRAINS} - {0} for size in sizes.values())
-        found: list[Values] = []
-        for choices, is_below in ((above, False), (below, True)):
-            sides = [
-                sorted({*each, size}) for each, size in zip(choices, sizes.values(), strict=True)
-            ]
-            shapes = sorted(itertools.product(*sides), key=math.prod, reverse=is_below)
-            named = (dict(zip(sizes, shape, strict=True)) for shape in shapes)
-            found += itertools.islice((x for x in named if self._takes(workload, x)), 1)
-        return found
+        """The nearest that the case can be padded to, and the nearest that lies within it."""
+        names = _OPS[workload.name][1]
+        sizes = [workload.params[name] for name in names]
+
+        def nearest(is_allowed: Callable[[int, int], bool]) -> list[Values]:
+            sides = ([x for x in _sizes_near(size) if is_allowed(x, size)] for size in sizes)
+            shapes = sorted(
+                itertools.product(*sides),
+                key=lambda shape: sum(
+                    abs(math.log(x / y)) for x, y in zip(shape, sizes, strict=True)
+                ),
+            )
+            named = (dict(zip(names, shape, strict=True)) for shape in shapes[:_MAX_TRIES])
+            return list(itertools.islice((x for x in named if self._takes(workload, x)), 1))
+
+        return nearest(operator.ge) + nearest(operator.le) or nearest(lambda *_: True)
 
     def _takes(self, workload: Workload, sizes: Values) -> bool:
         with contextlib.suppress(RefusedError, UsageError):
@@ -92,10 +111,31 @@ class Planner:
         return _OPS[workload.name][0](self, workload)
 
     def product(self, name: str, op: Matmul) -> Product:
-        tiling = choose_tiling(op, self.device, self.options, self.variant)
         is_generated = self.variant == "off"
+        if not is_generated:
+            require_kinds(op, self.device, self.options)
+        tiling = choose_tiling(op, self.device, self.options, self.variant)
         ukernels = [] if is_generated else ukernels_for(tiling, self.device, self.options)
         return Product(name, tiling, ukernels)
+
+
+def _sizes_near(size: int) -> list[int]:
+    multiples = {x for grain in _GRAINS for x in (round_up(size, grain), size // grain * grain)}
+    return sorted({size, *_GRAINS, *multiples} - {0})
+
+
+def caveats(workload: Workload | None, options: Options) -> list[str]:
+    """What upstream's own tests say of a case that the plan allows."""
+    if not isinstance(workload, Matmul):
+        return []
+    texts = {
+        "iree-amd-aie has given intermittent wrong results for a batch in this pipeline": (
+            options.pipeline == FOUR_LEVEL and workload.B > 1
+        ),
+        "a bias may not compile: iree-amd-aie tests one only with its air lowering, or on one "
+        "core with reprogrammed DMAs": workload.bias != "none",
+    }
+    return [text for text, holds in texts.items() if holds]
 
 
 def _plan_matmul(planner: Planner, op: Matmul) -> Plan:
@@ -145,7 +185,7 @@ def _halvings(count: int) -> Iterator[int]:
 
 
 # How each op is planned, and the sizes that a user can pad.
-_OPS: Mapping[str, tuple[Callable[[Planner, Any], Plan], Iterable[str]]] = {
+_OPS: Mapping[str, tuple[Callable[[Planner, Any], Plan], Sequence[str]]] = {
     Matmul.name: (_plan_matmul, "MNK"),
     Bgemm.name: (_plan_bgemm, "T"),
     Attention.name: (_plan_attention, ("Sq", "Sk", "D")),

@@ -10,8 +10,6 @@ from pathlib import Path
 
 from .devices import NPU1, NPU4, Device
 
-REMEDY = "it needs a Ryzen AI processor, and the amdxdna driver from github.com/amd/xdna-driver"
-
 
 def device_problem(device: Device) -> str:
     """Empty if this device is there."""
@@ -19,7 +17,7 @@ def device_problem(device: Device) -> str:
     nodes = sorted(root.glob("dev/accel/accel*"))
     names = sorted(root.glob("sys/bus/pci/drivers/amdxdna/*/vbnv"))
     if not names:
-        return "no device is bound to the amdxdna driver"
+        return "no Ryzen AI NPU is bound to amdxdna, the driver from github.com/amd/xdna-driver"
     if not nodes:
         return "there is no /dev/accel/accel*"
     # The runtime opens the first.

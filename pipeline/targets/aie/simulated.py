@@ -15,8 +15,8 @@ from ..hosted import HostedTarget
 from .base import AieTarget
 from .calibration import estimate_time, load_calibration
 from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device
-from .options import FOUR_LEVEL, Options, options_of, simulation_parameters
-from .planning import PLANNED_OPS, Plan, Planner
+from .options import Options, options_of, simulation_parameters
+from .planning import PLANNED_OPS, Plan, Planner, caveats
 from .simulation import arithmetic_of, build_simulation
 from .time_model import NoFigureError
 
@@ -57,7 +57,7 @@ class SimulatedAie(AieTarget, HostedTarget):
         if not context.settings.compile_only:
             _require_memory(plan)
         artifact = build_simulation(workload, plan, self.device, self.stack_flag, folder, context)
-        notes, estimate = _warnings(plan, options), None
+        notes, estimate = [*caveats(workload, options), *_notes(options, variant)], None
         try:
             estimate = estimate_time(plan, self.device, options)
         except NoFigureError as error:
@@ -95,17 +95,13 @@ def _require_memory(plan: Plan) -> None:
         )
 
 
-def _warnings(plan: Plan, options: Options) -> list[str]:
-    ops = [product.tiling.op for product in plan.products]
-    warnings = {
-        "on hardware, batch matmuls in this pipeline have given intermittent wrong results": (
-            options.pipeline == FOUR_LEVEL and any(op.B > 1 for op in ops)
-        ),
-        f"checked with one call of the kernel, and modelled with {options.call_replication}": (
-            options.call_replication != 1
-        ),
+def _notes(options: Options, variant: str) -> list[str]:
+    count = options.call_replication
+    notes = {
+        "no matmul ukernel is enabled": variant == "builtin" and not options.enables("matmul"),
+        f"checked with one call of the kernel, and modelled with {count}": count != 1,
     }
-    return [text for text, holds in warnings.items() if holds]
+    return [text for text, holds in notes.items() if holds]
 
 
 def _stages(plan: Plan) -> list[dict[str, str | int]]:

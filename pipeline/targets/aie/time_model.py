@@ -22,7 +22,7 @@ _CONTEXT_US = 75_000
 
 @dataclass(frozen=True)
 class _Published:
-    """Figures that are taken as they were published, not fitted."""
+    """Figures that are read or derived from publications, and stay out of the fit."""
 
     reconfigure_us: float
     # To load and store one element of the accumulator in each call of a kernel.

@@ -5,8 +5,9 @@ The plugin builds a symbol from the tile without asking if it exists, so any oth
 
 from dataclasses import dataclass
 
+from ...workloads.matmul import Matmul
 from .devices import Device
-from .options import UKERNEL_KINDS, Options
+from .options import Options
 from .tiling import RefusedError, RefusedShapeError, Tiling
 
 # By device and compiler, then by kind and the type of the first operand.
@@ -45,44 +46,54 @@ class Ukernel:
     symbol: str
 
 
-def require_ukernel_compiler(device: Device, options: Options) -> None:
-    if (device.name, options.ukernel_compiler) not in _TILES:
-        raise RefusedError(
-            f"{device.name} has no ukernels for {options.ukernel_compiler}, only for "
-            f"{device.ukernel_compiler}"
-        )
+def has_ukernels(device: Device, options: Options) -> bool:
+    return (device.name, options.ukernel_compiler) in _TILES
+
+
+def require_kinds(op: Matmul, device: Device, options: Options) -> None:
+    """Refuses what no size would help."""
+    if options.enables("matmul") and (op.transpose_a or op.transpose_b):
+        raise RefusedError("the matmul ukernels take no transposed operand")
+    kinds = _kinds(op, options)
+    tiles = _TILES[device.name, options.ukernel_compiler]
+    if missing := [kind for kind, dtype in kinds.items() if (kind, dtype) not in tiles]:
+        raise RefusedError(_lacks(device, options, kinds, missing))
 
 
 def ukernels_for(tiling: Tiling, device: Device, options: Options) -> list[Ukernel]:
-    require_ukernel_compiler(device, options)
-    called = [each for each in _called(tiling) if options.enables(each.kind)]
-    if options.enables("matmul") and (tiling.op.transpose_a or tiling.op.transpose_b):
-        raise RefusedError("the matmul ukernels take no transposed operand")
-    tiles = _TILES[device.name, options.ukernel_compiler]
-    missing = [x for x in called if x.tile not in tiles.get((x.kind, x.dtype), "").split()]
-    if not missing:
-        return called
-    first = missing[0]
-    cause = (
-        f"{device.name} has no {options.ukernel_compiler} {first.kind} ukernel for {first.dtype}"
-    )
-    if existing := tiles.get((first.kind, first.dtype)):
-        cause += f" {first.tile}, only {existing.replace(' ', ', ')}"
-    if first.kind != "matmul":
-        rest = [x for x in UKERNEL_KINDS if x in {each.kind for each in {*called} - {*missing}}]
-        cause += f" (ukernel_set={','.join(rest)} leaves it to generated code)" if rest else ""
-    raise (RefusedShapeError if existing else RefusedError)(cause)
-
-
-def _called(tiling: Tiling) -> list[Ukernel]:
-    op, core, (m, n, k) = tiling.op, tiling.core, tiling.instruction
-    face = f"{core.m}x{core.n}"
-    # A symbol has the tile as M x N x K, but the instruction as m x k x n.
-    matmul = f"matmul_{op.dtype}_{op.dtype}_{op.acc}_{core}_{m}x{k}x{n}"
-    called = [
-        Ukernel("matmul", op.dtype, str(core), matmul),
-        Ukernel("zero_fill", op.acc, face, f"zero_fill_{op.acc}_{face}"),
-    ]
-    if op.out == "i8" and op.bias == "none":
-        called.append(Ukernel("trunci", op.acc, face, f"trunci_i32_i8_{face}"))
+    kinds, tiles = _kinds(tiling.op, options), _TILES[device.name, options.ukernel_compiler]
+    called = [_ukernel(kind, dtype, tiling) for kind, dtype in kinds.items()]
+    if missing := [x for x in called if x.tile not in tiles[x.kind, x.dtype].split()]:
+        first = missing[0]
+        sizes = f" {first.tile}, only {tiles[first.kind, first.dtype].replace(' ', ', ')}"
+        raise RefusedShapeError(_lacks(device, options, kinds, [x.kind for x in missing], sizes))
     return called
+
+
+def _kinds(op: Matmul, options: Options) -> dict[str, str]:
+    """That a matmul calls, each with the type of its first operand."""
+    kinds = {"matmul": op.dtype, "zero_fill": op.acc}
+    if op.out == "i8" and op.bias == "none":
+        kinds["trunci"] = op.acc
+    return {kind: dtype for kind, dtype in kinds.items() if options.enables(kind)}
+
+
+def _lacks(
+    device: Device, options: Options, kinds: dict[str, str], missing: list[str], sizes: str = ""
+) -> str:
+    kind, rest = missing[0], ",".join(each for each in kinds if each not in missing)
+    cause = (
+        f"{device.name} has no {options.ukernel_compiler} {kind} ukernel for {kinds[kind]}{sizes}"
+    )
+    has_remedy = rest and kind != "matmul"
+    return f"{cause} (ukernel_set={rest} leaves it to generated code)" if has_remedy else cause
+
+
+def _ukernel(kind: str, dtype: str, tiling: Tiling) -> Ukernel:
+    core, (m, n, k) = tiling.core, tiling.instruction
+    if kind == "matmul":
+        # A symbol has the tile as M x N x K, but the instruction as m x k x n.
+        symbol = f"matmul_{dtype}_{dtype}_{tiling.op.acc}_{core}_{m}x{k}x{n}"
+        return Ukernel(kind, dtype, str(core), symbol)
+    face, types = f"{core.m}x{core.n}", "i32_i8" if kind == "trunci" else dtype
+    return Ukernel(kind, dtype, face, f"{kind}_{types}_{face}")

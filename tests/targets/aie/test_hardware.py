@@ -146,10 +146,10 @@ def test_a_ukernel_that_the_compiler_did_not_use_is_not_claimed(monkeypatch):
         ({}, {"iree_dir": None}, "unavailable", "missing: compiler (--iree-dir"),
         ({}, {"iree_dir": OTHER_IREE}, "unavailable", "has no amd-aie back end); runtime ("),
         ({}, {"peano_dir": None}, "unavailable", "missing: Peano (--peano-dir is not given)."),
-        ({}, {"peano_dir": "nowhere"}, "unavailable", "nowhere is not a folder"),
-        ({}, {"peano_dir": "vitis"}, "unavailable", "vitis has no bin/clang"),
+        ({}, {"peano_dir": "nowhere"}, "unavailable", "there is no bin/clang in"),
+        ({}, {"vitis_dir": "peano"}, "unavailable", "there is no aietools in"),
         ({}, {"vitis_dir": None}, "unavailable", "missing: Chess (--vitis-dir is not given)."),
-        ({"npu": None}, {}, "unavailable", "missing: device (no device is bound"),
+        ({"npu": None}, {}, "unavailable", "missing: device (no Ryzen AI NPU is bound"),
         ({"npu": "NPU Strix"}, {}, "unavailable", "this machine's NPU is an npu4"),
         ({"npu": "other"}, {}, "unavailable", "calls itself 'other'"),
         ({}, {"config": {"ukernel_compiler": "peano"}}, "unsupported", "only for chess"),
@@ -175,6 +175,20 @@ def test_chess_needs_its_licence_and_only_where_it_is_used(monkeypatch):
     off, builtin = machine.run(CASE, compile_only=True).values()
     assert (off.status, builtin.status, builtin.folder) == ("compiled", "unavailable", None)
     assert "XILINXD_LICENSE_FILE" in builtin.message
+
+
+@pytest.mark.parametrize("target", ["npu1", "npu1-sim"])
+def test_a_kernel_that_is_not_a_call_cannot_be_replicated(target, monkeypatch):
+    config = {"outline": "none", "call_replication": 100}
+    rows = StandInMachine(monkeypatch).run(CASE, target=target, config=config, compile_only=True)
+    assert [row.status for row in rows.values()] == ["unsupported", "compiled"]
+
+
+def test_a_bias_is_known_to_be_fragile(monkeypatch):
+    machine = StandInMachine(monkeypatch, compile_error="error: no channel")
+    for target in ("npu1", "npu1-sim"):
+        (row,) = machine.run(f"{CASE} bias=row", target=target, ukernels="off").values()
+        assert "a bias may not compile" in row.message
 
 
 def test_a_failed_link_is_explained_by_the_plan(monkeypatch):
@@ -238,7 +252,8 @@ def test_one_run_at_a_time_holds_the_device(monkeypatch):
 
 def test_doctor_tries_the_npu_that_is_there(monkeypatch, capsys):
     StandInMachine(monkeypatch, "RyzenAI-npu4", driver="xrt-lite")
-    out = command("doctor --iree-dir 'build dir' --peano-dir peano", capsys).out
+    status, out, _ = command("doctor --iree-dir 'build dir' --peano-dir peano", capsys)
+    assert status == 0
     facts = {" ".join(line.split()) for line in out.splitlines()}
     assert {"runtime driver xrt-lite", "device Strix or Krackan", "npu4 off ok"} <= facts
     assert {"npu1 off unavailable", "npu1-sim off ok"} <= facts

@@ -114,13 +114,22 @@ def test_the_wider_bound_is_only_for_the_kernel_that_needs_it(monkeypatch):
     assert all(x.arithmetic == "ieee" and x.checks[1].relative_error < 1e-6 for x in rows.values())
 
 
-def test_the_format_has_the_error_that_was_measured_on_an_npu4():
-    """mlir-air reports a mean error of 0.93% of the mean result, rounding to even."""
-    a, b = np.random.default_rng(0).standard_normal((2, 256, 1024)).astype(ml_dtypes.bfloat16)
-    a, b = a.astype(np.float32), b.astype(np.float32)
-    left, right = (np.round(x / block_float.steps(x)) * block_float.steps(x) for x in (a, b))
-    error = np.abs(left @ right.T - a @ b.T).mean() / np.abs(a @ b.T).mean()
-    assert error == pytest.approx(0.0093, rel=0.05)
+@pytest.mark.parametrize(
+    ("draw", "rounding", "documented"),
+    [
+        ("normal", np.round, 0.0094),
+        ("normal", np.floor, 0.0152),
+        ("uniform", np.round, 0.0063),
+        ("uniform", np.floor, 0.0086),
+    ],
+)
+def test_the_format_has_the_documented_error(draw, rounding, documented):
+    rng, shape = np.random.default_rng(0), (2, 256, 1024)
+    values = rng.standard_normal(shape) if draw == "normal" else rng.uniform(-1, 1, shape)
+    a, b = values.astype(ml_dtypes.bfloat16).astype(np.float32)
+    left, right = (rounding(x / block_float.steps(x)) * block_float.steps(x) for x in (a, b))
+    error = np.linalg.norm(left @ right.T - a @ b.T) / np.linalg.norm(a @ b.T)
+    assert error == pytest.approx(documented, rel=0.02)
 
 
 @pytest.mark.parametrize("depth", [8, 128, 4096])
@@ -203,7 +212,10 @@ def test_compile_only_gives_the_plan_and_no_time():
         (f"run {CASE} --config cols=8", "cols=8: must be at most 4"),
         (f"run {CASE} --config cpu=host", "unknown npu1-sim option 'cpu'"),
         (f"run {CASE} --config clock_ghz=nan", "must be a number from 0.1 to 10"),
-        (f"run {CASE} --compile-flag=--iree-opt-level=O3", "unknown npu1-sim option 'flags'"),
+        (
+            f"run {CASE} --compile-flag=--iree-opt-level=O3",
+            "npu1-sim takes no flags for iree-compile",
+        ),
         ("run attention B=4000 S=4096 D=32 dtype=bf16 --ukernels off", "GiB is free"),
     ],
 )
