@@ -4,9 +4,11 @@ BIN := $(VENV)/bin
 # Another IREE release, for the tests of --iree-dir.
 OTHER_IREE := .venv-iree-3.12
 
-.PHONY: setup bench lint test test-full
+.PHONY: setup setup-ci bench lint test test-full
 
 setup: $(VENV)/.installed
+
+setup-ci: $(VENV)/.installed-ci
 
 bench: setup
 	$(BIN)/ukbench run $(ARGS)
@@ -25,6 +27,10 @@ test-full: test
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-ci: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[ascend]'
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed

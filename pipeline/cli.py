@@ -5,6 +5,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,7 +23,9 @@ from .reporting import INTERRUPTED, progress, report_run
 from .reproducer import export_data
 from .results import FAILURES, FILE_NAME, load_results
 from .settings import Settings
+from .targets import find_target
 from .tracking.matrix import load_matrix
+from .tracking.selection import split_list
 from .upstream.results_file import write_upstream_results
 from .workloads.base import FILLS, Fill
 
@@ -134,6 +137,9 @@ def cli() -> None:
 @click.option("--mlir", type=_PATH, help="Run one case with this module in place of its own.")
 @click.option("--out", type=_PATH, help="Default: a new folder in ukbench-results/.")
 @click.option("--require-targets", is_flag=True, help="Exit 2 if any row is unavailable.")
+@click.option(
+    "--optional-targets", default="", metavar="T,...", help="Exempt from --require-targets."
+)
 @click.option("--phases", is_flag=True, help="Also show the phases of each host total.")
 @click.option("--budget", default=Settings.budget, show_default=True, help="Seconds to time a row.")
 @click.option(
@@ -144,7 +150,7 @@ def cli() -> None:
 @click.option("--check-runs", type=int, help="Checked calls before timing. Default: up to 10.")
 @click.option("--seed", default=Settings.seed, show_default=True, help="For the inputs.")
 @_building
-def run(require_targets: bool, phases: bool, **options: Any) -> int:
+def run(require_targets: bool, optional_targets: str, phases: bool, **options: Any) -> int:
     """Compile, check and time CASES, or else the default suite.
 
     \b
@@ -156,7 +162,10 @@ def run(require_targets: bool, phases: bool, **options: Any) -> int:
     """
     if options["cases"] and click.get_current_context().get_parameter_source("suite") == _PRESET:
         options["suite"] = ()
-    return report_run(lambda: api.run(progress=progress, **options), require_targets, phases)
+    optional = [find_target(name).name for name in split_list(optional_targets)]
+    return report_run(
+        partial(api.run, progress=progress, **options), require_targets, phases, optional
+    )
 
 
 @cli.command("list")

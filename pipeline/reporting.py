@@ -1,7 +1,7 @@
 """What a command that runs rows prints, and how it exits."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import click
 
@@ -16,7 +16,13 @@ def progress(line: str) -> None:
     click.echo(line, err=True)
 
 
-def report_run(run: Callable[[], Results], require_targets: bool, phases: bool = False) -> int:
+def report_run(
+    run: Callable[[], Results],
+    require_targets: bool,
+    phases: bool = False,
+    optional: Collection[str] = (),
+) -> int:
+    """`optional` targets are exempt from `require_targets`."""
     try:
         results = run()
     except Interrupted as interrupted:
@@ -26,9 +32,9 @@ def report_run(run: Callable[[], Results], require_targets: bool, phases: bool =
         )
         return INTERRUPTED
     click.echo(render(results, phases))
-    status = results.exit_status(require_targets)
+    missing = [x for x in results.rows if x.status == "unavailable" and x.target not in optional]
+    status = results.exit_status(require_targets and bool(missing))
     if status == 2:
-        missing = [row for row in results.rows if row.status == "unavailable"]
         row = (missing or results.rows)[0]
         progress(f"ukbench: {row.case} did not run on {row.target}: {row.message}")
     return status

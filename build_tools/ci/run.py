@@ -2,7 +2,7 @@
 """The CPU comparison for CI: runs the `ci` suite, and checks every target against the reference.
 
 Takes the options of `ukbench run`, or with --target_device those of iree-amd-aie's script of the
-same name. Without ukbench installed, it first runs `make setup`.
+same name. Without ukbench installed, it first runs `make setup-ci`.
 """
 
 import importlib.util
@@ -19,7 +19,7 @@ ENVIRONMENT = CHECKOUT / ".venv"
 def main() -> None:
     arguments = sys.argv[1:]
     if importlib.util.find_spec("ukbench") is None and Path(sys.prefix) != ENVIRONMENT:
-        setup = ["make", "--silent", "-C", str(CHECKOUT), "setup", f"PYTHON={sys.executable}"]
+        setup = ["make", "--silent", "-C", str(CHECKOUT), "setup-ci", f"PYTHON={sys.executable}"]
         if subprocess.run(setup, check=False).returncode:
             sys.exit(2)
         python = str(ENVIRONMENT / "bin/python")
@@ -32,6 +32,9 @@ def main() -> None:
     if is_upstream_line(arguments):
         cli.run_command(upstream_command, SCRIPT.name, arguments, matrix)
     defaults = {"suite": ["ci"], "require_targets": True, **matrix}
+    if importlib.util.find_spec("ascendnpuir") is None:
+        # An install without the extra still passes. Its Ascend rows say that they did not run.
+        defaults["optional_targets"] = "a2a3-sim,a5-sim"
     cli.main(["run", *arguments], defaults={"run": defaults})
 
 

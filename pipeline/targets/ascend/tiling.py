@@ -1,7 +1,7 @@
 """Chooses tile sizes from a chip's buffers. The compiler has the last word on whether they fit."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from ...parameters import Values
@@ -11,13 +11,13 @@ from ...workloads.matmul import Matmul
 from .chips import FRACTAL, Chip
 
 _LARGEST = Tile(256, 256, 256)
-_LARGEST_ATTENTION = Tile(128, 128, 128)
+_ATTENTION_SIDES = (128, 64, 32, 16)
 # Smaller tiles would keep more cores busy, but each would spend its time on loads.
 _SMALLEST_FOR_CORES = 64
 # There is room to double-buffer whether or not that is on, so that the option changes no tile.
 _DEPTH = 2
-# The f32 tiles of each kind that the compiler keeps in UB at once, at most.
-_LIVE_SUMS, _LIVE_SCORES, _LIVE_TOTALS, _LIVE_RUNS = 4, 8, 6, 4
+# The f32 tiles of each kind that the compiler keeps in UB at once: the most seen in 1.2.0.
+_LIVE_SUMS, _LIVE_SCORES, _LIVE_TOTALS, _LIVE_RUNS = 3, 8, 3, 4
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ class Tiler:
             return programs >= self.chip.cube_cores or max(tile[:2]) <= _SMALLEST_FOR_CORES
 
         limits = Tile(*(round_up(size, grain) for size in (op.M, op.N, op.K)))
-        return self._largest(_LARGEST, limits, self.config, needs, fills_the_cores)
+        return self._largest(
+            halvings(_LARGEST, FRACTAL), limits, self.config, needs, fills_the_cores
+        )
 
     def attention(self, queries: int, keys: int, depth: int, dtype: str) -> Tile:
         """Its k is the whole of a head."""
@@ -56,7 +58,8 @@ class Tiler:
                 "UB": _LIVE_SCORES * scores + _LIVE_TOTALS * totals,
             }
 
-        return self._largest(_LARGEST_ATTENTION, limits, {**self.config, "tile_k": limits.k}, needs)
+        tiles = (Tile(m, n, limits.k) for m in _ATTENTION_SIDES for n in _ATTENTION_SIDES)
+        return self._largest(tiles, limits, {**self.config, "tile_k": None}, needs)
 
     def run(self, elements: int) -> Tile:
         """For an addition: one row, as long as UB has room for."""
@@ -65,19 +68,20 @@ class Tiler:
 
     def _largest(
         self,
-        start: Tile,
+        candidates: Iterable[Tile],
         limits: Tile,
         fixed: Values,
         needs: Callable[[Tile], Mapping[str, int]],
         is_wanted: Callable[[Tile], bool] = lambda _: True,
     ) -> Tile:
         """If none fits it is the smallest, whose overflow the compiler then reports."""
-        tiles = [
-            Tile(*(fixed.get(f"tile_{x}") or min(side, limit) for x, side, limit in sides))
-            for sides in (
-                zip("mnk", each, limits, strict=True) for each in halvings(start, FRACTAL)
-            )
-        ]
+
+        def clamp(tile: Tile) -> Tile:
+            sides = zip("mnk", tile, limits, strict=True)
+            return Tile(*(fixed.get(f"tile_{x}") or min(side, limit) for x, side, limit in sides))
+
+        # Of two with one area, the wider reduces its rows in fewer steps.
+        tiles = sorted(map(clamp, candidates), key=lambda x: (x.m * x.n, x.n, x.k), reverse=True)
 
         def fits(tile: Tile) -> bool:
             return all(size <= self.chip.buffers[name] for name, size in needs(tile).items())
