@@ -22,11 +22,12 @@ INSTALL = "pip install 'ukbench[ascend]' (in a checkout, `make setup-ci`)"
 KERNELS = "kernels"
 IR_FILE = "module.hivm.opt.mlir"
 OBJECT_FILE = "kernel.o"
+_NO_BACK_END = "no-back-end"
 _FLAGS = ("--enable-hfusion-compile", "--enable-triton-kernel-compile", "--mlir-disable-threading")
 
+_MAX_DIAGNOSTIC = 600
 _DIAGNOSTIC = re.compile(r"\[ERROR\]|error:|Assertion|Stack dump|UNREACHABLE|Unknown command")
-# These end every run that lacks the back end, and every failure.
-_WITHOUT_BACK_END = re.compile(r"Cannot find hivmc|`hivmc --version`|External hivmc run fails")
+# These end every failure, and say nothing of its cause.
 _SUMMARY = re.compile(r"Failed to run \w+ pipeline|\[ERROR\] Executing:")
 _OVERFLOW = re.compile(r"(\w+) overflow, requires (\d+) bits while (\d+) bits available")
 
@@ -57,13 +58,13 @@ class Compiler:
             outputs = [f"--save-temps={out}", "-o", str(out / OBJECT_FILE)]
             return [str(folder / "kernel.mlir"), *flags, *outputs]
 
-        # The binary for A5 is found through the PATH.
+        # The binary for A5 and the back end are both found through the PATH.
+        self._write_idle_back_end(steps.folder / _NO_BACK_END)
         again = folder / "rebuilt"
-        line = shlex.join(["bishengir-compile", *arguments(again)])
-        steps.record(["rm", "-rf", str(again)])
-        steps.record_shell(f'PATH={shlex.quote(str(binaries))}:"$PATH" {line} || true')
-        steps.record(["test", "-f", str(again / IR_FILE)])
-        path = {"PATH": os.pathsep.join([str(binaries), *os.get_exec_path()])}
+        search = f'PATH={shlex.quote(str(binaries))}:"$PATH:$PWD/{_NO_BACK_END}"'
+        steps.record_shell(f"{search} {shlex.join(['bishengir-compile', *arguments(again)])}")
+        places = [binaries, *os.get_exec_path(), steps.folder.absolute() / _NO_BACK_END]
+        path = {"PATH": os.pathsep.join(map(str, places))}
         finished = steps.attempt([str(binaries / "bishengir-compile"), *arguments(folder)], path)
         if problem := self._problem(finished, steps.folder / folder):
             raise RowError("compile-error", f"{name}: {problem}")
@@ -75,19 +76,25 @@ class Compiler:
             )
         return evidence
 
+    def _write_idle_back_end(self, folder: Path) -> None:
+        """It stands last on the PATH, and does nothing.
+
+        Without any, the compiler fails whatever it was given. For A5 it then also tries five times,
+        and prints errors that it had recovered from.
+        """
+        folder.mkdir(exist_ok=True)
+        (folder / self.chip.back_end).write_text("#!/bin/sh\n")
+        (folder / self.chip.back_end).chmod(0o755)
+
     def _problem(self, finished: Finished, folder: Path) -> str:
-        """Without the back end its status is 1 whatever happens, and it always blames that."""
         output = finished.stderr + finished.stdout
         if overflow := _OVERFLOW.search(output):
             space, needed, held = overflow[1], int(overflow[2]) // 8, int(overflow[3]) // 8
             return f"it needs {needed} bytes of {SPACES.get(space, space)}, which holds {held}"
         for line in output.splitlines():
-            is_expected = _SUMMARY.search(line) or (
-                not self.back_end and _WITHOUT_BACK_END.search(line)
-            )
-            if _DIAGNOSTIC.search(line) and not is_expected:
-                return line.strip()[:600]
-        if finished.returncode not in ((0,) if self.back_end else (0, 1)):
+            if _DIAGNOSTIC.search(line) and not _SUMMARY.search(line):
+                return line.strip()[:_MAX_DIAGNOSTIC]
+        if finished.returncode:
             return f"bishengir-compile exited with status {finished.returncode}"
         wanted = (IR_FILE, OBJECT_FILE) if self.back_end else (IR_FILE,)
         absent = [name for name in wanted if not (folder / name).exists()]

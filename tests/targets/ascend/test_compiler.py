@@ -98,6 +98,22 @@ def test_a_failure_is_not_blamed_on_the_missing_back_end(chip, monkeypatch):
     assert (row.status, "scf.yeld" in row.message) == ("compile-error", True)
 
 
+def test_an_error_that_the_compiler_recovers_from_is_no_failure():
+    row = compiled("attention S=100 D=32 dtype=bf16 causal=true", "a5-sim", tile_m=64, tile_n=112)
+    folder = Path("out", row.folder)
+    assert (row.status, row.build.code_bytes) == ("compiled", 0)
+    # By itself it gives the same IR, beside an error and a status of 1.
+    binaries = compiler.find_compiler(TARGETS["a5-sim"].chip).package / "bin"
+    line = ["bishengir-compile", folder / "kernels/attention/kernel.mlir", *row.build.flags]
+    line += ["--save-temps=alone", "-o", "alone.o"]
+    alone = subprocess.run(line, env={"PATH": str(binaries)}, capture_output=True, check=False)
+    assert (alone.returncode, b"error: could not find" in alone.stderr) == (1, True)
+    irs = [
+        (x / compiler.IR_FILE).read_text() for x in (Path("alone"), folder / "kernels/attention")
+    ]
+    assert irs[0] == irs[1]
+
+
 def test_a5_has_no_off_since_even_inline_arithmetic_loads_through_the_library():
     row = compiled("bgemm case=Bgemm64", "a5-sim")
     ir = Path("out", row.folder, "kernels/add", compiler.IR_FILE).read_text()
