@@ -1,0 +1,84 @@
+"""The contents of comparison.json. docs/gate.md documents each field."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from ..errors import UsageError
+from ..files import read_limited, write_atomically
+from ..identity import Identity
+
+FORMAT = 1
+FILE_NAME = "comparison.json"
+_MAX_BYTES = 1 << 30
+
+Verdict = Literal["slower", "faster", "same", "undecided"]
+# In the order that they are shown. The first two fail the gate.
+Outcome = Literal[
+    "broken", "slower", "faster", "undecided", "not compared", "new", "removed", "same"
+]
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """Of one time, in percent of the base's. Positive is slower."""
+
+    metric: Literal["device wall", "host total", "modelled time"]
+    verdict: Verdict
+    percent: float
+    interval: tuple[float, float] | None = None
+    # The smallest slowdown that this comparison would have confirmed 9 times in 10.
+    detectable_percent: float | None = None
+    pairs: int = 0
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    row: Identity
+    outcome: Outcome
+    # How the times were compared, if they were.
+    method: Literal["identical", "re-timed", "stored", "modelled"] | None = None
+    message: str = ""
+    changes: list[Change] = []
+    # What differs between the two builds, as sentences.
+    differences: list[str] = []
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    base_commit: str | None = None
+    new_commit: str | None = None
+    # When the newer run began, which ties this file to it.
+    new_created: str = ""
+    notes: list[str] = []
+    findings: list[Finding]
+
+    @property
+    def counts(self) -> Counter[Outcome]:
+        return Counter(finding.outcome for finding in self.findings)
+
+    def exit_status(self) -> int:
+        """1 a row is broken; 3 a confirmed slowdown; 2 nothing could be compared; else 0."""
+        counts = self.counts
+        if counts["broken"] or counts["slower"]:
+            return 1 if counts["broken"] else 3
+        return 0 if counts["same"] or counts["faster"] or counts["undecided"] else 2
+
+
+def write_comparison(comparison: Comparison, path: Path) -> None:
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(comparison), indent=1))
+
+
+def load_comparison(folder: Path, created: str) -> Comparison | None:
+    """That of the run in `folder` which began at `created`, if it has been compared."""
+    path = folder / FILE_NAME
+    if not path.exists():
+        return None
+    try:
+        comparison = msgspec.json.decode(read_limited(path, _MAX_BYTES), type=Comparison)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} is not a comparison: {error}") from None
+    if comparison.format != FORMAT:
+        raise UsageError(f"{path} has format {comparison.format}; this ukbench reads {FORMAT}")
+    return comparison if comparison.new_created == created else None

@@ -1,0 +1,67 @@
+"""What makes a row the same row in another run, and a machine the same kind of machine."""
+
+import hashlib
+import json
+from typing import Any
+
+from msgspec import Struct
+
+from .parameters import spell_values
+from .results import Results, Row
+
+
+class Identity(Struct, frozen=True, kw_only=True, order=True):
+    case: str
+    target: str
+    variant: str
+    runtime: str
+    threads: int
+    cache: str = "warm"
+    # As JSON with sorted keys, so that an identity can be hashed.
+    config_json: str = "{}"
+
+    @property
+    def config(self) -> dict[str, Any]:
+        config: dict[str, Any] = json.loads(self.config_json)
+        return config
+
+    def __str__(self) -> str:
+        config = f" [{spell_values(self.config)}]" if self.config else ""
+        runtime = f" {self.runtime}" if self.target == "cpu" and self.runtime != "prebuilt" else ""
+        return f"{self.case} on {self.target}{config}: {self.variant}{runtime}"
+
+
+def identity_of(row: Row) -> Identity:
+    return Identity(
+        case=row.case,
+        target=row.target,
+        variant=row.variant,
+        runtime=row.runtime,
+        threads=row.threads,
+        cache=row.cache,
+        config_json=json.dumps(row.config, sort_keys=True),
+    )
+
+
+def machine_class(results: Results, row: Row) -> str:
+    """Never the host's name, so that throw-away runners of one kind are one machine.
+
+    Empty for a row that runs on no device: its figures are the same on any machine.
+    """
+    if row.target.endswith("-sim"):
+        return ""
+    machine = results.machine
+    features = hashlib.sha256(" ".join(machine.get("features", ())).encode()).hexdigest()[:8]
+    name = f"{machine.get('cpu')}, features {features}, {machine.get('logical_cpus')} CPUs"
+    return name if row.target == "cpu" else f"{name}, {row.target}"
+
+
+def metrics_of(row: Row) -> dict[str, float]:
+    """The figures that are tracked. Lower is better for each."""
+    figures = {
+        "time_us": row.time_us,
+        "host_total_us": row.host_total_us,
+        **{f"{name} bytes": usage.used for name, usage in row.resources.items()},
+        **row.counts,
+    }
+    return {name: value for name, value in figures.items() if value is not None}
