@@ -1,0 +1,74 @@
+"""The contents of one run's file. docs/history.md documents each field."""
+
+import hashlib
+import math
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from ..errors import UsageError
+from ..files import read_limited
+from ..identity import Identity, identity_of, machine_class, metrics_of
+from ..results import Results
+
+FORMAT = 1
+TIMES = ("time_us", "host_total_us")
+_MAX_BYTES = 256 << 20
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    row: Identity
+    machine: str
+    timing: Literal["measured", "modelled"] | None
+    metrics: dict[str, float]
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    commit: str | None
+    created: str = ""
+    # An imported run has no date, so it names its neighbours in the file that it came from.
+    follows: str | None = None
+    precedes: str | None = None
+    rows: list[Entry]
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:20]
+
+
+def record_of(results: Results) -> Record:
+    """A row that failed is left out, so that it is a gap."""
+    entries = []
+    for row in results.rows:
+        metrics = {
+            name: float(value)
+            for name, value in metrics_of(row).items()
+            if math.isfinite(value) and (value > 0 or name not in TIMES)
+        }
+        if metrics and row.status in ("ok", "compiled"):
+            machine = machine_class(results, row)
+            entries.append(
+                Entry(row=identity_of(row), machine=machine, timing=row.timing, metrics=metrics)
+            )
+    return Record(commit=results.commit, created=results.created, rows=entries)
+
+
+def read_record(file: Path) -> Record:
+    content = read_limited(file, _MAX_BYTES)
+    try:
+        version = msgspec.json.decode(content, type=_Version).format
+        if version != FORMAT:
+            raise UsageError(f"{file} has format {version}; this ukbench reads format {FORMAT}")
+        record = msgspec.json.decode(content, type=Record)
+        for config in {entry.row.config_json for entry in record.rows}:
+            msgspec.json.decode(config, type=dict)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(f"{file} is damaged: {error}") from None
+    return record
+
+
+class _Version(Struct):
+    format: int
