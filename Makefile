@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Another IREE release, for the tests of --iree-dir.
 OTHER_IREE := .venv-iree-3.12
 
-.PHONY: setup setup-ci bench lint test test-full
+.PHONY: setup setup-ci bench lint browser test test-full
 
 setup: $(VENV)/.installed
 
@@ -18,7 +18,16 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint $(OTHER_IREE)/.installed
+# For the report's tests, which skip without it. `sudo -n` never asks for a password.
+browser:
+	@command -v chromium >/dev/null || { \
+	  as_root=$$([ "$$(id -u)" = 0 ] || echo sudo -n); \
+	  apt="$$as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq"; \
+	  $$apt update; \
+	  $$apt install --no-install-recommends chromium fonts-dejavu-core >/dev/null; \
+	} || echo "chromium could not be installed, so the browser tests will be skipped"
+
+test: lint browser $(OTHER_IREE)/.installed
 	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
 
 test-full: test

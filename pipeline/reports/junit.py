@@ -1,0 +1,108 @@
+"""JUnit XML, a testcase for each row. Properties are named `<tag>_<field>`, as in TileOPs."""
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from ..gate.findings import Finding
+from ..identity import Identity, identity_of
+from ..results import Row
+from ..workloads import WORKLOADS
+from . import wording
+from .contents import Contents
+
+_SKIPPED = ("unsupported", "unavailable", "known-failure")
+_FAILED = ("broken", "slower")
+
+
+def _add(parent: Element, tag: str, text: str = "", **attributes: object) -> Element:
+    spelled = {name: wording.printable(str(value)) for name, value in attributes.items()}
+    element = ElementTree.SubElement(parent, tag, spelled)
+    element.text = wording.printable(text) or None
+    return element
+
+
+def _add_properties(parent: Element, properties: dict[str, object]) -> None:
+    holder = _add(parent, "properties")
+    for name, value in properties.items():
+        if value is not None:
+            spelled = f"{value:.6g}" if isinstance(value, float) else value
+            _add(holder, "property", name=name, value=spelled)
+
+
+def _thousandth(value: float | None) -> float | None:
+    return None if value is None else value / 1000
+
+
+def _fields(row: Row) -> dict[str, object]:
+    fields: dict[str, object] = {
+        "status": wording.status_of(row),
+        "checked": row.checked,
+        "timing": row.timing,
+        "flops": row.flops or None,
+        "bytes": row.bytes or None,
+        "ukernels": " ".join(row.ukernels_used) or None,
+        "lower_bound_ms": _thousandth(row.lower_bound.time_us) if row.lower_bound else None,
+    }
+    ratio = row.speedup.ratio if row.speedup else None
+    if row.timing == "modelled":
+        return fields | {"modelled_ms": _thousandth(row.time_us), "modelled_speedup": ratio}
+    return fields | {
+        "latency_ms": _thousandth(row.time_us),
+        "host_total_ms": _thousandth(row.host_total_us),
+        "tflops": _thousandth(row.gflops),
+        "speedup": ratio,
+    }
+
+
+def _explanation(finding: Finding) -> list[str]:
+    changes = [f"{change.metric} {wording.size_of(change)}" for change in finding.changes]
+    return [text for text in (finding.message, *changes, *finding.differences) if text]
+
+
+def _add_testcase(suite: Element, contents: Contents, identity: Identity, row: Row | None) -> None:
+    op, finding = contents.op_of(identity), contents.finding_of.get(identity)
+    case = _add(suite, "testcase", classname=f"ukbench.{identity.target}.{op}", name=identity)
+    fields = _fields(row) if row else {}
+    _add_properties(
+        case,
+        {
+            "op": op,
+            "op_module": WORKLOADS[op].__module__ if op in WORKLOADS else None,
+            "case": identity.case,
+            "target": identity.target,
+            "runtime": identity.runtime,
+            "threads": identity.threads,
+            "tag": identity.variant,
+            "outcome": finding.outcome if finding else None,
+            **{f"{identity.variant}_{name}": value for name, value in fields.items()},
+        },
+    )
+    if row and wording.has_failed(row):
+        status, script = wording.status_of(row), wording.reproducer_of(contents.results, row)
+        text = row.message + (f"\nreproduce: {script}" if script else "")
+        _add(case, "failure", text, type=status, message=row.message.partition("\n")[0] or status)
+    elif finding and finding.outcome in _FAILED:
+        lines = _explanation(finding) or [finding.outcome]
+        _add(case, "failure", "\n".join(lines), type=finding.outcome, message=lines[0])
+    elif row and row.status in _SKIPPED:
+        _add(case, "skipped", message=f"{row.status}: {row.message}")
+
+
+def render_junit(contents: Contents) -> str:
+    results = contents.results
+    root = Element("testsuites")
+    suite = _add(root, "testsuite", name="ukbench")
+    _add_properties(suite, {"commit": results.commit, "created": results.created, **results.tools})
+    for row in results.rows:
+        _add_testcase(suite, contents, identity_of(row), row)
+    for finding in contents.findings:
+        if finding.outcome in _FAILED and finding.row not in contents.rows:
+            _add_testcase(suite, contents, finding.row, None)
+    if not results.complete:
+        case = _add(suite, "testcase", classname="ukbench", name="the run finished")
+        _add(case, "error", message=wording.INTERRUPTED)
+    counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    for name, tag in counted.items():
+        suite.set(name, str(len(suite.findall(f".//{tag}"))))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

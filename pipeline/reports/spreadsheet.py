@@ -1,0 +1,72 @@
+"""CSV, a line for each row. Measured, modelled and bounding figures never share a column."""
+
+import csv
+import io
+import json
+
+from ..gate.findings import Finding
+from ..identity import identity_of
+from ..results import Row
+from .contents import Contents
+from .wording import printable, reproducer_of, status_of
+
+COLUMNS = (
+    *("case", "op", "target", "variant", "runtime", "threads", "cache", "config"),
+    *("status", "checked", "timing"),
+    *("time_us", "host_total_us", "gflops", "speedup", "speedup_low", "speedup_high"),
+    *("modelled_time_us", "modelled_speedup", "lower_bound_us"),
+    *("outcome", "device_wall_percent", "host_total_percent", "modelled_time_percent"),
+    *("ukernels_used", "message", "reproducer", "commit"),
+)
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet evaluates a cell that begins like a formula, quoted or not."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _figures(row: Row) -> dict[str, float | None]:
+    ratio = row.speedup.ratio if row.speedup else None
+    if row.timing == "modelled":
+        return {"modelled_time_us": row.time_us, "modelled_speedup": ratio}
+    low, high = (row.speedup and row.speedup.interval) or (None, None)
+    return {
+        "time_us": row.time_us,
+        "host_total_us": row.host_total_us,
+        "gflops": row.gflops,
+        "speedup": ratio,
+        "speedup_low": low,
+        "speedup_high": high,
+    }
+
+
+def _compared(finding: Finding | None) -> dict[str, object]:
+    if finding is None:
+        return {}
+    changes = {f"{x.metric.replace(' ', '_')}_percent": x.percent for x in finding.changes}
+    return {"outcome": finding.outcome, **changes}
+
+
+def render_csv(contents: Contents) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, COLUMNS)
+    writer.writeheader()
+    plain = ("case", "op", "target", "variant", "runtime", "threads", "cache", "checked", "timing")
+    for row in contents.results.rows:
+        fields = {
+            **{name: getattr(row, name) for name in plain},
+            **_figures(row),
+            **_compared(contents.finding_of.get(identity_of(row))),
+            "config": json.dumps(row.config, sort_keys=True),
+            "status": status_of(row),
+            "lower_bound_us": row.lower_bound.time_us if row.lower_bound else None,
+            "ukernels_used": " ".join(row.ukernels_used),
+            "message": row.message,
+            "reproducer": reproducer_of(contents.results, row),
+            "commit": contents.results.commit,
+        }
+        writer.writerow({name: _as_text(value) for name, value in fields.items()})
+    return text.getvalue()
