@@ -4,6 +4,7 @@ Not `ruptures`: its exact searches are quadratic on a series without changes, th
 its costs have no test that tells a new level from a streak in a series that flips between two.
 """
 
+import bisect
 import heapq
 import math
 from itertools import pairwise
@@ -35,8 +36,10 @@ def level_changes(times: Floats) -> list[tuple[int, float, float]]:
         return []
     # In logarithms, a speed-up and the slowdown that undoes it have the same size.
     logs = np.log(np.maximum(times, np.finfo(np.float64).tiny))
-    cuts = _prune(logs, _candidates(logs))
+    candidates = _candidates(logs)
+    cuts = _prune(logs, candidates)
     cuts = _prune(logs, sorted({_best_place(logs, *each) for each in _spans(cuts, len(logs))}))
+    cuts = _restore(logs, cuts, candidates)
     return [
         (cut, _median(times[start:cut]), _median(times[cut:end]))
         for start, cut, end in _spans(cuts, len(logs))
@@ -100,6 +103,29 @@ def _prune(logs: Floats, cuts: list[int]) -> list[int]:
             for neighbour in strengths.keys() & (before, after):
                 judge(neighbour)
     return sorted(strengths)
+
+
+def _restore(logs: Floats, cuts: list[int], candidates: list[int]) -> list[int]:
+    """Try the dropped cuts again: one may have failed only while others left it too few runs."""
+    bounds = [0, *cuts, len(logs)]
+
+    def span(cut: int) -> tuple[int, int, int]:
+        place = bisect.bisect_left(bounds, cut)
+        return _span(bounds[place - 1], cut, bounds[place])
+
+    def passing(dropped: list[int]) -> dict[int, float]:
+        strong = [x for x in dropped if _strength(logs, *span(x)) >= 1]
+        places = {_best_place(logs, *span(x)) for x in strong}
+        return {x: strength for x in places if (strength := _strength(logs, *span(x))) >= 1}
+
+    # The strongest first, so that the result does not depend on the direction of time.
+    waiting = passing(candidates)
+    while waiting:
+        cut = max(waiting, key=waiting.__getitem__)
+        bisect.insort(bounds, cut)
+        waiting = {x: strength for x, strength in waiting.items() if abs(x - cut) > REACH}
+        waiting |= passing([x for x in candidates if abs(x - cut) <= REACH])
+    return bounds[1:-1]
 
 
 def _strength(logs: Floats, start: int, cut: int, end: int) -> float:
