@@ -22,6 +22,8 @@ CAPTIONS: dict[Kind, str] = {
 class Grid:
     target: str
     kind: Kind
+    # What all the target's rows share of runtime, threads and cache. The rest is in each shape.
+    setup: str
     variants: list[str] = field(default_factory=list)
     # By shape, then variant. A cell holds several rows if an op ran in several forms.
     lines: dict[str, dict[str, list[Row]]] = field(default_factory=dict)
@@ -41,25 +43,29 @@ def _kind(row: Row) -> Kind | None:
     return "bound" if row.lower_bound else None
 
 
-def _shape(row: Row, show_threads: bool) -> str:
-    options = dict(without_form(row.config))
-    options |= {"runtime": row.runtime} if row.runtime != "prebuilt" else {}
-    options |= {"threads": row.threads} if show_threads else {}
-    options |= {"cache": row.cache} if row.cache != "warm" else {}
+def _setup(row: Row) -> dict[str, str | int]:
+    return {"runtime": row.runtime, "threads": row.threads, "cache": row.cache}
+
+
+def _shape(row: Row, shared: dict[str, str | int]) -> str:
+    own = {name: value for name, value in _setup(row).items() if name not in shared}
+    options = {**without_form(row.config), **own}
     return f"{row.case} [{spell_values(options)}]" if options else row.case
 
 
 def arrange(rows: Sequence[Row]) -> list[Grid]:
     # A row with no figure, such as one that failed, stays beside its target's other rows.
     usual = {row.target: kind for row in rows if (kind := _kind(row))}
-    threads = {row.target: row.threads for row in rows}
-    mixed_threads = {row.target for row in rows if row.threads != threads[row.target]}
+    shared: dict[str, dict[str, str | int]] = {}
+    for row in rows:
+        so_far, setup = shared.get(row.target, _setup(row)), _setup(row)
+        shared[row.target] = {name: x for name, x in so_far.items() if setup[name] == x}
     grids: dict[tuple[str, Kind], Grid] = {}
     for row in rows:
         key = row.target, _kind(row) or usual.get(row.target, "untimed")
-        grid = grids.setdefault(key, Grid(*key))
+        grid = grids.setdefault(key, Grid(*key, spell_values(shared[row.target])))
         if row.variant not in grid.variants:
             grid.variants.append(row.variant)
-        line = grid.lines.setdefault(_shape(row, row.target in mixed_threads), {})
+        line = grid.lines.setdefault(_shape(row, shared[row.target]), {})
         line.setdefault(row.variant, []).append(row)
     return sorted(grids.values(), key=lambda grid: list(CAPTIONS).index(grid.kind))

@@ -92,7 +92,7 @@ def _entry(row: Row) -> str:
 
 
 def _grid(grid: Grid) -> _Section:
-    title = f"### {_code(grid.target)}\n\n{grid.caption}"
+    title = f"### {_code(grid.target)}\n\n{grid.caption} {_code(grid.setup)}"
     lines = [
         _line([_code(shape), *("<br>".join(map(_entry, cells.get(x, ()))) for x in grid.variants)])
         for shape, cells in grid.lines.items()
@@ -102,7 +102,14 @@ def _grid(grid: Grid) -> _Section:
 
 def _sections(contents: Contents) -> Iterator[_Section]:
     """The most pressing first, since the last are the ones that may not fit."""
-    headings = ("Outcome", "Row", "Change (interval)", "Smallest detectable", "Checked", "Why")
+    headings = (
+        "Outcome",
+        "Row",
+        "Change (interval)",
+        "Smallest detectable",
+        "Checked",
+        "Explanation",
+    )
     changed = [_finding(contents, x) for x in contents.findings if x.outcome != "same"]
     yield _Section("findings", _table("### What changed", *headings), changed)
     notes = contents.comparison.notes if contents.comparison else []

@@ -42,23 +42,34 @@ function add(parent, name, attributes, text = "") {
   return parent.appendChild(element);
 }
 
+function pointsOf(series) {
+  const breaks = new Set(series.breaks);
+  let run = 0;
+  return series.values.map((value, i) => {
+    run += series.strides[i];
+    return { run, value, followsGap: breaks.has(i) };
+  });
+}
+
 function drawChart(figure) {
   const series = data.series[figure.dataset.chart];
   const { width, height, left, right, top, bottom } = PLOT;
   const lastRun = data.runs.length - 1;
-  const [least, most] = [Math.min(...series.values), Math.max(...series.values)];
+  const firstRun = byId("recent")?.checked ? data.runs.length - byId("recent").value : 0;
+  const points = pointsOf(series).filter((point) => point.run >= firstRun);
+  const plot = figure.querySelector(".plot");
+  plot.textContent = points.length ? "" : "In none of these runs.";
+  if (!points.length) return;
+  const values = points.map((point) => point.value);
+  const [least, most] = [Math.min(...values), Math.max(...values)];
   // At least a tenth of the level, so that a steady series does not look wild.
   const margin = Math.max(0, (most || 1) / 10 - (most - least)) / 2;
   const [low, high] = [Math.max(0, least - margin), most + margin];
-  const x = (run) => left + (right - left) * (lastRun ? run / lastRun : 0.5);
+  const x = (run) => left + (right - left) * (lastRun ? (run - firstRun) / (lastRun - firstRun) : 0.5);
   const y = (value) => bottom - ((bottom - top) * (value - low)) / (high - low);
-  let run = 0;
-  const points = series.values.map((value, i) => {
-    run += series.strides[i];
-    return { run, value, x: x(run), y: y(value) };
-  });
+  for (const point of points) Object.assign(point, { x: x(point.run), y: y(point.value) });
 
-  const svg = add(figure.querySelector(".plot"), "svg", {
+  const svg = add(plot, "svg", {
     viewBox: `0 0 ${width} ${height}`,
     role: "img",
     "aria-label": `From ${spell(series, points[0].value)} to ${spell(series, points.at(-1).value)}`,
@@ -68,17 +79,17 @@ function drawChart(figure) {
     add(svg, "text", { x: left - 6, y: y(value) + 3, "text-anchor": "end" }, spell(series, value));
   }
   const label = ([commit, created]) => created.slice(0, 10) || commit;
-  add(svg, "text", { x: left, y: height - 4 }, label(data.runs[0]));
+  add(svg, "text", { x: left, y: height - 4 }, label(data.runs[firstRun]));
   add(svg, "text", { x: right, y: height - 4, "text-anchor": "end" }, label(data.runs[lastRun]));
-  for (const step of series.steps) {
+  for (const step of series.steps.filter((each) => each.run >= firstRun)) {
     const kind = `step ${step.worse ? "slower" : "faster"}`;
     add(svg, "line", { class: kind, x1: x(step.run), x2: x(step.run), y1: top - 6, y2: bottom + 4 });
   }
 
-  const starts = new Set([0, ...series.breaks, points.length]);
+  const startsLine = (i) => i === 0 || i === points.length || points[i].followsGap;
   const at = (point) => `${point.x.toFixed(1)} ${point.y.toFixed(1)}`;
-  const line = points.map((point, i) => (starts.has(i) ? "M" : "L") + at(point));
-  const isAlone = (i) => starts.has(i) && starts.has(i + 1);
+  const line = points.map((point, i) => (startsLine(i) ? "M" : "L") + at(point));
+  const isAlone = (i) => startsLine(i) && startsLine(i + 1);
   const dots = points.filter((_, i) => points.length <= MOST_DOTS || isAlone(i));
   add(svg, "path", { class: "line", d: line.join("") });
   add(svg, "path", { class: "dots", d: dots.map((point) => `M${at(point)}h0`).join("") });
@@ -118,14 +129,20 @@ function showCommitsOnHover(svg, series, points) {
 const nearby = new IntersectionObserver(
   (entries) => {
     for (const { target, isIntersecting } of entries) {
-      if (!isIntersecting || target.querySelector("svg")) continue;
+      if (!isIntersecting) continue;
       nearby.unobserve(target);
       drawChart(target);
     }
   },
   { rootMargin: "400px" },
 );
-for (const figure of document.querySelectorAll("[data-chart]")) nearby.observe(figure);
+
+function drawChartsWhenNear() {
+  for (const figure of document.querySelectorAll("[data-chart]")) nearby.observe(figure);
+}
+
+drawChartsWhenNear();
+byId("recent")?.addEventListener("change", drawChartsWhenNear);
 document.querySelector("nav").addEventListener("input", applyFilters);
 // A browser may restore the filters on reload.
 addEventListener("pageshow", applyFilters);

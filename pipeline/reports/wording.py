@@ -4,7 +4,7 @@ may name targets and ops that this release does not know."""
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
@@ -115,6 +115,12 @@ def ordered_findings(comparison: Comparison) -> list[Finding]:
         return OUTCOMES.index(finding.outcome), -size
 
     return sorted(comparison.findings, key=rank)
+
+
+def shared_differences(findings: Sequence[Finding]) -> list[str]:
+    """Such as a new compiler, which is said once rather than beside every row."""
+    candidates = findings[0].differences if len(findings) > 1 else []
+    return [text for text in candidates if all(text in each.differences for each in findings)]
 
 
 def outcome_counts(comparison: Comparison) -> dict[Outcome, int]:

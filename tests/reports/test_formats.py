@@ -36,6 +36,13 @@ def test_markdown_leads_with_what_changed(written):
     assert places == sorted(places)
 
 
+def test_a_shape_names_only_the_setup_that_its_target_does_not_share(written, results):
+    rows = [replace(results.rows[0], threads=threads) for threads in (1, 2)]
+    text = written(".md", results=replace(results, rows=rows)).read_text()
+    assert "`runtime=prebuilt cache=warm`" in text
+    assert re.findall(r"^\| `matmul.*\[(.*)\]`", text, re.M) == ["threads=1", "threads=2"]
+
+
 def test_markdown_keeps_stored_text_in_code(written, infested):
     blocks = GITHUB.parse(written(".md", **infested).read_text())
     tokens = [token for block in blocks for token in block.children or [block]]

@@ -4,6 +4,7 @@ import re
 import shutil
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
 from ukbench.history.series import History
@@ -59,6 +60,14 @@ def test_changes_come_first_and_failures_have_reproducers(opened):
     expect(page.locator(".failure code")).to_have_text("'out/rows/a b/reproduce.sh'")
 
 
+def test_a_difference_in_every_row_is_said_once(opened, comparison):
+    slower = comparison.findings[1]
+    other = replace(slower, differences=[*slower.differences, "other tiles"])
+    page = opened(comparison=replace(comparison, findings=[slower, other]))
+    expect(page.locator(".shared")).to_have_text("In every row below: 3 more dispatches")
+    expect(page.locator(".why")).to_have_text(["", "other tiles"])
+
+
 def test_what_was_not_measured_stands_apart(opened):
     page = opened()
     expect(page.locator(".grid.measured b")).to_have_text(["3.00 ms", "1.50 ms", "2.00 ms"])
@@ -109,6 +118,15 @@ def test_charts_are_drawn_when_they_come_near(opened, history):
     last.scroll_into_view_if_needed()
     expect(last.locator("svg")).to_be_visible()
     assert page.locator("svg").count() < 60
+
+
+def test_the_last_runs_alone(opened, history):
+    page = opened(history=History(history.runs + history.runs[:1] * 90, history.series))
+    stepped = page.locator("figure").first
+    expect(hover(page, stepped, 0.01)).to_contain_text("commit0")
+    page.check("#recent")
+    expect(stepped.locator(".step")).to_have_count(0)
+    expect(hover(page, stepped, 0.001)).to_contain_text("commit50")
 
 
 def test_dark(opened):
