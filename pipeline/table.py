@@ -23,7 +23,10 @@ _RIGHT_ALIGNED = ("time", "host total", "GFLOP/s", "modelled time", "lower bound
 _RUNTIMES_NOTE = "Speed-ups are over `off` in the same runtime."
 _FORMS_NOTE = "Speed-ups are over `off` in the fastest form that ran. IREE's best is decomposed."
 _SIMULATED_TITLE = "Simulated on the host: no row below ran on its device, and no time is measured."
-_TILED_TITLE = "Compiled for the device, with only the tiling run on the host: there is no time."
+_TILED_TITLE = (
+    "Through the device's compiler; a check covers only the tiling, and there is no time.\n"
+    "Published runs take 1.6 to 5.3 times their lower bound."
+)
 _LIMITS = {"compute": "compute", "dma": "DMA", "fixed": "fixed costs"}
 
 
@@ -32,7 +35,7 @@ def _ukernel(row: Row) -> str:
         return row.engine or ""
     if not row.ukernels_used:
         return "none"
-    name = re.sub(r"^(iree_uk|ukbench)_|_tile(?=_)", "", row.ukernels_used[0])
+    name = re.sub(r"^(?:iree_uk_([a-z0-9]+_)tile_|iree_uk_|ukbench_)", r"\1", row.ukernels_used[0])
     # IREE's others only pack and unpack.
     others = sum(not each.startswith("iree_uk_") for each in row.ukernels_used[1:])
     name += f" and {others} more" if others else ""

@@ -111,6 +111,15 @@ class Attention(Workload):
         return 4 * self.B * self.H * pairs * self.D
 
     @property
+    def traffic_bytes(self) -> int:
+        """Without the queries, keys and parts of the mask that the diagonal hides."""
+        q, k, _, *masks = self.signature.inputs
+        keys, queries = min(self.Sk, self.Sq + self.diagonal), min(self.Sq, self.Sq + self.diagonal)
+        pairs = self.flops // (4 * self.H * self.D)
+        read = q.nbytes // self.Sq * queries + 2 * k.nbytes // self.Sk * keys
+        return read + sum(pairs * mask.numpy.itemsize for mask in masks) + q.nbytes
+
+    @property
     def _slice_rows(self) -> int:
         return min(self.Sq, max(_SCORES_IN_A_SLICE // (self.B * self.H * self.Sk), _MIN_SLICE))
 

@@ -8,6 +8,8 @@ from ...workloads import Workload
 
 # The cube works on squares of this side.
 FRACTAL = 16
+# Of L0A, and of L0B.
+STAGING_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """Runs bishengir-compile on one kernel, and is not fooled by how it reports."""
 
-import mmap
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from ...toolchain import package_folder
 from ..steps import BuildSteps
 from .chips import Chip
 from .evidence import SPACES, Evidence, read_evidence
+from .library import library_routines
 
 DISTRIBUTION = "ascendnpu-ir"
 INSTALL = "pip install 'ukbench[ascend]' (in a checkout, `make setup-ci`)"
@@ -69,11 +69,13 @@ class Compiler:
         if problem := self._problem(finished, steps.folder / folder):
             raise RowError("compile-error", f"{name}: {problem}")
         evidence = read_evidence((steps.folder / folder / IR_FILE).read_text(errors="replace"))
-        if missing := self._missing_routines(evidence.routines):
-            raise RowError(
-                "compile-error",
-                f"{name} would not link: the library has no {', '.join(missing)}",
-            )
+        if not evidence.cores or not any(usage.used for usage in evidence.resources.values()):
+            problem = "its IR has no planned memory, or is in a form that ukbench cannot read"
+        # The compiler calls a routine by a name that it builds, whether or not it exists.
+        if missing := sorted(evidence.routines.keys() - self.routines):
+            problem = f"it would not link: the library has no {', '.join(missing)}"
+        if problem:
+            raise RowError("compile-error", f"{name}: {problem}")
         return evidence
 
     def _write_idle_back_end(self, folder: Path) -> None:
@@ -100,16 +102,9 @@ class Compiler:
         absent = [name for name in wanted if not (folder / name).exists()]
         return f"bishengir-compile wrote no {absent[0]}" if absent else ""
 
-    def _missing_routines(self, routines: Iterable[str]) -> list[str]:
-        """The compiler calls a routine by a name that it builds, whether or not it exists."""
-        missing = sorted(routines)
-        for path in self.package.glob(f"lib/*.{self.chip.architecture}.bc"):
-            with (
-                path.open("rb") as file,
-                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as code,
-            ):
-                missing = [x for x in missing if code.find(f"_mlir_ciface_{x}".encode()) < 0]
-        return missing
+    @property
+    def routines(self) -> frozenset[str]:
+        return library_routines(self.package / "lib", self.chip.architecture)
 
 
 def find_compiler(chip: Chip) -> Compiler:

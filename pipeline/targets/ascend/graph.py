@@ -1,5 +1,6 @@
 """A case as kernels and their launches: the one description that is both compiled and run."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ from ...sizes import Tile
 from ...tensors import BOOL, Signature, TensorType
 
 # A temporary that is read before it is written then spoils the result.
-_NAN = {"f32": "0x7FC00000", "bf16": "0x7FC0", "f16": "0x7E00"}
+_NAN = {"f32": 0x7FC00000, "bf16": 0x7FC0, "f16": 0x7E00}
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,9 @@ class Buffer:
     start: str | None = None
 
     @classmethod
-    def temporary(cls, name: str, size: int, dtype: str, start: str | None = None) -> "Buffer":
-        return cls(name, TensorType((size,), dtype), start or _NAN[dtype])
+    def temporary(cls, name: str, size: int, dtype: str, number: int = 0) -> "Buffer":
+        """Each `number` is another NaN: IREE 3.14 gives two equal splats one buffer."""
+        return cls(name, TensorType((size,), dtype), f"0x{_NAN[dtype] + number:X}")
 
     @property
     def memref(self) -> str:
@@ -46,7 +48,12 @@ class Kernel:
         return "mix" if self.has_matmul else "aiv"
 
     def mlir(self) -> str:
+        """Lines that begin with //host are guards, which only the host runs."""
         return render_mlir(f"ascend/{self.name}", kernel=self, **self.values)
+
+
+def without_guards(text: str) -> str:
+    return re.sub(r"^ *//host .*\n", "", text, flags=re.MULTILINE)
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,6 @@ from ...workloads.paged_attention import PagedAttention
 from .graph import Buffer, Graph, Kernel, Launch, buffers_of
 from .tiling import Tiler
 
-# The maximum of no scores, as in macros/softmax.mlir.jinja.
-_LOWEST = "0xFF7FFFFF"
-
 
 def plan_graph(workload: Workload, tiler: Tiler) -> Graph:
     inputs, results = buffers_of(workload.signature)
@@ -92,16 +89,12 @@ def _step_kernels(
     largest = op.steps[0].shapes
     step_rows, all_rows = (count * in_a_sequence * tile.m for count in (largest.sequences, op.B))
     scores = step_rows * largest.pages * ceil_div(op.P, tile.n) * tile.n
+    sizes = {"step_scores": scores, "step_weights": scores, "step_peaks": step_rows}
+    sizes |= {"step_sums": step_rows, "step_totals": step_rows * tile.k}
+    sizes |= {"peaks": all_rows, "sums": all_rows, "totals": all_rows * tile.k}
     temporaries = [
-        Buffer.temporary("step_scores", scores, "f32"),
-        Buffer.temporary("step_weights", scores, op.dtype),
-        Buffer.temporary("step_peaks", step_rows, "f32"),
-        # Another NaN: IREE 3.14 gives two equal splats one buffer, even if a dispatch writes both.
-        Buffer.temporary("step_sums", step_rows, "f32", "0x7FC00001"),
-        Buffer.temporary("step_totals", step_rows * tile.k, "f32"),
-        Buffer.temporary("peaks", all_rows, "f32", _LOWEST),
-        Buffer.temporary("sums", all_rows, "f32", "0.0"),
-        Buffer.temporary("totals", all_rows * tile.k, "f32", "0.0"),
+        Buffer.temporary(name, size, op.dtype if name == "step_weights" else "f32", number)
+        for number, (name, size) in enumerate(sizes.items())
     ]
     named = {**named, **{each.name: each for each in temporaries}}
 

@@ -20,11 +20,11 @@ from ..cpu.compiler import device_flags, run_compiler
 from ..cpu.processor import resolve_processor
 from ..hosted import HostedTarget
 from ..steps import BuildSteps
-from ..user_flags import FLAGS
+from ..user_flags import FLAGS, anchor_paths
 from .chips import FRACTAL, Chip
 from .compiler import KERNELS, OBJECT_FILE, find_compiler
 from .evidence import COUNTS, Evidence
-from .graph import Graph
+from .graph import Graph, without_guards
 from .planning import PLANNED_OPS, plan_graph
 from .tiling import Tiler
 
@@ -94,10 +94,9 @@ class AscendTarget(HostedTarget):
             raise RowError("unsupported", "attention is one fused kernel on Ascend")
         graph = plan_graph(workload, Tiler(self.chip, config))
         compiler, options = find_compiler(self.chip), {**self.defaults, **config}
+        own_flags, named_files = anchor_paths(options["bisheng_flags"])
         buffering = f"--enable-auto-multi-buffer={str(options['multi_buffer']).lower()}"
-        flags = compiler.flags(
-            [buffering, *_SYNC_FLAGS[options["sync"]], *options["bisheng_flags"]]
-        )
+        flags = compiler.flags([buffering, *_SYNC_FLAGS[options["sync"]], *own_flags])
         texts = {kernel.name: kernel.mlir() for kernel in graph.kernels}
         host_text = render_mlir("ascend/host", graph=graph, texts=texts)
         processor = resolve_processor(device_flags("host"), context)
@@ -106,7 +105,10 @@ class AscendTarget(HostedTarget):
         def build(steps: BuildSteps) -> Artifact:
             (folder / SOURCE_FILE).write_text(host_text, encoding="utf-8")
             began = time.perf_counter()
-            evidence = {name: compiler.compile(name, x, flags, steps) for name, x in texts.items()}
+            evidence = {
+                name: compiler.compile(name, without_guards(x), flags, steps)
+                for name, x in texts.items()
+            }
             compile_s = round(time.perf_counter() - began, 3)
             host = run_compiler(SOURCE_FILE, host_flags, processor, steps, context)
             record = replace(
@@ -119,7 +121,7 @@ class AscendTarget(HostedTarget):
             )
             return _describe(replace(host, build=record), graph, evidence)
 
-        inputs = [host_text, flags, compiler.fingerprint, processor.record()]
+        inputs = [host_text, flags, named_files, compiler.fingerprint, processor.record()]
         artifact = cached_artifact(folder, inputs, build, context)
         return replace(artifact, lower_bound=self.chip.lower_bound(workload))
 

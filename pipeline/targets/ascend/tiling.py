@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from ...errors import RowError
 from ...parameters import Values
 from ...sizes import Tile, ceil_div, halvings, round_up
 from ...tensors import numpy_dtype
 from ...workloads.matmul import Matmul
-from .chips import FRACTAL, Chip
+from .chips import FRACTAL, STAGING_BYTES, Chip
 
 _LARGEST = Tile(256, 256, 256)
 _ATTENTION_SIDES = (128, 64, 32, 16)
@@ -41,9 +42,10 @@ class Tiler:
             return programs >= self.chip.cube_cores or max(tile[:2]) <= _SMALLEST_FOR_CORES
 
         limits = Tile(*(round_up(size, grain) for size in (op.M, op.N, op.K)))
-        return self._largest(
-            halvings(_LARGEST, FRACTAL), limits, self.config, needs, fills_the_cores
-        )
+        tiles = halvings(_LARGEST, FRACTAL)
+        tile = self._largest(tiles, limits, self.config, needs, fills_the_cores)
+        _require_staging(max(tile.m, tile.n), width)
+        return tile
 
     def attention(self, queries: int, keys: int, depth: int, dtype: str) -> Tile:
         """Its k is the whole of a head."""
@@ -59,7 +61,9 @@ class Tiler:
             }
 
         tiles = (Tile(m, n, limits.k) for m in _ATTENTION_SIDES for n in _ATTENTION_SIDES)
-        return self._largest(tiles, limits, {**self.config, "tile_k": None}, needs)
+        tile = self._largest(tiles, limits, {**self.config, "tile_k": None}, needs)
+        _require_staging(max(tile), width)
+        return tile
 
     def run(self, elements: int) -> Tile:
         """For an addition: one row, as long as UB has room for."""
@@ -88,3 +92,16 @@ class Tiler:
 
         fitting = [*filter(fits, tiles)] or tiles[-1:]
         return next(filter(is_wanted, fitting), fitting[0])
+
+
+def _require_staging(side: int, width: int) -> None:
+    """The library stages a slice of K in L0A and L0B, which are in no plan of the compiler's.
+
+    If not even one fractal's depth fits, its slice is empty and it divides by zero.
+    """
+    needed = _DEPTH * side * max(FRACTAL * width, 32)
+    if needed > STAGING_BYTES:
+        raise RowError(
+            "compile-error",
+            f"a side of {side} needs {needed} bytes of L0A or L0B, which holds {STAGING_BYTES}",
+        )

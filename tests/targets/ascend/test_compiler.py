@@ -55,7 +55,7 @@ def test_options_stand_side_by_side(capsys):
     assert double.config == {**TILES, "multi_buffer": True}
     assert plain.ukernels_used[0] == "mma_tile_half_to_float"
     assert (plain.counts["cube calls"], plain.counts["vector calls"]) == (4, 0)
-    assert re.search(r"there is no time\.\n.*lower bound.*\n.*\n  builtin +>= 1.31 us", out)
+    assert re.search(r"there is no time\.\n.*\n.*lower bound.*\n.*\n  builtin +>= 1.31 us", out)
 
 
 def test_buffer_use_agrees_with_the_compilers_own_report():
@@ -96,6 +96,19 @@ def test_a_failure_is_not_blamed_on_the_missing_back_end(chip, monkeypatch):
     monkeypatch.setattr(graph.Kernel, "mlir", lambda x: render(x).replace("scf.yield", "scf.yeld"))
     row = compiled(chip=chip)
     assert (row.status, "scf.yeld" in row.message) == ("compile-error", True)
+
+
+def test_a_routine_is_not_taken_for_a_longer_one():
+    for chip in CHIPS:
+        routines = compiler.find_compiler(TARGETS[chip].chip).routines
+        assert {"mma_tile_half_to_float", "mma_tile_half_to_float_tb"} <= routines
+        assert not {"mma_tile", "mma_tile_half_to_f"} & routines
+
+
+@pytest.mark.parametrize("flag", ["--enable-hivm-compile=false", "--mlir-print-op-generic"])
+def test_ir_that_shows_nothing_is_not_a_success(flag):
+    row = compiled(bisheng_flags=flag)
+    assert (row.status, "no planned memory" in row.message) == ("compile-error", True)
 
 
 def test_an_error_that_the_compiler_recovers_from_is_no_failure():
@@ -180,6 +193,8 @@ def test_the_bound_counts_what_has_to_be_done():
         363.7e6, 1e-3
     )
     assert bound("a5-sim", square).compute_us is None
+    few_seen = (f"attention Sq=16 Sk={keys} D=128 causal=true" for keys in (65536, 16))
+    assert bound("a5-sim", next(few_seen)) == bound("a5-sim", next(few_seen))
     ragged, even = (
         f"paged_attention H=1 D=64 P=16 B=2 lengths={x}" for x in ("[4000,96]", "[2048]")
     )

@@ -1,6 +1,7 @@
 """The tiled kernels, through Huawei's compiler and on IREE."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,24 @@ def test_a_wrong_offset_compiles_and_fails_the_check(case, right, wrong, monkeyp
     assert any(wrong in path.read_text() for path in kernels)
 
 
+@pytest.mark.parametrize("case", ["matmul M=37 N=48 K=64", "attention Sq=37 Sk=32 D=16"])
+def test_a_tile_that_leaves_its_buffer_traps_though_the_result_would_be_right(case, monkeypatch):
+    render = graph.Kernel.mlir
+    monkeypatch.setattr(graph.Kernel, "mlir", lambda x: render(x).replace("37 - row", "38 - row"))
+    row = tiled(case, config=SMALL_TILES)
+    assert (row.status, "killed by SIG" in row.message) == ("run-error", True)
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [("f32", 512), ("f16", 1024)])
+def test_a_head_that_the_library_cannot_stage_is_an_overflow(dtype, largest):
+    assert tiled(f"attention S=16 D={largest} dtype={dtype}").status == "ok"
+    row = tiled(f"attention S=16 D={largest + 1} dtype={dtype}")
+    assert (row.status, "of L0A or L0B, which holds 65536" in row.message) == (
+        "compile-error",
+        True,
+    )
+
+
 def test_a_program_too_few_fails_the_check(monkeypatch):
     plan = target.plan_graph
 
@@ -101,12 +120,9 @@ def test_a_program_too_few_fails_the_check(monkeypatch):
 
 def test_the_host_runs_the_text_that_was_compiled():
     folder = Path("out", tiled(f"{PAGED} cut=unroll").folder)
-    host = (
-        (folder / "source.mlir")
-        .read_text()
-        .replace("alloca(", "alloc(")
-        .replace(" private @", " @")
-    )
+    host = (folder / "source.mlir").read_text().replace("alloca(", "alloc(")
+    guard = r"^ *(%\w+_(size|end|before|past|outside) = |scf.if %\w+_outside ).*\n"
+    host = re.sub(guard, "", host.replace(" private @", " @"), flags=re.MULTILINE)
     kernels = folder.glob("kernels/*/kernel.mlir")
     assert [path.read_text() in host for path in kernels] == [True] * 4
 
