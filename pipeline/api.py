@@ -13,10 +13,15 @@ from .context import Report, open_context
 from .errors import RowError, UsageError
 from .files import write_atomically
 from .forms import FORM, without_form
+from .gate.comparing import Gate
+from .gate.findings import FILE_NAME as COMPARISON_FILE
+from .gate.findings import Comparison, write_comparison
 from .jobs import ROWS, Job
 from .locks import hold_host
-from .outputs import claim_folder
-from .results import Results
+from .merging import merge_results
+from .outputs import DEFAULT_ROOT, LATEST, claim_folder
+from .provenance import empty_results
+from .results import FILE_NAME, Results, load_results
 from .runner import Plan, run_plan
 from .settings import Settings
 from .sources import Subject, check_source, read_source, signature_of
@@ -24,7 +29,13 @@ from .targets import Artifact, find_target
 from .targets.base import BINARY_FILE, LOG_FILE, parse_runtime, parse_variant
 from .targets.user_flags import dump_here
 from .tracking.adding import Addition, add_to_matrix
+from .tracking.matrix import load_matrix
+from .tracking.rules import parse_threshold
 from .tracking.selection import Selection
+from .tracking.sharding import parse_shard
+
+DEFAULT_THRESHOLD = 5.0
+DEFAULT_GATE_BUDGET = 10.0
 
 
 def list_jobs(cases: Cases | None = None, **selection: Any) -> list[Job]:
@@ -38,6 +49,7 @@ def run(
     *,
     out: Path | str | None = None,
     mlir: Path | str | None = None,
+    resume: bool = False,
     progress: Report | None = None,
     **options: Any,
 ) -> Results:
@@ -46,7 +58,15 @@ def run(
     selection = Selection(cases=cases, **{k: v for k, v in options.items() if k in selecting})
     settings = Settings(**{k: v for k, v in options.items() if k not in selecting})
     matrix = selection.load_matrix()
-    plan = Plan(selection.jobs(matrix), matrix.known_failures)
+    shard = "{}/{}".format(*parse_shard(selection.shard)) if selection.shard else None
+    selected = {
+        "matrix": str(matrix.path.absolute()),
+        "suites": selection.suite_names,
+        "shard": shard,
+    }
+    plan = Plan(selection.jobs(matrix), matrix.known_failures, selected=selected)
+    if resume and not out and LATEST.exists():
+        out = DEFAULT_ROOT / LATEST.readlink()
     with open_context(settings, progress) as context:
         if mlir is not None:
             chosen = {job.case for job in plan.jobs}
@@ -63,9 +83,49 @@ def run(
                 for job in plan.jobs
             ]
             # The matrix's known failures are those of the generated module.
-            plan = Plan(list(dict.fromkeys(marked)), (), Subject(source, signature))
-        with claim_folder(Path(out) if out else None, context.report) as folder:
-            return run_plan(plan, folder, context)
+            plan = Plan(list(dict.fromkeys(marked)), (), Subject(source, signature), selected)
+        with claim_folder(Path(out) if out else None, context.report, resume=resume) as folder:
+            if not resume:
+                return run_plan(plan, folder, context)
+            # A run that was stopped before its first row has left no file.
+            has_rows = (folder / FILE_NAME).exists()
+            earlier = (
+                load_results(folder) if has_rows else replace(empty_results(context), shard=shard)
+            )
+            return run_plan(plan, folder, context, earlier)
+
+
+def compare(
+    base: Path | str,
+    new: Path | str,
+    *,
+    matrix: Path | str | None = None,
+    threshold: float = DEFAULT_THRESHOLD,
+    budget: float = DEFAULT_GATE_BUDGET,
+    retime_identical: bool = False,
+    progress: Report | None = None,
+) -> Comparison:
+    """Judge the run in `new` against that in `base`, and write comparison.json beside it."""
+    try:
+        parse_threshold(threshold)
+    except UsageError as error:
+        raise UsageError(f"--threshold {error}") from None
+    before, after = load_results(base), load_results(new)
+    if not matrix and after.matrix and Path(after.matrix).is_file():
+        matrix = after.matrix
+    tracked = load_matrix(Path(matrix) if matrix else None)
+    with open_context(Settings(budget=budget), progress, share_workers=True) as context:
+        gate = Gate(before, after, tracked, context, threshold, budget, retime_identical)
+        comparison = gate.compare()
+    write_comparison(comparison, Path(after.folder or "", COMPARISON_FILE))
+    return comparison
+
+
+def merge(
+    folders: Sequence[Path | str], out: Path | str, *, progress: Report | None = None
+) -> Results:
+    """Join shards, with their rows' folders and their comparisons."""
+    return merge_results([*map(Path, folders)], Path(out), progress or (lambda _: None))
 
 
 def compile_mlir(

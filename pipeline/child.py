@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -64,6 +64,10 @@ class Child:
             raise RowError(self._status, str(reply))
         return reply
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def _cause_of_death(self, timeout_s: float) -> RowError:
         returncode = self._process.wait()
         self._processes.require_open()
@@ -79,6 +83,25 @@ class Child:
         self._processes.stop(self._process)
         self._connection.close()
         self._log.close()
+
+
+class Workers:
+    """Children that several executors share, each of which would otherwise start its own."""
+
+    def __init__(self, is_shared: bool = False) -> None:
+        self.is_shared = is_shared
+        self._children: dict[object, Child] = {}
+
+    def get(self, key: object, start: Callable[[], Child]) -> Child:
+        if not self.is_shared:
+            return start()
+        if key not in self._children or not self._children[key].is_alive:
+            self._children[key] = start()
+        return self._children[key]
+
+    def close(self) -> None:
+        while self._children:
+            self._children.popitem()[1].close()
 
 
 def limit_time(seconds: float) -> None:

@@ -12,14 +12,18 @@ from typing import Any, NoReturn
 import click
 
 from . import api
+from .aftermath import Aftermath
 from .cases import parse_case
 from .coverage import coverage_table
 from .datasets import create_dataset
 from .doctor import diagnose
 from .errors import RowError, UsageError
+from .gate.command import compare
+from .history.commands import history
 from .memory import require_memory
 from .parameters import spell_values
 from .reporting import INTERRUPTED, progress, report_run
+from .reports.command import report
 from .reproducer import export_data
 from .results import FAILURES, FILE_NAME, load_results
 from .settings import Settings
@@ -106,6 +110,7 @@ _selection = _together(
         help="prebuilt, streamed, or both side by side. Default: the target's.",
     ),
     _config,
+    click.option("--shard", metavar="I/N", help="Only this share of the cases, as in 2/4."),
 )
 _building = _together(
     click.option("--threads", type=int, help="Default: the cores of one NUMA node."),
@@ -149,6 +154,10 @@ def cli() -> None:
 @click.option("--loops", type=int, help="Timed calls in each load. Default: from the budget.")
 @click.option("--check-runs", type=int, help="Checked calls before timing. Default: up to 10.")
 @click.option("--seed", default=Settings.seed, show_default=True, help="For the inputs.")
+@click.option("--resume", is_flag=True, help="Finish the run in --out, or else the latest.")
+@click.option("--base", type=_PATH, help="Then compare with these results, as `compare` does.")
+@click.option("--history", type=_PATH, help="Then add the run to this history.")
+@click.option("--reports/--no-reports", help="Then write report.html, .md, .csv and .xml (JUnit).")
 @_building
 def run(require_targets: bool, optional_targets: str, phases: bool, **options: Any) -> int:
     """Compile, check and time CASES, or else the default suite.
@@ -163,9 +172,24 @@ def run(require_targets: bool, optional_targets: str, phases: bool, **options: A
     if options["cases"] and click.get_current_context().get_parameter_source("suite") == _PRESET:
         options["suite"] = ()
     optional = [find_target(name).name for name in split_list(optional_targets)]
-    return report_run(
-        partial(api.run, progress=progress, **options), require_targets, phases, optional
-    )
+    aftermath = Aftermath(options.pop("base"), options.pop("history"), options.pop("reports"))
+    aftermath.require_inputs(options["out"])
+    action = partial(api.run, progress=progress, **options)
+    return report_run(action, require_targets, phases, optional, aftermath.finish)
+
+
+@cli.command()
+@click.argument("folders", nargs=-1, required=True, type=_PATH)
+@click.option("-o", "--out", type=_PATH, required=True, help="The folder to write.")
+def merge(folders: Sequence[Path], out: Path) -> int:
+    """Join the results FOLDERS of a run's shards. Exits 2 if a shard is missing or unfinished."""
+    results = api.merge(folders, out, progress=progress)
+    click.echo(f"wrote {len(results.rows)} rows to {out / FILE_NAME}")
+    return 0 if results.complete else 2
+
+
+for _command in (compare, history, report):
+    cli.add_command(_command)
 
 
 @cli.command("list")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .cache import Cache, default_cache_folder
+from .child import Workers
 from .host import choose_cpus
 from .processes import Processes
 from .settings import Settings
@@ -23,11 +24,17 @@ class Context:
     # One for each thread.
     cpus: tuple[int, ...]
     report: Report
+    workers: Workers
 
 
 @contextlib.contextmanager
-def open_context(settings: Settings, report: Report | None = None) -> Iterator[Context]:
-    with contextlib.closing(Processes()) as processes:
+def open_context(
+    settings: Settings, report: Report | None = None, share_workers: bool = False
+) -> Iterator[Context]:
+    with (
+        contextlib.closing(Processes()) as processes,
+        contextlib.closing(Workers(share_workers)) as workers,
+    ):
         iree_dir = settings.iree_dir
         yield Context(
             settings,
@@ -36,4 +43,5 @@ def open_context(settings: Settings, report: Report | None = None) -> Iterator[C
             processes,
             choose_cpus(settings.threads),
             report or (lambda _: None),
+            workers,
         )

@@ -2,12 +2,15 @@
 
 import hashlib
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from .parameters import spell_values
 from .results import Results, Row
+
+if TYPE_CHECKING:
+    from .jobs import Job
 
 
 class Identity(Struct, frozen=True, kw_only=True, order=True):
@@ -43,6 +46,18 @@ def identity_of(row: Row) -> Identity:
     )
 
 
+def key_of(row: "Row | Job") -> Identity:
+    """Without the threads and the cache, which a job leaves to its run."""
+    return Identity(
+        case=str(row.case),
+        target=row.target,
+        variant=row.variant,
+        runtime=row.runtime,
+        threads=0,
+        config_json=json.dumps(dict(row.config), sort_keys=True),
+    )
+
+
 def machine_class(results: Results, row: Row) -> str:
     """Never the host's name, so that throw-away runners of one kind are one machine.
 
@@ -50,7 +65,7 @@ def machine_class(results: Results, row: Row) -> str:
     """
     if row.target.endswith("-sim"):
         return ""
-    machine = results.machine
+    machine = row.machine or results.machine
     features = hashlib.sha256(" ".join(machine.get("features", ())).encode()).hexdigest()[:8]
     name = f"{machine.get('cpu')}, features {features}, {machine.get('logical_cpus')} CPUs"
     return name if row.target == "cpu" else f"{name}, {row.target}"

@@ -8,15 +8,20 @@ from pathlib import Path
 
 from .context import Report
 from .errors import UsageError
+from .gate import findings
 from .jobs import ROWS
 from .locks import lock_folder
 from .results import FILE_NAME
 
 DEFAULT_ROOT = Path("ukbench-results")
+LATEST = DEFAULT_ROOT / "latest"
+REPORT_FILES = ("report.html", "report.md", "report.csv", "report.xml")
 
 
 @contextlib.contextmanager
-def claim_folder(out: Path | None, report: Report, also: Iterable[str] = ()) -> Iterator[Path]:
+def claim_folder(
+    out: Path | None, report: Report, also: Iterable[str] = (), resume: bool = False
+) -> Iterator[Path]:
     """`also` names further files that the run may write."""
 
     def refuse() -> None:
@@ -27,7 +32,10 @@ def claim_folder(out: Path | None, report: Report, also: Iterable[str] = ()) -> 
             folder = out or _new_folder(DEFAULT_ROOT, _time_stamps())
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(lock_folder(folder, on_wait=refuse))
-            _set_aside(folder, (FILE_NAME, ROWS, *also), report)
+            if not resume:
+                _set_aside(
+                    folder, (FILE_NAME, ROWS, findings.FILE_NAME, *REPORT_FILES, *also), report
+                )
         except OSError as error:
             raise UsageError(f"cannot write to {out or DEFAULT_ROOT}: {error.strerror}") from None
         if out is None:
@@ -61,6 +69,6 @@ def _set_aside(folder: Path, names: Iterable[str], report: Report) -> None:
 def _mark_latest(folder: Path) -> None:
     if (folder / FILE_NAME).exists():
         with lock_folder(folder.parent):
-            latest = folder.with_name("latest")
+            latest = folder.with_name(LATEST.name)
             latest.unlink(missing_ok=True)
             latest.symlink_to(folder.name)

@@ -12,6 +12,7 @@ from .errors import RowError
 from .host import cpu_identity
 from .libraries import installed_version
 from .results import Results
+from .toolchain import runtime_of
 
 _GIT_TIMEOUT_S = 10
 
@@ -43,6 +44,7 @@ def empty_results(context: Context) -> Results:
             "kernel": platform.release(),
         },
         tools=tool_versions(context),
+        runtime=runtime_of(context.toolchain),
         settings={
             name: os.fspath(value) if isinstance(value, os.PathLike) else value
             for name, value in settings.items()

@@ -21,8 +21,9 @@ def report_run(
     require_targets: bool,
     phases: bool = False,
     optional: Collection[str] = (),
+    then: Callable[[Results], int] = lambda _: 0,
 ) -> int:
-    """`optional` targets are exempt from `require_targets`."""
+    """`optional` targets are exempt from `require_targets`. `then` gives a status of its own."""
     try:
         results = run()
     except Interrupted as interrupted:
@@ -31,10 +32,11 @@ def report_run(
             render(kept, phases) if kept.rows else "Interrupted before any row was finished."
         )
         return INTERRUPTED
-    click.echo(render(results, phases))
+    click.echo(render(results, phases) if results.rows else "This shard has no cases.")
     missing = [x for x in results.rows if x.status == "unavailable" and x.target not in optional]
     status = results.exit_status(require_targets and bool(missing))
     if status == 2:
         row = (missing or results.rows)[0]
         progress(f"ukbench: {row.case} did not run on {row.target}: {row.message}")
-    return status
+    later = then(results)
+    return 1 if later == 1 else status or later

@@ -29,6 +29,8 @@ class Build(Struct, frozen=True, kw_only=True):
     dispatches: int | None = None
     # Whether it replays recorded commands, read from the binary.
     replays_commands: bool | None = None
+    # Each that IREE chose for a dispatch, once.
+    tile_sizes: list[str] = []
     # Where timing needs a second binary: its further flags, and its digest.
     timing_flags: list[str] = []
     timing_binary_sha256: str | None = None
@@ -162,6 +164,8 @@ class Row(Struct, frozen=True, kw_only=True):
     counts: dict[str, int] = {}
     model: Estimate | None = None
     lower_bound: LowerBound | None = None
+    # In merged results, where it is not that of the whole.
+    machine: dict[str, Any] | None = None
 
 
 class Results(Struct, frozen=True, kw_only=True):
@@ -173,6 +177,12 @@ class Results(Struct, frozen=True, kw_only=True):
     machine: dict[str, Any] = {}
     tools: dict[str, str] = {}
     settings: dict[str, Any] = {}
+    # Where the runtime is, and what tells it from another.
+    runtime: dict[str, str] = {}
+    # What was selected.
+    matrix: str | None = None
+    suites: list[str] = []
+    shard: str | None = None
     # Where the results were written or read from. Not stored: the folder may be moved.
     folder: str | None = None
     rows: list[Row]
@@ -182,6 +192,9 @@ class Results(Struct, frozen=True, kw_only=True):
         statuses = {row.status for row in self.rows}
         if statuses.intersection(FAILURES) or any(row.unexpected_pass for row in self.rows):
             return 1
+        # There may be more shards than cases.
+        if self.shard and self.complete and not self.rows:
+            return 0
         if not statuses & {"ok", "compiled"} or (require_targets and "unavailable" in statuses):
             return 2
         return 0

@@ -3,10 +3,11 @@
 import dataclasses
 import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -22,6 +23,7 @@ from .pairing import with_comparisons
 from .provenance import empty_results
 from .reproducer import write_reproducer
 from .results import Results, Row, write_results
+from .resuming import finished_rows, require_same_run
 from .sources import Subject
 from .targets import find_target
 from .tracking.known_failures import KnownFailure, judge
@@ -47,10 +49,13 @@ class Plan:
     known_failures: Sequence[KnownFailure]
     # A user's module, in place of the generated one.
     subject: Subject | None = None
+    # The fields of the results that say what was selected.
+    selected: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
-def run_plan(plan: Plan, out: Path, context: Context) -> Results:
-    header = replace(empty_results(context), folder=str(out))
+def run_plan(plan: Plan, out: Path, context: Context, earlier: Results | None = None) -> Results:
+    """With `earlier`, it runs only what that interrupted run had not finished."""
+    header = replace(empty_results(context), folder=str(out), **plan.selected)
     groups = [list(jobs) for _, jobs in itertools.groupby(plan.jobs, lambda j: (j.case, j.target))]
     if context.settings.baselines and not any(
         find_target(x[0].target).has_baselines for x in groups
@@ -59,6 +64,12 @@ def run_plan(plan: Plan, out: Path, context: Context) -> Results:
     elif context.settings.baselines and "torch" not in header.tools:
         context.report("PyTorch is not installed, so its baselines are left out")
     rows: list[Row] = []
+    if earlier:
+        require_same_run(earlier, header, plan.jobs)
+        header, kept = replace(header, created=earlier.created), finished_rows(earlier, groups, out)
+        rows = [row for group in kept for row in group]
+        groups = [jobs for jobs, group in zip(groups, kept, strict=True) if not group]
+        context.report(f"resuming after {len(rows)} rows")
     save_after = 0.0
     try:
         for finished in _run_groups(groups, plan, out, context):
@@ -71,7 +82,7 @@ def run_plan(plan: Plan, out: Path, context: Context) -> Results:
         raise Interrupted(replace(header, rows=rows)) from None
     finally:
         context.processes.close()
-        if rows:
+        if rows or (header.shard and header.complete):
             write_results(replace(header, rows=rows), out)
     return replace(header, rows=rows)
 

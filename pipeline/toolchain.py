@@ -1,5 +1,6 @@
 """An IREE compiler with its own runtime: pip's, or a user's build."""
 
+import hashlib
 import importlib.metadata
 import importlib.util
 import os
@@ -8,6 +9,7 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
+from .cache import digest_file
 from .errors import RowError, UsageError
 from .processes import Processes
 
@@ -44,6 +46,20 @@ def bundled_toolchain() -> Toolchain:
     compiler = package_folder("iree.compiler") / "_mlir_libs/iree-compile"
     version = importlib.metadata.version("iree-base-compiler")
     return Toolchain(Path(sysconfig.get_path("scripts")), compiler, version, version, True)
+
+
+def runtime_of(toolchain: Toolchain) -> dict[str, str]:
+    """A build's runtime is linked into its tools. pip's is known by its version."""
+    tools = [toolchain.folder / name for name in ("iree-run-module", "iree-benchmark-module")]
+    digests = "".join(digest_file(tool) for tool in tools if tool.is_file())
+    digest = hashlib.sha256(digests.encode()).hexdigest()
+    is_pips = toolchain.is_bundled
+    name = (
+        importlib.metadata.version("iree-base-runtime")
+        if is_pips
+        else f"{toolchain.version} {digest}"
+    )
+    return {"id": name, "folder": str(toolchain.folder), "tools_sha256": digest}
 
 
 def find_toolchain(root: Path, processes: Processes) -> Toolchain:

@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""The CPU comparison for CI: runs the `ci` suite, and checks every target against the reference.
+"""The CPU comparison for CI: runs the `ci` suite, checks every target against the reference, and
+writes the reports. With --base it also runs the gate, and with --history it adds to that history.
 
 Takes the options of `ukbench run`, or with --target_device those of iree-amd-aie's script of the
 same name. Without ukbench installed, it first runs `make setup-ci`.
@@ -31,7 +32,7 @@ def main() -> None:
     matrix = {"matrix": SCRIPT.with_name("tracked.toml")}
     if is_upstream_line(arguments):
         cli.run_command(upstream_command, SCRIPT.name, arguments, matrix)
-    defaults = {"suite": ["ci"], "require_targets": True, **matrix}
+    defaults = {"suite": ["ci"], "require_targets": True, "reports": True, **matrix}
     if importlib.util.find_spec("ascendnpuir") is None:
         # An install without the extra still passes. Its Ascend rows say that they did not run.
         defaults["optional_targets"] = "a2a3-sim,a5-sim"

@@ -51,13 +51,18 @@ class WorkerExecutor(Executor):
     def __init__(self, program: Program, signature: Signature, context: Context) -> None:
         self._program, self._signature = program, signature
         self._timeout_s = context.settings.timeout
-        self._child = Child(
-            context.processes,
-            "the kernel",
-            "run-error",
-            context.cpus,
-            program.environment,
-            preload=(__name__, program.engine_module),
+        self._owns_child = not context.workers.is_shared
+        preload = (__name__, program.engine_module)
+        self._child = context.workers.get(
+            (program.engine_module, context.cpus),
+            lambda: Child(
+                context.processes,
+                "the kernel",
+                "run-error",
+                context.cpus,
+                program.environment,
+                preload,
+            ),
         )
 
     def load(self, request: Request) -> Load:
@@ -69,7 +74,8 @@ class WorkerExecutor(Executor):
 
     def close(self) -> str:
         output = self._child.output()
-        self._child.close()
+        if self._owns_child:
+            self._child.close()
         return output
 
 

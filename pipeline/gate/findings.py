@@ -15,6 +15,7 @@ FORMAT = 1
 FILE_NAME = "comparison.json"
 _MAX_BYTES = 1 << 30
 
+Metric = Literal["device wall", "host total", "modelled time"]
 Verdict = Literal["slower", "faster", "same", "undecided"]
 # In the order that they are shown. The first two fail the gate.
 Outcome = Literal[
@@ -25,7 +26,7 @@ Outcome = Literal[
 class Change(Struct, frozen=True, kw_only=True):
     """Of one time, in percent of the base's. Positive is slower."""
 
-    metric: Literal["device wall", "host total", "modelled time"]
+    metric: Metric
     verdict: Verdict
     percent: float
     interval: tuple[float, float] | None = None

@@ -11,7 +11,9 @@ from ..cache import digest_file
 from ..errors import UsageError
 from ..parameters import Parameter
 
-_DUMP = re.compile(r"--iree-hal-dump-executable-(?:intermediates|binaries|files)-to=(.+)")
+_DUMP = re.compile(
+    r"--iree-hal-dump-executable-(?:intermediates|binaries|configurations|files)-to=(.+)"
+)
 # As in name=FILE, FILE,FILE and FILE@entry_point.
 _SEPARATORS = re.compile(r"([=,@])")
 

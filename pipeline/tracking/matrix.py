@@ -11,11 +11,12 @@ from ..assets import MATRIX_IN_CHECKOUT, OFFICIAL_MATRIX
 from ..cases import MAX_CASES, Case, expand_table, expand_text
 from ..errors import UsageError, look_up
 from ..files import read_limited
-from ..parameters import Values
+from ..parameters import Values, number
 from ..targets import find_target, parse_shared_config
 from ..targets.base import parse_runtime, parse_variant
 from .known_failures import KnownFailure
 from .places import Keys, describe_place
+from .rules import Rule, parse_threshold
 
 T = TypeVar("T")
 
@@ -24,6 +25,13 @@ LOCAL_MATRIX = Path("tracked.toml")
 # Room for every one of MAX_CASES on a line of its own.
 _MAX_BYTES = 4 << 20
 _MAX_LIST = 100
+_MAX_RULES = 1000
+_RULE_NUMBERS = {
+    "threshold_percent": parse_threshold,
+    "min_speedup": number(0.001, 1e6),
+    "min_percent_of_peak": number(0.001, 100),
+    "peak_gflops": number(0.001, 1e9),
+}
 _ROW_KEYS = ("cases", "targets", "variants", "configs", "runtimes")
 
 
@@ -49,6 +57,7 @@ class Matrix:
     path: Path
     suites: dict[str, Suite]
     known_failures: tuple[KnownFailure, ...]
+    rules: tuple[Rule, ...] = ()
 
     def with_included(self, name: str) -> list[Suite]:
         """A suite, after those that it includes, each followed by its groups.
@@ -105,13 +114,37 @@ class _Reader:
         with self._at(("format",)):
             if document.get("format", FORMAT) != FORMAT:
                 raise UsageError(f"this ukbench reads format {FORMAT}, not {document['format']!r}")
-        self._table((), document, ("format", "suites", "known_failures"))
+        self._table((), document, ("format", "suites", "known_failures", "rules"))
         tables = self._table(("suites",), document.get("suites", {}))
         names = {name: name for name in tables}
         suites = {name: self._suite(name, table, names) for name, table in tables.items()}
         known = self._each((), document, "known_failures", lambda entry: entry, MAX_CASES)
         failures = [self._known_failure(("known_failures", i), x) for i, x in enumerate(known)]
-        return Matrix(self._path, suites, tuple(failures))
+        listed = self._each((), document, "rules", lambda entry: entry, _MAX_RULES)
+        rules = [self._rule(("rules", index), table) for index, table in enumerate(listed)]
+        return Matrix(self._path, suites, tuple(failures), tuple(rules))
+
+    def _rule(self, at: Keys, table: Any) -> Rule:
+        self._table(at, table, ("match", "target", "variant", *_RULE_NUMBERS, "over", "require"))
+        numbers = {}
+        for key, parse in _RULE_NUMBERS.items():
+            with self._at((*at, key)):
+                numbers[key] = parse(table[key]) if key in table else None
+        with self._at(at):
+            if ("min_percent_of_peak" in table) != ("peak_gflops" in table):
+                raise UsageError("min_percent_of_peak and peak_gflops need each other")
+            if "over" in table and "min_speedup" not in table:
+                raise UsageError("`over` needs a min_speedup")
+            if not table.keys() & {*_RULE_NUMBERS, "require"}:
+                raise UsageError("the rule asks for nothing")
+        return Rule(
+            match=" ".join(self._each(at, table, "match", str)),
+            targets=self._each(at, table, "target", lambda each: find_target(each).name),
+            variants=self._each(at, table, "variant", parse_variant),
+            over=str(table.get("over", "off")).lower(),
+            require=self._each(at, table, "require", str),
+            **numbers,
+        )
 
     def _suite(self, name: str, table: Any, names: dict[str, str]) -> Suite:
         at = ("suites", name)

@@ -13,9 +13,9 @@ from ..parameters import Values
 from ..targets import find_target, parse_shared_config
 from ..targets.base import VARIANTS, parse_runtime, parse_variant
 from ..targets.user_flags import FLAGS, split_flags
-from ..tensors import DTYPE_ALIASES
-from ..workloads import find_workload
+from .matching import matches
 from .matrix import Matrix, Suite, load_matrix
+from .sharding import jobs_of_shard, parse_shard
 
 MAX_JOBS = 200_000
 
@@ -33,6 +33,11 @@ class Selection:
     runtime: str | Sequence[str] = ()
     config: Mapping[str, object] = field(default_factory=dict)
     compile_flags: str | Sequence[str] = ()
+    shard: str | None = None
+
+    @property
+    def suite_names(self) -> list[str]:
+        return split_list(self.suite) or (["default"] if self.cases is None else [])
 
     def load_matrix(self) -> Matrix:
         return load_matrix(Path(self.matrix) if self.matrix else None)
@@ -60,7 +65,7 @@ class Selection:
         jobs = [job for jobs in by_case.values() for job in _by_target(jobs)]
         if self._forms() and not any(job.form for job in jobs):
             raise UsageError("a form is given, but none of the selected ops has more than one")
-        return jobs
+        return jobs_of_shard(jobs, *parse_shard(self.shard)) if self.shard else jobs
 
     def _typed(self) -> tuple[list[str], list[str]]:
         """The typed cases, and apart from them any form=..., which belongs to the config."""
@@ -78,9 +83,8 @@ class Selection:
         return [FORM.parse(each) for each in (*self._typed()[1], *split_list([*map(str, texts)]))]
 
     def _suites(self, matrix: Matrix) -> list[Suite]:
-        names = split_list(self.suite) or (["default"] if self.cases is None else [])
         try:
-            suites = [suite for name in names for suite in matrix.with_included(name)]
+            suites = [suite for name in self.suite_names for suite in matrix.with_included(name)]
         except UsageError as error:
             raise UsageError(f"{matrix.path}: {error}") from None
         return [*suites, Suite("", cases=tuple(expand_cases(self._typed()[0])))]
@@ -90,7 +94,7 @@ class Selection:
         targets = tuple(x.name for x in asked if x.device_name not in suite.other_devices)
         return replace(
             suite,
-            cases=tuple(case for case in suite.cases if _matches(case, self.keyword)),
+            cases=tuple(case for case in suite.cases if matches(case, self.keyword)),
             targets=targets if asked else suite.targets,
             variants=(*map(parse_variant, split_list(self.ukernels)),) or suite.variants,
             runtimes=(*map(parse_runtime, split_list(self.runtime)),) or suite.runtimes,
@@ -123,7 +127,7 @@ class Selection:
         others = [
             name
             for name, suite in matrix.suites.items()
-            if any(_matches(case, self.keyword) for case in suite.cases)
+            if any(matches(case, self.keyword) for case in suite.cases)
         ]
         hint = f"; try --suite {','.join(others)}" if others else ""
         return f"nothing in {where} matches -k {self.keyword!r}{hint}"
@@ -138,21 +142,3 @@ def _by_target(jobs: Collection[Job]) -> list[Job]:
 def split_list(given: str | Sequence[str]) -> list[str]:
     texts = [given] if isinstance(given, str) else given
     return [name.strip() for text in texts for name in text.split(",") if name.strip()]
-
-
-def _matches(case: Case, keyword: str) -> bool:
-    """Every word must be in the id or the name. NAME=VALUE must match whole: M=1 is not M=16."""
-    name = keyword and case.name
-    case_id = (f"{case.id} case={name}" if name else case.id).lower()
-    for word in keyword.lower().split():
-        name, is_pair, value = word.rpartition("=")
-        word = f"{name}{is_pair}{DTYPE_ALIASES.get(value, value)}"
-        if word not in (case_id.split() if name and value else case_id) and not _is_op(word, case):
-            return False
-    return True
-
-
-def _is_op(alias: str, case: Case) -> bool:
-    kind = find_workload(case.op)
-    implied = kind.presets.get(alias)
-    return alias in kind.aliases or (implied is not None and implied.items() <= case.params.items())

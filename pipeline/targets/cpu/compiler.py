@@ -19,7 +19,7 @@ from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
 from ..steps import BuildSteps
 from ..user_flags import anchor_paths
-from .evidence import count_dispatches, replays_commands, ukernel_kind, ukernels_in
+from .evidence import count_dispatches, replays_commands, tile_sizes, ukernel_kind, ukernels_in
 from .families import choose_family
 from .kernels import build_kernels
 from .planning import plan_kernel
@@ -113,7 +113,7 @@ def run_compiler(
     steps.record(["iree-compile", module, *flags, "-o", REBUILT_BINARY])
     statistics = steps.folder / _STATISTICS
     with dump_folder(flags, steps) as dumps:
-        kinds = ("intermediates", "binaries")
+        kinds = ("intermediates", "binaries", "configurations")
         dump_flags = [f"--iree-hal-dump-executable-{kind}-to={dumps.name}" for kind in kinds]
         if not any("dump-statistics" in flag for flag in flags):
             options = ("format=json", f"file={_STATISTICS}")
@@ -127,6 +127,9 @@ def run_compiler(
             [path.read_text(errors="replace") for path in dumps.glob(f"*.{stage}.ll")]
             for stage in ("optimized", "codegen")
         )
+        tiles = tile_sizes(
+            path.read_text(errors="replace") for path in sorted(dumps.glob("*.mlir"))
+        )
         code_bytes = sum(path.stat().st_size for path in dumps.glob("*.so"))
     used = ukernels_in(optimised, generated)
     record = Build(
@@ -135,6 +138,7 @@ def run_compiler(
         binary_sha256=digest_file(steps.folder / BINARY_FILE),
         code_bytes=code_bytes,
         dispatches=dispatches,
+        tile_sizes=tiles,
         replays_commands=replays_commands((steps.folder / BINARY_FILE).read_bytes()),
         compile_s=steps.elapsed_s,
     )

@@ -12,6 +12,7 @@ _LABEL = re.compile(r"^(?:define [^@\n]*@)?(iree_uk_\w+?_tile_\w+)[.(]", re.MULT
 _SCOPE = re.compile(r'!"(iree_uk_mmt4d_tile_\w+)"')
 _ENTRY = re.compile(r"call [^@\n]*@(iree_uk_\w+)\(")
 _WITHOUT_PRODUCTS = ("iree_uk_pack", "iree_uk_unpack", "ukbench_paged_merge", "ukbench_paged_soft")
+_TILES = re.compile(r"lowering_config<([^<>]*)>")
 # A module imports this to submit a command buffer, and with the suffix to replay one that was
 # recorded earlier on new bindings.
 _SUBMIT = re.compile(rb"hal\.device\.queue\.execute(\.indirect)?\0")
@@ -37,6 +38,12 @@ def ukernel_kind(names: Iterable[str]) -> Literal["tuned", "fallback"] | None:
     if not known:
         return None
     return "fallback" if any(re.search("_generic|_portable", name) for name in known) else "tuned"
+
+
+def tile_sizes(configurations: Iterable[str]) -> list[str]:
+    """From each executable as IREE configured it."""
+    found = (each for text in configurations for each in _TILES.findall(text))
+    return list(dict.fromkeys(found))
 
 
 def replays_commands(binary: bytes) -> bool | None:

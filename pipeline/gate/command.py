@@ -1,0 +1,39 @@
+"""`ukbench compare`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import api
+from ..reporting import progress
+from .text import render_comparison
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("base", type=_PATH)
+@click.argument("new", type=_PATH)
+@click.option("--matrix", type=_PATH, help="For the rules. Default: the one that NEW ran with.")
+@click.option(
+    "--threshold",
+    default=api.DEFAULT_THRESHOLD,
+    show_default=True,
+    help="The change that matters, in percent, where no rule sets it.",
+)
+@click.option(
+    "--budget",
+    default=api.DEFAULT_GATE_BUDGET,
+    show_default=True,
+    help="Seconds to re-time a row. A suspect gets four times as many more.",
+)
+@click.option("--retime-identical", is_flag=True, help="Also re-time rows that have not changed.")
+def compare(**options: Any) -> int:
+    """Compare two results folders, and write comparison.json into NEW.
+
+    Exits 3 for a confirmed slowdown, 1 for a broken row, and 2 if nothing can be compared.
+    """
+    comparison = api.compare(progress=progress, **options)
+    click.echo(render_comparison(comparison))
+    return comparison.exit_status()

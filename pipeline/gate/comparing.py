@@ -1,0 +1,233 @@
+"""Pairs up the rows of two runs, and gives each pair its outcome."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from ..context import Context
+from ..errors import RowError, UsageError
+from ..identity import Identity, identity_of, key_of, machine_class, metrics_of
+from ..results import FAILURES, Results, Row
+from ..targets.base import VARIANTS
+from ..toolchain import Toolchain
+from ..tracking.matrix import Matrix
+from ..tracking.rules import rules_for
+from ..tracking.selection import Selection
+from .deciding import Judge
+from .differences import explain
+from .findings import Change, Comparison, Finding, Metric, Outcome, Verdict
+from .floors import violations
+from .retiming import Side, WrongResultError, choose_toolchains, retime, runtime_id
+
+_RAN = ("ok", "compiled")
+_BY_WEIGHT: tuple[Verdict, ...] = ("slower", "faster", "undecided", "same")
+_METRICS_IN_A_ROW = 2
+
+
+@dataclass(frozen=True)
+class Gate:
+    base: Results
+    new: Results
+    matrix: Matrix
+    context: Context
+    # For rows that no rule gives one.
+    threshold_percent: float
+    budget_s: float
+    retime_identical: bool = False
+
+    def compare(self) -> Comparison:
+        findings = [self._with_rules(self._finding(row), row) for row in self.new.rows]
+        findings += self._absent()
+        order = get_args(Outcome)
+        was_retimed = any(finding.method in ("re-timed", "stored") for finding in findings)
+        notes = {
+            "The base run is incomplete.": not self.base.complete,
+            "The new run is incomplete.": not self.new.complete,
+            f"Runtimes: {self._toolchains[1]}.": was_retimed and self._toolchains[1],
+        }
+        return Comparison(
+            base_commit=self.base.commit,
+            new_commit=self.new.commit,
+            new_created=self.new.created,
+            notes=[text for text, holds in notes.items() if holds],
+            findings=sorted(findings, key=lambda finding: order.index(finding.outcome)),
+        )
+
+    @cached_property
+    def _base_rows(self) -> dict[Identity, Row]:
+        return {key_of(row): row for row in self.base.rows}
+
+    @cached_property
+    def _new_cases(self) -> dict[str, list[Row]]:
+        cases: dict[str, list[Row]] = {}
+        for row in self.new.rows:
+            cases.setdefault(row.case, []).append(row)
+        return cases
+
+    @cached_property
+    def _toolchains(self) -> tuple[list[Toolchain], str]:
+        return choose_toolchains(self.base, self.new, self.context)
+
+    @cached_property
+    def _tests(self) -> int:
+        pairs = ((self._base_rows.get(key_of(row)), row) for row in self.new.rows)
+        due = sum(
+            bool(x and x.samples and y.samples) and not self._is_identical(x, y)
+            for x, y in pairs
+            if x
+        )
+        return _METRICS_IN_A_ROW * max(due, 1)
+
+    def _finding(self, row: Row) -> Finding:
+        before, identity = self._base_rows.get(key_of(row)), identity_of(row)
+        if before is None:
+            if row.status in FAILURES:
+                return Finding(row=identity, outcome="broken", message=f"new, and {_status(row)}")
+            return Finding(row=identity, outcome="new")
+        sides = [Side(self.base, before), Side(self.new, row)]
+        if cause := self._why_broken(before, row):
+            verdict: dict[str, Any] = {"outcome": "broken", "message": cause}
+        elif cause := self._why_apart(before, row):
+            verdict = {"outcome": "not compared", "message": cause}
+        else:
+            verdict = self._compare_times(sides)
+        return Finding(row=identity, differences=explain(*sides), **verdict)
+
+    def _why_broken(self, before: Row, after: Row) -> str:
+        if before.status not in _RAN or after.status == "known-failure":
+            is_newly_wrong = after.status in FAILURES and before.status not in FAILURES
+            return f"now {_status(after)}" if is_newly_wrong else ""
+        if after.status not in _RAN:
+            return f"was {before.status}, now {_status(after)}"
+        # Another CPU has other ukernels.
+        is_alike = machine_class(self.base, before) == machine_class(self.new, after)
+        lost_all = before.ukernels_used and not after.ukernels_used
+        lost_tuned = before.ukernel_kind == "tuned" and after.ukernel_kind != "tuned"
+        return (
+            f"lost its ukernel, {before.ukernels_used[0]}"
+            if is_alike and (lost_all or lost_tuned)
+            else ""
+        )
+
+    def _why_apart(self, before: Row, after: Row) -> str:
+        if (before.status, after.status) != ("ok", "ok"):
+            return f"was {before.status}, now {after.status}"
+        aspects = {
+            "machines": (machine_class(self.base, before), machine_class(self.new, after)),
+            "thread counts": (before.threads, after.threads),
+            "kinds of timing": (before.timing or "none", after.timing or "none"),
+        }
+        for name, (one, other) in aspects.items():
+            if one != other:
+                return f"different {name}: {one} and {other}"
+        if not metrics_of(after) or (after.checked == "binary" and after.timing is None):
+            return "neither was timed"
+        return "a baseline is not our code" if after.variant not in VARIANTS else ""
+
+    def _is_identical(self, before: Row, after: Row) -> bool:
+        """The run flags follow from the identity, which they share."""
+        if self.retime_identical or not (before.build and after.build):
+            return False
+        ours, theirs = (
+            (x.binary_sha256, x.timing_binary_sha256) for x in (before.build, after.build)
+        )
+        return ours == theirs and runtime_id(self.base) == runtime_id(self.new)
+
+    def _compare_times(self, sides: list[Side]) -> dict[str, Any]:
+        before, after = sides[0].row, sides[1].row
+        if after.timing != "measured":
+            return _compare_figures(before, after)
+        if self._is_identical(before, after):
+            return {"outcome": "same", "method": "identical"}
+        rules = rules_for(self.matrix.rules, after)
+        thresholds = [x.threshold_percent for x in rules if x.threshold_percent is not None]
+        judge = Judge(
+            thresholds[-1] if thresholds else self.threshold_percent, self._tests, self.budget_s
+        )
+        toolchains, note = self._toolchains
+        try:
+            if not toolchains or (note and _digest(before) == _digest(after)):
+                raise RowError("unavailable", "a runtime is gone")
+            self.context.report(f"re-timing {identity_of(after)}")
+            changes = retime(sides, toolchains, judge, self.context)
+        except WrongResultError as error:
+            return {"outcome": "broken", "message": f"wrong when it was timed again: {error}"}
+        except (RowError, UsageError) as error:
+            message = f"these are the stored times, which prove nothing. Not re-timed: {error}"
+            changes = list(_stored_changes(before, after))
+            return {
+                "outcome": "undecided",
+                "method": "stored",
+                "changes": changes,
+                "message": message,
+            }
+        outcome = min((change.verdict for change in changes), key=_BY_WEIGHT.index)
+        return {"outcome": outcome, "method": "re-timed", "changes": changes}
+
+    def _with_rules(self, finding: Finding, row: Row) -> Finding:
+        if row.status != "ok":
+            return finding
+        rules = rules_for(self.matrix.rules, row)
+        for outcome, message in violations(row, self._new_cases[row.case], rules):
+            finding = replace(
+                finding,
+                outcome=min(outcome, finding.outcome, key=get_args(Outcome).index),
+                message="; ".join(filter(None, [finding.message, message])),
+            )
+        return finding
+
+    def _absent(self) -> Iterator[Finding]:
+        present = {key_of(row) for row in self.new.rows}
+        for key, row in self._base_rows.items():
+            is_elsewhere = self.new.shard and self.new.complete and row.case not in self._new_cases
+            if key in present or is_elsewhere:
+                continue
+            if key in self._tracked or (not self.new.complete and row.variant in VARIANTS):
+                message = "still tracked, but absent" if key in self._tracked else "never reached"
+                yield Finding(row=identity_of(row), outcome="broken", message=message)
+            else:
+                yield Finding(row=identity_of(row), outcome="removed")
+
+    @cached_property
+    def _tracked(self) -> set[Identity]:
+        """In the suites that the runs were of, as the matrix has them now."""
+        known = {name.lower(): name for name in self.matrix.suites}
+        asked = [x.lower() for x in (*self.base.suites, *self.new.suites)] or known
+        suites = [known[name] for name in asked if name in known]
+        if not any(each.cases for name in suites for each in self.matrix.with_included(name)):
+            return set()
+        return {key_of(job) for job in Selection(suite=suites).jobs(self.matrix)}
+
+
+def _compare_figures(before: Row, after: Row) -> dict[str, Any]:
+    """Of rows that ran on no device. They have no noise, but nothing can confirm them."""
+    if metrics_of(before) == metrics_of(after):
+        return {"outcome": "same", "method": "modelled" if after.timing else None}
+    changes = []
+    if before.time_us and after.time_us:
+        percent = 100 * (after.time_us / before.time_us - 1)
+        changes = [Change(metric="modelled time", verdict="undecided", percent=percent)]
+    message = "its figures changed, but only a measured time can fail the gate"
+    method = "modelled" if changes else None
+    return {"outcome": "undecided", "method": method, "changes": changes, "message": message}
+
+
+def _stored_changes(before: Row, after: Row) -> Iterator[Change]:
+    times: dict[Metric, tuple[float | None, float | None]] = {
+        "device wall": (before.time_us, after.time_us),
+        "host total": (before.host_total_us, after.host_total_us),
+    }
+    for metric, (old, new) in times.items():
+        if old and new:
+            yield Change(metric=metric, verdict="undecided", percent=100 * (new / old - 1))
+
+
+def _digest(row: Row) -> str | None:
+    return row.build.binary_sha256 if row.build else None
+
+
+def _status(row: Row) -> str:
+    return f"{row.status}: {row.message}"

@@ -1,0 +1,43 @@
+"""Says what differs between two rows, which is where to look for the cause of a change."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..results import Row
+from .retiming import Side
+
+
+def explain(base: Side, new: Side) -> list[str]:
+    before, after = base.row, new.row
+    flags = [
+        row.build.flags + row.build.timing_flags if row.build else [] for row in (before, after)
+    ]
+    return [
+        *_lists("flags", *flags),
+        *_lists("ukernels", before.ukernels_used, after.ukernels_used),
+        *_values(_facts(before), _facts(after)),
+        *_values(base.results.tools, new.results.tools),
+    ]
+
+
+def _facts(row: Row) -> dict[str, object]:
+    facts: dict[str, object] = {"ukernel kind": row.ukernel_kind}
+    if build := row.build:
+        facts |= {"dispatches": build.dispatches, "code bytes": build.code_bytes}
+        facts |= {f"device {name}": x for name, x in build.device.items() if name != "features"}
+        facts["tile sizes"] = ", ".join(build.tile_sizes) or None
+    for stage in row.plan:
+        facts |= {f"{stage['stage']} {name.replace('_', ' ')}": x for name, x in stage.items()}
+    return facts | {f"{name} bytes": x.used for name, x in row.resources.items()} | row.counts
+
+
+def _lists(name: str, before: Sequence[str], after: Sequence[str]) -> Iterator[str]:
+    for verb, ours, theirs in (("gone", before, after), ("added", after, before)):
+        if only := [each for each in ours if each not in theirs]:
+            yield f"{name} {verb}: {' '.join(only)}"
+
+
+def _values(before: Mapping[str, object], after: Mapping[str, object]) -> Iterator[str]:
+    """Only those that both know: an older release recorded less."""
+    for name, value in after.items():
+        if None not in (before.get(name), value) and before[name] != value:
+            yield f"{name}: {before[name]} -> {value}"

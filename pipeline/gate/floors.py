@@ -1,0 +1,56 @@
+"""Holds a row of the newer run to the floors and required metrics of the matrix's rules."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..forms import without_form
+from ..identity import metrics_of
+from ..pairing import speedup
+from ..results import Row
+from ..spelling import format_figure, format_speedup
+from ..tracking.rules import Rule
+from .findings import Outcome
+
+
+def violations(
+    row: Row, case_rows: Sequence[Row], rules: Iterable[Rule]
+) -> Iterator[tuple[Outcome, str]]:
+    """A floor is missed only if the noise cannot explain it. Modelled times meet no floor."""
+    metrics = {
+        *metrics_of(row),
+        *(x for x in ("speedup", "gflops", "ukernels_used") if getattr(row, x)),
+    }
+    for rule in rules:
+        for name in rule.require:
+            if name not in metrics:
+                yield "broken", f"it has no {name}, which a rule requires"
+        if row.samples is None:
+            continue
+        if rule.min_speedup and row.variant != rule.over:
+            yield from _below_speedup(row, case_rows, rule.over, rule.min_speedup)
+        if rule.min_percent_of_peak and rule.peak_gflops and row.gflops and row.time_us:
+            best = row.gflops * row.time_us / min(row.samples.load_medians_us)
+            if (percent := 100 * best / rule.peak_gflops) < rule.min_percent_of_peak:
+                floor = f"the floor is {rule.min_percent_of_peak:g}%"
+                yield (
+                    "slower",
+                    f"its best load is at {format_figure(percent)}% of peak, and {floor}",
+                )
+
+
+def _below_speedup(
+    row: Row, case_rows: Sequence[Row], over: str, floor: float
+) -> Iterator[tuple[Outcome, str]]:
+    def is_peer(other: Row) -> bool:
+        # A baseline has no config and no runtime of its own.
+        alike = (other.runtime, without_form(other.config)) == (
+            row.runtime,
+            without_form(row.config),
+        )
+        return (other.variant, other.target) == (over, row.target) and (alike or not other.build)
+
+    peers = [other for other in case_rows if is_peer(other) and other.samples]
+    ratio = speedup(row, min(peers, key=lambda other: other.time_us or 0)) if peers else None
+    if ratio is None:
+        yield "broken", f"a rule sets a floor against {over}, which has no time"
+    elif ratio.interval and ratio.interval[1] < floor:
+        yield "slower", f"it is {format_speedup(ratio)} against {over}, and the floor is {floor:g}x"

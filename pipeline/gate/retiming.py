@@ -1,0 +1,156 @@
+"""Runs the binaries of two stored rows against each other, each on its own runtime."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..cache import digest_file
+from ..cases import parse_case
+from ..context import Context
+from ..datasets import Dataset, create_dataset
+from ..errors import RowError, UsageError
+from ..executors import Executor, Load, Request
+from ..host import choose_cpus
+from ..locks import hold_host
+from ..memory import require_memory
+from ..results import Results, Row
+from ..targets import Artifact, find_target
+from ..targets.base import BINARY_FILE
+from ..toolchain import Toolchain, find_toolchain, runtime_of
+from ..workloads.base import Arithmetic
+from .deciding import Judge, Pair
+from .findings import Change, Metric
+
+# Many short loads say more than a few long ones: the calls of a load share its luck.
+_LOAD_S = 0.002
+_MIN_CALLS, _MAX_CALLS = 3, 9
+_LONG_CALL_S = 0.1
+
+
+class WrongResultError(Exception):
+    """The newer binary failed its check while it was timed."""
+
+
+@dataclass(frozen=True)
+class Side:
+    results: Results
+    row: Row
+
+
+def runtime_id(results: Results) -> str:
+    """Results from before runtimes were recorded have only their versions."""
+    tools = results.tools
+    older = tools.get("iree-base-runtime") or f"the build with compiler {tools.get('iree-compile')}"
+    return results.runtime.get("id", older)
+
+
+def choose_toolchains(base: Results, new: Results, context: Context) -> tuple[list[Toolchain], str]:
+    """For each side, with a note if one is gone. None at all if both are."""
+    own = context.toolchain
+    if {runtime_id(base), runtime_id(new)} == {runtime_of(own)["id"]}:
+        return [own, own], ""
+    # Python can load only one runtime, and the tools' times are not those of the bindings.
+    found = {"base": _find_tools(base, context), "new": _find_tools(new, context)}
+    usable = [toolchain for toolchain in found.values() if toolchain]
+    if len(usable) != 1:
+        return usable, "" if usable else "the runtimes of both runs are gone"
+    gone = next(name for name, toolchain in found.items() if toolchain is None)
+    return usable * 2, f"the {gone} run's runtime is gone, so both binaries ran on the other's"
+
+
+def _find_tools(results: Results, context: Context) -> Toolchain | None:
+    folder = results.runtime.get("folder") or results.settings.get("iree_dir")
+    if runtime_id(results) == runtime_of(context.toolchain)["id"]:
+        return dataclasses.replace(context.toolchain, is_bundled=False)
+    with contextlib.suppress(UsageError):
+        if folder and (toolchain := find_toolchain(Path(folder), context.processes)):
+            is_same = results.runtime.get("tools_sha256") in (
+                None,
+                runtime_of(toolchain)["tools_sha256"],
+            )
+            version = results.tools.get("iree-compile", "")
+            return toolchain if is_same and toolchain.version.startswith(version) else None
+    return None
+
+
+def retime(
+    sides: list[Side], toolchains: list[Toolchain], judge: Judge, context: Context
+) -> list[Change]:
+    """Raises RowError if either cannot run here."""
+    row, target = sides[1].row, find_target(sides[1].row.target)
+    workload = parse_case(row.case).workload
+    require_memory(workload)
+    context = dataclasses.replace(
+        context,
+        cpus=choose_cpus(row.threads),
+        settings=context.settings.allowing(workload.time_allowance),
+    )
+    contexts = [dataclasses.replace(context, toolchain=each) for each in toolchains]
+    with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
+        # The wider bound, if either needs it. Each run has checked its binary in full.
+        is_block_float = any(side.row.arithmetic == "bfp16" for side in sides)
+        arithmetic: Arithmetic = "bfp16" if is_block_float else "ieee"
+        with hold_host(context.report):
+            dataset = create_dataset(workload, workload.fills[-1], 0, Path(scratch), arithmetic)
+        stages = itertools.count()
+
+        @contextlib.contextmanager
+        def session() -> Iterator[Callable[[], Pair]]:
+            if next(stages):
+                context.workers.close()
+            with contextlib.ExitStack() as stack:
+                executors = [
+                    stack.enter_context(contextlib.closing(_executor(side, each)))
+                    for side, each in zip(sides, contexts, strict=True)
+                ]
+                yield _pairs(executors, _request(dataset, sides, executors[0])).__next__
+
+        with target.hold(context), hold_host(context.report, exclusive=True):
+            return judge.compare(session)
+
+
+def _executor(side: Side, context: Context) -> Executor:
+    row = side.row
+    folder = Path(side.results.folder or "", row.folder or "")
+    binary = folder / BINARY_FILE
+    if row.build is None or not binary.is_file():
+        raise RowError("unavailable", f"{binary} is missing")
+    if digest_file(binary) != row.build.binary_sha256:
+        raise RowError("unavailable", f"{binary} is not the binary that was timed")
+    artifact = Artifact(build=row.build, ukernels_used=row.ukernels_used, ukernel_kind=None)
+    signature = dataclasses.replace(parse_case(row.case).workload.signature, outputs=row.outputs)
+    return find_target(row.target).executor(artifact, row.config, folder, signature, context)
+
+
+def _request(dataset: Dataset, sides: list[Side], executor: Executor) -> Request:
+    call_s = max(side.row.time_us or 0 for side in sides) * executor.runs_per_call / 1e6
+    if call_s > _LONG_CALL_S:
+        return Request(dataset, calls=1, timed=True, call_s=call_s)
+    calls = min(max(int(_LOAD_S / max(call_s, 1e-9)), _MIN_CALLS), _MAX_CALLS)
+    return Request(dataset, calls, warmup=1, timed=True, call_s=call_s)
+
+
+def _pairs(executors: list[Executor], request: Request) -> Iterator[Pair]:
+    for turn in itertools.count():
+        order = (1, 0) if turn % 2 else (0, 1)
+        loads = {side: executors[side].load(request) for side in order}
+        for side, load in loads.items():
+            if wrong := next((each.mismatch for each in load.verdicts if each.mismatch), ""):
+                raise WrongResultError(wrong) if side else RowError("wrong", f"the base: {wrong}")
+        base, new = _times(loads[0]), _times(loads[1])
+        yield {metric: math.log(new[metric] / base[metric]) for metric in base if metric in new}
+
+
+def _times(load: Load) -> dict[Metric, float]:
+    times: dict[Metric, float] = {"device wall": statistics.median(load.device_us)}
+    if load.host_phases_us:
+        # With the device wall of all the load's calls, since the last alone is far noisier.
+        phases = load.host_phases_us
+        times["host total"] = phases.upload + times["device wall"] + phases.read_back
+    return times

@@ -1,0 +1,233 @@
+"""Comparisons of real runs. No verdict here rests on a quiet machine."""
+
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ukbench
+from support import CHECKOUT, OTHER_IREE, QUICK, SMALL, command, stand_in_toolchain
+from ukbench.gate import comparing
+
+OTHER = "matmul M=16 N=16 K=16 dtype=f32"
+MATRIX = f'[suites.default]\nvariants = ["off", "custom"]\ncases = ["{SMALL}", "{OTHER}"]\n'
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    (folder / "tracked.toml").write_text(MATRIX)
+    ukbench.run(matrix=folder / "tracked.toml", out=folder / "run", loads=4, loops=2, warmup=1)
+    return folder / "run"
+
+
+@pytest.fixture
+def runs(stored):
+    """Two copies of one run, and a function that edits the newer."""
+    Path("tracked.toml").write_text(MATRIX)
+    for name in ("base", "new"):
+        shutil.copytree(stored, name)
+
+    def edit(change, name="new"):
+        results = json.loads(Path(name, "results.json").read_text())
+        results["matrix"] = None
+        change(results)
+        Path(name, "results.json").write_text(json.dumps(results))
+
+    edit(lambda _: None)
+    return edit
+
+
+def outcomes(**options):
+    comparison = ukbench.compare("base", "new", **options)
+    return comparison.exit_status(), [(x.outcome, x.message) for x in comparison.findings]
+
+
+def test_an_identical_binary_is_never_blamed(runs, monkeypatch, capsys):
+    runs(lambda x: [row.update(time_us=1.3 * row["time_us"]) for row in x["rows"]])
+    monkeypatch.setattr(comparing, "retime", None)
+    status, out, _ = command("compare base new", capsys)
+    assert (status, "4 same. 4 had the same binary" in out) == (0, True)
+    assert {
+        x["method"] for x in json.loads(Path("new/comparison.json").read_text())["findings"]
+    } == {"identical"}
+
+
+def test_a_real_slowdown_is_confirmed_and_explained(capsys):
+    script = runpy.run_path(str(CHECKOUT / "benchmarks/gate_error_rates.py"))
+    for name, passes in (("base", 1), ("new", 40)):
+        Path("m.mlir").write_text(script["repeating_module"](passes))
+        ukbench.run(script["REPEATED"], ukernels="custom", mlir="m.mlir", out=name, **QUICK)
+    status, out, _ = command("compare base new", capsys)
+    assert (status, out.startswith("slower"), "dispatches: 2 -> 80" in out) == (3, True, True)
+    (finding,) = ukbench.compare("new", "base").findings
+    assert (finding.outcome, finding.method) == ("faster", "re-timed")
+    assert [change.metric for change in finding.changes] == ["device wall", "host total"]
+
+    # Stored times that cannot be confirmed fail nothing.
+    next(Path("new").rglob("module.vmfb")).write_bytes(b"other")
+    status, [(outcome, message)] = outcomes()
+    assert (status, outcome, "is not the binary that was timed" in message) == (
+        0,
+        "undecided",
+        True,
+    )
+
+
+def test_flags_and_tile_sizes_explain_a_difference():
+    for name, config in (("base", {}), ("new", {"data_tiling": False})):
+        ukbench.run(SMALL, ukernels="off", config=config, out=name, **QUICK)
+    path = Path("new/results.json")
+    path.write_text(path.read_text().replace('"data_tiling": false', ""))
+    (finding,) = ukbench.compare("base", "new", budget=0.01, threshold=900).findings
+    assert "flags added: --iree-opt-data-tiling=false" in finding.differences
+    assert {"tile sizes", "code bytes", "dispatches"} <= {
+        x.partition(":")[0] for x in finding.differences
+    }
+
+
+def test_each_side_runs_on_its_own_runtime_until_that_is_gone():
+    log = Path("calls").absolute()
+    build = stand_in_toolchain(Path("build"), benchmark_module=f"echo >> {log}")
+    options = {"ukernels": "off", "check_runs": 2, **QUICK}
+    ukbench.run(SMALL, iree_dir=build, out="base", **options)
+    ukbench.run(SMALL, iree_dir=OTHER_IREE, out="new", **options)
+    log.unlink()
+    comparison = ukbench.compare("base", "new", budget=0.01, threshold=900)
+    (finding,) = comparison.findings
+    assert (finding.method, comparison.notes) == ("re-timed", [])
+    assert log.read_text().count("\n") == finding.changes[0].pairs == 6
+    assert any(each.startswith("iree-compile: 3.14") for each in finding.differences)
+    shutil.rmtree(build)
+    assert "the base run's runtime is gone" in ukbench.compare("base", "new", budget=0.01).notes[0]
+
+
+def last(**fields):
+    return lambda results: results["rows"][-1].update(fields)
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "outcome", "told"),
+    [
+        (last(status="wrong", message="off by one"), 1, "broken", "now wrong: off by one"),
+        (last(status="compile-error"), 1, "broken", "now compile-error"),
+        (last(status="unsupported"), 1, "broken", "now unsupported"),
+        (last(ukernels_used=[], ukernel_kind=None), 1, "broken", "lost its ukernel"),
+        (last(ukernel_kind="fallback"), 1, "broken", "lost its ukernel"),
+        (lambda x: x["rows"].pop(), 1, "broken", "still tracked, but absent"),
+        (last(status="known-failure"), 0, "not compared", "now known-failure"),
+        (last(threads=63), 0, "not compared", "different thread counts"),
+        (last(timing="modelled"), 0, "not compared", "kinds of timing: measured and modelled"),
+        (lambda x: x["machine"].update(cpu="Another"), 2, "not compared", "different machines"),
+        (lambda x: x["rows"].append(x["rows"][0] | {"variant": "builtin"}), 0, "new", ""),
+    ],
+)
+def test_what_became_of_a_row(change, status, outcome, told, runs):
+    runs(change)
+    found, [(first, message), *_] = outcomes()
+    assert (found, first, told in message) == (status, outcome, True), message
+
+
+def test_a_row_removed_from_the_matrix_passes_and_is_listed(runs):
+    runs(lambda x: x.update(rows=x["rows"][:2]))
+    Path("tracked.toml").write_text(MATRIX.replace(f', "{OTHER}"', ""))
+    assert outcomes() == (0, [("removed", "")] * 2 + [("same", "")] * 2)
+
+
+def test_results_from_before_runtimes_were_recorded_compare(runs):
+    runs(lambda x: [x.pop(name) for name in ("runtime", "suites", "shard", "matrix")], "base")
+    assert outcomes() == (0, [("same", "")] * 4)
+
+
+@pytest.mark.parametrize(
+    ("rule", "status", "told"),
+    [
+        ('variant = "custom"\nmin_speedup = 3', 3, "against off, and the floor is 3x"),
+        ('variant = "custom"\nmin_speedup = 1.5', 0, ""),
+        ('match = "M=999"\nmin_speedup = 3', 0, ""),
+        ('min_speedup = 1\nover = "numpy"', 1, "against numpy, which has no time"),
+        ("min_percent_of_peak = 50\npeak_gflops = 1e6", 3, "of peak, and the floor is 50%"),
+        ("min_percent_of_peak = 1\npeak_gflops = 0.001", 0, ""),
+        ('require = ["host_total_us"]', 0, ""),
+        ('match = "M=16"\nrequire = ["UB bytes"]', 1, "it has no UB bytes"),
+    ],
+)
+def test_rules(rule, status, told, runs):
+    def custom_is_twice_as_fast(results):
+        for row in results["rows"]:
+            row["samples"]["device_us"] = [[{"off": 20.0, "custom": 10.0}[row["variant"]]]] * 4
+
+    runs(custom_is_twice_as_fast)
+    Path("tracked.toml").write_text(f"{MATRIX}\n[[rules]]\n{rule}\n")
+    found, [(_, message), *_] = outcomes()
+    assert (found, told in message) == (status, True), message
+
+
+def test_the_last_rule_that_matches_sets_the_threshold(runs, monkeypatch):
+    rules = '[[rules]]\nthreshold_percent = 8\n[[rules]]\nmatch = "M=16"\nthreshold_percent = 20\n'
+    Path("tracked.toml").write_text(MATRIX + rules)
+    judges = []
+
+    def spy(_sides, _toolchains, judge, _context):
+        judges.append((judge.threshold_percent, judge.tests))
+        raise ukbench.RowError("unavailable", "not now")
+
+    monkeypatch.setattr(comparing, "retime", spy)
+    outcomes(retime_identical=True)
+    assert judges == [(8, 8)] * 2 + [(20, 8)] * 2
+
+
+@pytest.mark.parametrize(
+    ("rule", "told"),
+    [
+        (
+            "threshold_percent = \"__import__('os')\"",
+            "tracked.toml:6: rules[0].threshold_percent: must be a number",
+        ),
+        ("min_percent_of_peak = 50", "need each other"),
+        ('match = "bf16"', "asks for nothing"),
+        ("treshold_percent = 5", "Did you mean 'threshold_percent'?"),
+    ],
+)
+def test_a_bad_rule_exits_2(rule, told, runs, capsys):
+    Path("tracked.toml").write_text(f"{MATRIX}\n[[rules]]\n{rule}\n")
+    status, _, err = command("compare base new", capsys)
+    assert (status, told in err) == (2, True), err
+
+
+def test_a_modelled_time_never_fails_the_gate():
+    ukbench.run("matmul M=64 N=64 K=64 dtype=bf16", target="npu1-sim", ukernels="off", out="base")
+    shutil.copytree("base", "new")
+    assert outcomes() == (0, [("same", "")])
+    results = json.loads(Path("new/results.json").read_text())
+    results["rows"][0]["time_us"] *= 2
+    Path("new/results.json").write_text(json.dumps(results))
+    assert outcomes()[1][0][0] == "undecided"
+
+
+def test_the_ci_script_runs_compares_keeps_and_reports_in_one_call(runs):
+    line = [sys.executable, CHECKOUT / "build_tools/ci/run.py", "--matrix=tracked.toml"]
+    line += ["--suite=default", "--loads=2", "--out=new", "--history=history", "--base=base"]
+    assert subprocess.run(line, check=False, capture_output=True).returncode == 0
+    assert len(list(Path("history").rglob("*.json*"))) == 1
+    assert {path.suffix for path in Path("new").glob("report.*")} == {
+        ".html",
+        ".md",
+        ".csv",
+        ".xml",
+    }
+    finished = subprocess.run([*line, "-k", "M=16"], check=False, capture_output=True, text=True)
+    assert finished.returncode == 1
+    assert "still tracked, but absent" in Path("new/report.md").read_text()
+    assert (
+        subprocess.run([*line, "--base=nowhere"], check=False, capture_output=True).returncode == 2
+    )
+
+
+@pytest.mark.full
+def test_the_workflow_passes_actionlint():
+    subprocess.run(["actionlint", CHECKOUT / ".github/workflows/ukbench.yml"], check=True)
