@@ -3,7 +3,8 @@
     python benchmarks/gate_error_rates.py [--null 50] [--planted 10] [--conditions quiet,busy]
 
 Every comparison re-times all 10 rows, with the default threshold and budget. One row is a module
-that does its matmul 10 times, and the planted slowdown is that module doing it 11 times.
+that does its matmul 8 times, and the planted slowdown is that module doing it 9 times. With the
+fixed cost of a call that comes to about 10%, and the size that was measured is printed.
 """
 
 import argparse
@@ -100,7 +101,7 @@ def main() -> int:
     parser.add_argument("--conditions", default="quiet,busy")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
-        passes = {"base": 10, "again": 10, "slower": 11}
+        passes = {"base": 8, "again": 8, "slower": 9}
         runs = {name: run_matrix(Path(scratch, name), times) for name, times in passes.items()}
         met = [
             measure(x, runs, options.null, options.planted) for x in options.conditions.split(",")

@@ -21,7 +21,7 @@ FALSE_ALARM_RATE = 0.01
 _POWER = 0.9
 _TAIL = 0.025
 # The numbers of pairs at which the data is looked at. Even, so that each side goes first equally.
-_SCREEN_LOOKS = (12, 24, 48, 96)
+_SCREEN_LOOKS = (12, 24, 36, 48, 64, 96)
 _CONFIRM_LOOKS = (12, 24, 48, 96, 192, 384)
 _MIN_PAIRS = 6
 _CONFIRM_BUDGETS = 4

@@ -29,7 +29,7 @@ from .findings import Change, Metric
 
 # Many short loads say more than a few long ones: the calls of a load share its luck.
 _LOAD_S = 0.002
-_MIN_CALLS, _MAX_CALLS = 3, 9
+_MIN_CALLS, _MAX_CALLS = 3, 5
 _LONG_CALL_S = 0.1
 
 
