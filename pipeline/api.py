@@ -19,7 +19,7 @@ from .gate.findings import Comparison, write_comparison
 from .jobs import ROWS, Job
 from .locks import hold_host
 from .merging import merge_results
-from .outputs import DEFAULT_ROOT, LATEST, claim_folder
+from .outputs import claim_folder, newest_folder
 from .provenance import empty_results
 from .results import FILE_NAME, Results, load_results
 from .runner import Plan, run_plan
@@ -65,8 +65,10 @@ def run(
         "shard": shard,
     }
     plan = Plan(selection.jobs(matrix), matrix.known_failures, selected=selected)
-    if resume and not out and LATEST.exists():
-        out = DEFAULT_ROOT / LATEST.readlink()
+    if resume and not out:
+        out = newest_folder()
+        if (out / FILE_NAME).exists() and load_results(out).complete:
+            raise UsageError(f"the newest run, {out}, is complete")
     with open_context(settings, progress) as context:
         if mlir is not None:
             chosen = {job.case for job in plan.jobs}

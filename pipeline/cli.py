@@ -154,7 +154,7 @@ def cli() -> None:
 @click.option("--loops", type=int, help="Timed calls in each load. Default: from the budget.")
 @click.option("--check-runs", type=int, help="Checked calls before timing. Default: up to 10.")
 @click.option("--seed", default=Settings.seed, show_default=True, help="For the inputs.")
-@click.option("--resume", is_flag=True, help="Finish the run in --out, or else the latest.")
+@click.option("--resume", is_flag=True, help="Finish the run in --out, or else the newest.")
 @click.option("--base", type=_PATH, help="Then compare with these results, as `compare` does.")
 @click.option("--history", type=_PATH, help="Then add the run to this history.")
 @click.option("--reports/--no-reports", help="Then write report.html, .md, .csv and .xml (JUnit).")

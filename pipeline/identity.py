@@ -58,12 +58,17 @@ def key_of(row: "Row | Job") -> Identity:
     )
 
 
+def is_simulated(target: str) -> bool:
+    """By its name, since a stored row may have a target that this release does not."""
+    return target.endswith("-sim")
+
+
 def machine_class(results: Results, row: Row) -> str:
     """Never the host's name, so that throw-away runners of one kind are one machine.
 
     Empty for a row that runs on no device: its figures are the same on any machine.
     """
-    if row.target.endswith("-sim"):
+    if is_simulated(row.target):
         return ""
     machine = row.machine or results.machine
     features = hashlib.sha256(" ".join(machine.get("features", ())).encode()).hexdigest()[:8]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from .context import Report
 from .errors import UsageError
 from .gate import findings
-from .identity import identity_of
+from .identity import key_of
 from .jobs import ROWS
 from .outputs import claim_folder
 from .results import Results, load_results, write_results
@@ -65,13 +65,15 @@ def _require_one_run(parts: Sequence[Results], sources: Sequence[Path], out: Pat
         ):
             raise UsageError(f"the output would overwrite {source}; choose another folder")
         aspects = {"commit": (parts[0].commit, part.commit)}
+        aspects["runtime"] = (parts[0].runtime.get("id"), part.runtime.get("id"))
         aspects |= {name: (parts[0].tools.get(name, x), x) for name, x in part.tools.items()}
         # Runners update their Python on their own schedule, and it times nothing.
         aspects.pop("python", None)
         for name, (one, other) in aspects.items():
             if one != other:
                 raise UsageError(f"{sources[0]} has {name} {one}, but {source} has {other}")
-    counts = Counter(identity_of(row) for part in parts for row in part.rows)
+    # Rows that differ only in their threads would share a folder.
+    counts = Counter(key_of(row) for part in parts for row in part.rows)
     if twice := [identity for identity, count in counts.items() if count > 1]:
         raise UsageError(f"more than one of the folders has {twice[0]}")
 

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from .locks import lock_folder
 from .results import FILE_NAME
 
 DEFAULT_ROOT = Path("ukbench-results")
-LATEST = DEFAULT_ROOT / "latest"
+_LATEST = "latest"
 REPORT_FILES = ("report.html", "report.md", "report.csv", "report.xml")
 
 
@@ -32,15 +33,21 @@ def claim_folder(
             folder = out or _new_folder(DEFAULT_ROOT, _time_stamps())
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(lock_folder(folder, on_wait=refuse))
-            if not resume:
-                _set_aside(
-                    folder, (FILE_NAME, ROWS, findings.FILE_NAME, *REPORT_FILES, *also), report
-                )
+            derived = (findings.FILE_NAME, *REPORT_FILES, *also)
+            _set_aside(folder, derived if resume else (FILE_NAME, ROWS, *derived), report)
         except OSError as error:
             raise UsageError(f"cannot write to {out or DEFAULT_ROOT}: {error.strerror}") from None
-        if out is None:
+        if out is None or (resume and out.parent == DEFAULT_ROOT):
             stack.callback(_mark_latest, folder)
         yield folder
+
+
+def newest_folder() -> Path:
+    """Not `latest`, to which a run that was killed never came to point."""
+    folders = [path for path in DEFAULT_ROOT.glob("[0-9]*") if path.is_dir()]
+    if not folders:
+        raise UsageError(f"there is no run in {DEFAULT_ROOT} to resume; name one with --out")
+    return max(folders, key=lambda path: [*map(int, re.findall("[0-9]+", path.name))])
 
 
 def _time_stamps() -> Iterator[str]:
@@ -69,6 +76,6 @@ def _set_aside(folder: Path, names: Iterable[str], report: Report) -> None:
 def _mark_latest(folder: Path) -> None:
     if (folder / FILE_NAME).exists():
         with lock_folder(folder.parent):
-            latest = folder.with_name(LATEST.name)
+            latest = folder.with_name(_LATEST)
             latest.unlink(missing_ok=True)
             latest.symlink_to(folder.name)

@@ -164,6 +164,8 @@ class Row(Struct, frozen=True, kw_only=True):
     counts: dict[str, int] = {}
     model: Estimate | None = None
     lower_bound: LowerBound | None = None
+    # What IREE's tools would be given to time it.
+    run_flags: list[str] = []
     # In merged results, where it is not that of the whole.
     machine: dict[str, Any] | None = None
 

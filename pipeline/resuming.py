@@ -8,6 +8,7 @@ from .errors import UsageError
 from .identity import key_of
 from .jobs import Job
 from .results import Results, Row
+from .targets.base import VARIANTS
 
 # They change nothing in a row.
 _FREE_SETTINGS = ("cache_dir", "rebuild", "timeout")
@@ -24,6 +25,7 @@ def require_same_run(earlier: Results, header: Results, jobs: Sequence[Job]) -> 
             if x not in _FREE_SETTINGS
         }
         own = {"commit": results.commit, "--shard": results.shard}
+        own["runtime"] = results.runtime.get("id")
         return own | machine | results.tools | settings
 
     ours = aspects(header)
@@ -33,7 +35,7 @@ def require_same_run(earlier: Results, header: Results, jobs: Sequence[Job]) -> 
             raise UsageError(f"cannot resume {earlier.folder}: its {change}")
     wanted = {key_of(job) for job in jobs}
     for row in earlier.rows:
-        if row.build and key_of(row) not in wanted:
+        if row.variant in VARIANTS and key_of(row) not in wanted:
             raise UsageError(
                 f"cannot resume {earlier.folder}: this selection lacks its {key_of(row)}"
             )

@@ -180,7 +180,8 @@ class Trial:
     def _with_time(self, row: Row) -> Row:
         artifact = self._artifact
         if self._timed:
-            row = _with_samples(row, self._timed)
+            flags = self.target.benchmark_flags(self.job.config, self.context) if artifact else []
+            row = replace(_with_samples(row, self._timed), run_flags=flags)
         elif artifact and (model := artifact.estimate) and not self.context.settings.check_only:
             row = replace(row, timing="modelled", time_us=model.total_us, model=model)
         flops = row.flops * (artifact.replication if artifact else 1)

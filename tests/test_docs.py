@@ -32,7 +32,8 @@ def test_the_python_example(capsys):
 
 
 def test_the_matrix_example():
-    Path("tracked.toml").write_text(blocks("toml")[0])
+    (example,) = (block for block in blocks("toml") if "[suites.nightly]" in block)
+    Path("tracked.toml").write_text(example + next(x for x in blocks("toml") if "[[rules]]" in x))
     assert len(ukbench.list_jobs(suite="nightly")) == 6 * 2 * 2 + 3
 
 

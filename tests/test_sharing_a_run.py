@@ -52,12 +52,23 @@ def test_shards_merge_into_the_whole_run(capsys):
     for line, told in (
         ("merge s1 s3 -o part", "lack shard 2/4, 4/4"),
         ("merge s1 s1 -o twice", "more than one of the folders has matmul M=10"),
+        ("compare s1 s3", "only one of the runs has matmul M=10"),
         ("merge s1 s2 -o s2", "would overwrite"),
         (f"{LINE} --shard 0/4", "write I/N with I from 1 to N"),
     ):
         status, _, err = command(line, capsys)
         assert (status, told in err) == (2, True), err
     assert not ukbench.load_results("part").complete
+
+
+def test_resuming_finds_a_run_that_was_killed_and_never_an_older_one(capsys):
+    line = "run matmul M=8 N=8 K=8 --ukernels off --compile-only"
+    assert "no run in ukbench-results to resume" in command(f"{line} --resume", capsys).err
+    command(line, capsys)
+    assert "is complete" in command(f"{line} --resume", capsys).err
+    Path("ukbench-results/99990101-000000").mkdir()
+    assert command(f"{line} --resume", capsys).status == 0
+    assert Path("ukbench-results/latest").resolve().name == "99990101-000000"
 
 
 @pytest.mark.parametrize("finished", [0, 1])

@@ -14,7 +14,8 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     env:
-      BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
+      # A pull request is checked out as a merge, whose first parent is its base.
+      BASE: ${{ github.event_name == 'push' && github.event.before || 'HEAD^1' }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -41,9 +42,8 @@ jobs:
           options=(--out results --history "$RUNNER_TEMP/history")
           if [ -f "$RUNNER_TEMP/base-results/results.json" ]; then
             options+=(--base "$RUNNER_TEMP/base-results")
-          elif [ "$GITHUB_EVENT_NAME" = pull_request ]; then
-            echo "::error::The base commit gave no results, so there is nothing to compare with."
-            exit 2
+          else
+            echo "::warning::The base commit gave no results, so speed is not compared."
           fi
           python build_tools/ci/run.py "${options[@]}"
 

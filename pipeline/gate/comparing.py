@@ -20,7 +20,7 @@ from .deciding import Judge
 from .differences import explain
 from .findings import Change, Comparison, Finding, Metric, Outcome, Verdict
 from .floors import violations
-from .retiming import Side, WrongResultError, choose_toolchains, retime, runtime_id
+from .retiming import NewFailureError, Side, choose_toolchains, retime, runtime_id
 
 _RAN = ("ok", "compiled")
 _BY_WEIGHT: tuple[Verdict, ...] = ("slower", "faster", "undecided", "same")
@@ -39,6 +39,7 @@ class Gate:
     retime_identical: bool = False
 
     def compare(self) -> Comparison:
+        self._require_same_share()
         findings = [self._with_rules(self._finding(row), row) for row in self.new.rows]
         findings += self._absent()
         order = get_args(Outcome)
@@ -46,6 +47,9 @@ class Gate:
         notes = {
             "The base run is incomplete.": not self.base.complete,
             "The new run is incomplete.": not self.new.complete,
+            f"The rules are those of {self.matrix.path}, not of the new run's own matrix.": (
+                self.new.matrix not in (None, str(self.matrix.path.absolute()))
+            ),
             f"Runtimes: {self._toolchains[1]}.": was_retimed and self._toolchains[1],
         }
         return Comparison(
@@ -55,6 +59,16 @@ class Gate:
             notes=[text for text, holds in notes.items() if holds],
             findings=sorted(findings, key=lambda finding: order.index(finding.outcome)),
         )
+
+    def _require_same_share(self) -> None:
+        """A case that moved to another shard would be compared nowhere."""
+        is_whole = self.base.complete and self.new.complete
+        moved = {row.case for row in self.base.rows} ^ self._new_cases.keys()
+        if self.base.shard and is_whole and moved:
+            raise UsageError(
+                f"the base is shard {self.base.shard}, and only one of the runs has {min(moved)}; "
+                "give both the same --matrix and --shard, or merge the base first"
+            )
 
     @cached_property
     def _base_rows(self) -> dict[Identity, Row]:
@@ -86,6 +100,9 @@ class Gate:
         if before is None:
             if row.status in FAILURES:
                 return Finding(row=identity, outcome="broken", message=f"new, and {_status(row)}")
+            if not self.base.complete:
+                message = "the base run stopped before it, or did not have it"
+                return Finding(row=identity, outcome="not compared", message=message)
             return Finding(row=identity, outcome="new")
         sides = [Side(self.base, before), Side(self.new, row)]
         if cause := self._why_broken(before, row):
@@ -128,13 +145,14 @@ class Gate:
         return "a baseline is not our code" if after.variant not in VARIANTS else ""
 
     def _is_identical(self, before: Row, after: Row) -> bool:
-        """The run flags follow from the identity, which they share."""
         if self.retime_identical or not (before.build and after.build):
             return False
         ours, theirs = (
             (x.binary_sha256, x.timing_binary_sha256) for x in (before.build, after.build)
         )
-        return ours == theirs and runtime_id(self.base) == runtime_id(self.new)
+        # An older release recorded none.
+        has_same_flags = before.run_flags in (after.run_flags, [])
+        return ours == theirs and has_same_flags and runtime_id(self.base) == runtime_id(self.new)
 
     def _compare_times(self, sides: list[Side]) -> dict[str, Any]:
         before, after = sides[0].row, sides[1].row
@@ -153,8 +171,8 @@ class Gate:
                 raise RowError("unavailable", "a runtime is gone")
             self.context.report(f"re-timing {identity_of(after)}")
             changes = retime(sides, toolchains, judge, self.context)
-        except WrongResultError as error:
-            return {"outcome": "broken", "message": f"wrong when it was timed again: {error}"}
+        except NewFailureError as error:
+            return {"outcome": "broken", "message": str(error)}
         except (RowError, UsageError) as error:
             message = f"these are the stored times, which prove nothing. Not re-timed: {error}"
             changes = list(_stored_changes(before, after))
@@ -165,7 +183,11 @@ class Gate:
                 "message": message,
             }
         outcome = min((change.verdict for change in changes), key=_BY_WEIGHT.index)
-        return {"outcome": outcome, "method": "re-timed", "changes": changes}
+        is_unguarded = after.host_total_us and len(changes) < _METRICS_IN_A_ROW
+        message = "the host total is not guarded: a build's tools do not time it" * bool(
+            is_unguarded
+        )
+        return {"outcome": outcome, "method": "re-timed", "changes": changes, "message": message}
 
     def _with_rules(self, finding: Finding, row: Row) -> Finding:
         if row.status != "ok":
@@ -182,8 +204,12 @@ class Gate:
     def _absent(self) -> Iterator[Finding]:
         present = {key_of(row) for row in self.new.rows}
         for key, row in self._base_rows.items():
+            if key in present:
+                continue
             is_elsewhere = self.new.shard and self.new.complete and row.case not in self._new_cases
-            if key in present or is_elsewhere:
+            # The first shard lists what has been removed from all of them.
+            is_listed = key not in self._tracked and str(self.new.shard).startswith("1/")
+            if is_elsewhere and not is_listed:
                 continue
             if key in self._tracked or (not self.new.complete and row.variant in VARIANTS):
                 message = "still tracked, but absent" if key in self._tracked else "never reached"

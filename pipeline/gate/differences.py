@@ -13,6 +13,7 @@ def explain(base: Side, new: Side) -> list[str]:
     ]
     return [
         *_lists("flags", *flags),
+        *_lists("run flags", before.run_flags or after.run_flags, after.run_flags),
         *_lists("ukernels", before.ukernels_used, after.ukernels_used),
         *_values(_facts(before), _facts(after)),
         *_values(base.results.tools, new.results.tools),

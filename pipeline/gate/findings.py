@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ..errors import UsageError
 from ..files import read_limited, write_atomically
-from ..identity import Identity
+from ..identity import Identity, is_simulated
 
 FORMAT = 1
 FILE_NAME = "comparison.json"
@@ -64,7 +64,10 @@ class Comparison(Struct, frozen=True, kw_only=True):
         counts = self.counts
         if counts["broken"] or counts["slower"]:
             return 1 if counts["broken"] else 3
-        return 0 if counts["same"] or counts["faster"] or counts["undecided"] else 2
+        # Simulated rows compare anywhere, and must not hide that no real one did.
+        in_both = [x for x in self.findings if x.outcome not in ("new", "removed")]
+        real = [x for x in in_both if not is_simulated(x.row.target)]
+        return 0 if any(x.outcome != "not compared" for x in real or in_both) else 2
 
 
 def write_comparison(comparison: Comparison, path: Path) -> None:

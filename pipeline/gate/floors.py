@@ -52,5 +52,7 @@ def _below_speedup(
     ratio = speedup(row, min(peers, key=lambda other: other.time_us or 0)) if peers else None
     if ratio is None:
         yield "broken", f"a rule sets a floor against {over}, which has no time"
+    elif ratio.interval is None and ratio.ratio < floor:
+        yield "undecided", f"its one load is below the floor of {floor:g}x against {over}"
     elif ratio.interval and ratio.interval[1] < floor:
         yield "slower", f"it is {format_speedup(ratio)} against {over}, and the floor is {floor:g}x"

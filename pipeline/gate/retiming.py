@@ -19,7 +19,7 @@ from ..executors import Executor, Load, Request
 from ..host import choose_cpus
 from ..locks import hold_host
 from ..memory import require_memory
-from ..results import Results, Row
+from ..results import FAILURES, Results, Row
 from ..targets import Artifact, find_target
 from ..targets.base import BINARY_FILE
 from ..toolchain import Toolchain, find_toolchain, runtime_of
@@ -33,8 +33,8 @@ _MIN_CALLS, _MAX_CALLS = 3, 5
 _LONG_CALL_S = 0.1
 
 
-class WrongResultError(Exception):
-    """The newer binary failed its check while it was timed."""
+class NewFailureError(Exception):
+    """The newer binary was wrong, crashed or hung while it was timed."""
 
 
 @dataclass(frozen=True)
@@ -139,12 +139,21 @@ def _request(dataset: Dataset, sides: list[Side], executor: Executor) -> Request
 def _pairs(executors: list[Executor], request: Request) -> Iterator[Pair]:
     for turn in itertools.count():
         order = (1, 0) if turn % 2 else (0, 1)
-        loads = {side: executors[side].load(request) for side in order}
-        for side, load in loads.items():
-            if wrong := next((each.mismatch for each in load.verdicts if each.mismatch), ""):
-                raise WrongResultError(wrong) if side else RowError("wrong", f"the base: {wrong}")
+        loads = {side: _load(executors[side], request, is_new=bool(side)) for side in order}
         base, new = _times(loads[0]), _times(loads[1])
         yield {metric: math.log(new[metric] / base[metric]) for metric in base if metric in new}
+
+
+def _load(executor: Executor, request: Request, is_new: bool) -> Load:
+    try:
+        load = executor.load(request)
+        if wrong := next((each.mismatch for each in load.verdicts if each.mismatch), ""):
+            raise RowError("wrong", wrong)
+    except RowError as error:
+        if is_new and error.status in FAILURES:
+            raise NewFailureError(f"{error.status} when it was timed again: {error}") from None
+        raise
+    return load
 
 
 def _times(load: Load) -> dict[Metric, float]:

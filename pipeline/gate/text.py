@@ -12,7 +12,7 @@ _ENDINGS = {
     0: "The gate passes.",
     1: "The gate fails: a row is broken.",
     2: "There was nothing to compare.",
-    3: "The gate fails: a slowdown is confirmed.",
+    3: "The gate fails: a slowdown is confirmed, or a floor is missed.",
 }
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import ukbench
 from support import CHECKOUT, OTHER_IREE, QUICK, SMALL, command, stand_in_toolchain
+from ukbench.executors import WorkerExecutor
 from ukbench.gate import comparing
 
 OTHER = "matmul M=16 N=16 K=16 dtype=f32"
@@ -130,6 +131,44 @@ def test_what_became_of_a_row(change, status, outcome, told, runs):
     runs(change)
     found, [(first, message), *_] = outcomes()
     assert (found, first, told in message) == (status, outcome, True), message
+
+
+def test_simulated_rows_do_not_hide_that_nothing_real_was_compared(runs):
+    def add_simulated(results):
+        results["rows"].append(results["rows"][0] | {"target": "npu1-sim", "timing": "modelled"})
+
+    runs(add_simulated, "base")
+    runs(lambda x: (add_simulated(x), x["machine"].update(cpu="Another")))
+    status, found = outcomes()
+    assert (status, found[-1]) == (2, ("same", ""))
+
+
+def test_an_unfinished_run_is_not_taken_for_a_changed_matrix(runs):
+    Path("tracked.toml").write_text("")
+    runs(lambda x: x.update(rows=x["rows"][:3], complete=False), "base")
+    assert outcomes()[1][0] == (
+        "not compared",
+        "the base run stopped before it, or did not have it",
+    )
+    runs(lambda x: x.update(rows=x["rows"][:2], complete=False))
+    assert outcomes()[1][0] == ("broken", "never reached")
+
+
+@pytest.mark.parametrize(("side", "outcome"), [("new", "broken"), ("base", "undecided")])
+def test_a_crash_while_re_timing_is_blamed_on_its_own_side(side, outcome, runs, monkeypatch):
+    runs(last(run_flags=["--other"]))
+    load = WorkerExecutor.load
+
+    def crash(executor, request):
+        if executor._program.binary.is_relative_to(Path(side).absolute()):
+            raise ukbench.RowError("run-error", "killed by SIGSEGV")
+        return load(executor, request)
+
+    monkeypatch.setattr(WorkerExecutor, "load", crash)
+    finding, *rest = ukbench.compare("base", "new").findings
+    assert (finding.outcome, "SIGSEGV" in finding.message) == (outcome, True)
+    assert "run flags added: --other" in finding.differences
+    assert [each.method for each in rest] == ["identical"] * 3
 
 
 def test_a_row_removed_from_the_matrix_passes_and_is_listed(runs):
