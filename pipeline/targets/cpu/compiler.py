@@ -110,11 +110,13 @@ def run_compiler(
     module: str, flags: list[str], processor: Processor, steps: BuildSteps, context: Context
 ) -> Artifact:
     """Compile a file of the build's folder, and read what the binary holds."""
-    steps.record(["iree-compile", module, *flags, "-o", REBUILT_BINARY])
     statistics = steps.folder / _STATISTICS
     with dump_folder(flags, steps) as dumps:
-        kinds = ("intermediates", "binaries", "configurations")
+        kinds = ("configurations", "intermediates", "binaries")
         dump_flags = [f"--iree-hal-dump-executable-{kind}-to={dumps.name}" for kind in kinds]
+        # The binary's line numbers point into the first dump, so the same bytes need it again.
+        steps.record(["iree-compile", module, dump_flags[0], *flags, "-o", REBUILT_BINARY])
+        steps.record(["rm", "-rf", dumps.name])
         if not any("dump-statistics" in flag for flag in flags):
             options = ("format=json", f"file={_STATISTICS}")
             dump_flags += [f"--iree-scheduling-dump-statistics-{option}" for option in options]

@@ -124,7 +124,7 @@ def test_the_wider_bound_is_only_for_the_kernel_that_needs_it(monkeypatch):
     ],
 )
 def test_the_format_has_the_documented_error(draw, rounding, documented):
-    rng, shape = np.random.default_rng(0), (2, 256, 1024)
+    rng, shape = np.random.default_rng(0), (2, 2048, 1024)
     values = rng.standard_normal(shape) if draw == "normal" else rng.uniform(-1, 1, shape)
     a, b = values.astype(ml_dtypes.bfloat16).astype(np.float32)
     left, right = (rounding(x / block_float.steps(x)) * block_float.steps(x) for x in (a, b))
