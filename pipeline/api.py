@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .cases import Cases, expand_cases
+from .cases import Case, Cases, expand_cases
 from .context import Report, open_context
 from .errors import RowError, UsageError
 from .files import write_atomically
@@ -16,6 +16,8 @@ from .forms import FORM, without_form
 from .gate.comparing import Gate
 from .gate.findings import FILE_NAME as COMPARISON_FILE
 from .gate.findings import Comparison, write_comparison
+from .importing.model import shapes_of
+from .importing.opening import open_cases, require_readable
 from .jobs import ROWS, Job
 from .locks import hold_host
 from .merging import merge_results
@@ -33,6 +35,7 @@ from .tracking.matrix import load_matrix
 from .tracking.rules import parse_threshold
 from .tracking.selection import Selection
 from .tracking.sharding import parse_shard
+from .workloads.imported import Imported, Model
 
 DEFAULT_THRESHOLD = 5.0
 DEFAULT_GATE_BUDGET = 10.0
@@ -69,7 +72,10 @@ def run(
         out = newest_folder()
         if (out / FILE_NAME).exists() and load_results(out).complete:
             raise UsageError(f"the newest run, {out}, is complete")
-    with open_context(settings, progress) as context:
+    if mlir is not None and any(isinstance(job.case.spec, Imported) for job in plan.jobs):
+        raise UsageError("--mlir stands in for a generated module, not for a file's own")
+    with open_context(settings, progress) as context, open_cases(plan.jobs, context) as opened:
+        plan = dataclasses.replace(plan, opened=opened)
         if mlir is not None:
             chosen = {job.case for job in plan.jobs}
             if len(chosen) != 1:
@@ -79,6 +85,7 @@ def run(
             source = read_source(Path(mlir))
             with hold_host(context.report):
                 signature = signature_of(source, chosen.pop().workload.signature, context)
+            source = dataclasses.replace(source, keeps_f64=signature.has_f64)
             name = Path(mlir).name
             marked = [
                 dataclasses.replace(job, config={**without_form(job.config), "mlir": name})
@@ -166,7 +173,8 @@ def compile_mlir(
         tempfile.TemporaryDirectory(prefix="ukbench-") as name,
     ):
         folder = Path(name)
-        check_source(source, context, "modules:verify")
+        keeps_f64 = check_source(source, context, "modules:exposes_f64")
+        source = dataclasses.replace(source, keeps_f64=keeps_f64)
         try:
             artifact = device.compile(source, variant, runtime, options, folder, context)
         except RowError as error:
@@ -178,7 +186,27 @@ def compile_mlir(
 
 
 def add_cases(
-    cases: Cases, *, suite: str = "default", matrix: Path | str | None = None
+    cases: Cases,
+    *,
+    suite: str = "default",
+    matrix: Path | str | None = None,
+    shapes: bool = False,
+    progress: Report | None = None,
 ) -> Addition:
     """Track cases in a matrix file, keeping its comments and its layout."""
-    return add_to_matrix(expand_cases(cases), suite, Path(matrix) if matrix else None)
+    chosen = expand_cases(cases)
+    if shapes:
+        chosen = [shape for case in chosen for shape in _shapes(case, progress)]
+    elif files := [case for case in chosen if isinstance(case.spec, Imported)]:
+        # One that cannot be read would stop every later run of its suite.
+        with open_context(Settings(), progress) as context:
+            for case in files:
+                require_readable(case, context)
+    return add_to_matrix(chosen, suite, Path(matrix) if matrix else None)
+
+
+def _shapes(case: Case, progress: Report | None) -> list[Case]:
+    if not isinstance(op := case.spec, Model):
+        raise UsageError(f"--shapes takes a model, as in model.py:build, not {case}")
+    with open_context(Settings().allowing(op.time_allowance), progress) as context:
+        return shapes_of(op, case.root, context)

@@ -30,20 +30,23 @@ class Verdict:
 
 def poison(output: Array, expected: Expected) -> None:
     """Fill with values that are wrong everywhere, so that an element left unwritten shows."""
-    if output.dtype.kind == "i":
+    if _is_integral(output):
         np.invert(expected.values, out=output, casting="unsafe")
     else:
         output[...] = np.nan
+        np.copyto(output, output.dtype.type(1), where=np.isnan(expected.values))
+
+
+def _is_integral(array: Array) -> bool:
+    return array.dtype.kind in "iub"
 
 
 def allowed_range(expected: Expected, dtype: np.dtype[np.generic]) -> tuple[Array, Array]:
     """Rounding keeps order, so a sum within the bound rounds to between the rounded ends."""
-    margin = 0 if expected.bound is None else expected.bound
+    values, bound = expected.values, expected.bound
+    ends = (values, values) if bound is None else (values - bound, values + bound)
     with np.errstate(over="ignore"):
-        low, high = (
-            end.astype(dtype).astype(np.float64)
-            for end in (expected.values - margin, expected.values + margin)
-        )
+        low, high = (end.astype(dtype).astype(np.float64) for end in ends)
     return low, high
 
 
@@ -65,29 +68,53 @@ def widest_range(expected: Expected, dtype: np.dtype[np.generic]) -> float:
     return widest
 
 
-def compare(output: Array, expected: Expected) -> Verdict:
+def _is_identical(got: Array, expected: Expected, signed_zeros: bool) -> bool:
+    """Most of a buffer that is updated in place stays as it was, and STREAM's data is exact."""
+    if _is_integral(got) or signed_zeros:
+        return got.dtype == expected.values.dtype and got.tobytes() == expected.values.tobytes()
+    return np.array_equal(got, expected.values)
+
+
+def _wrong(got: Array, expected: Expected, low: Array, high: Array, signed_zeros: bool) -> Array:
+    if _is_integral(got) and expected.bound is None:
+        # As bits: f64 cannot hold every i64, and a bool may be a byte that was never written.
+        bits = f"u{got.itemsize}"
+        return np.asarray(got.view(bits) != expected.values.astype(got.dtype).view(bits))
+    got = got.astype(np.float64)
+    # NaN fails both comparisons.
+    wrong: Array = ~((low <= got) & (got <= high) | np.isnan(got) & np.isnan(expected.values))
+    if signed_zeros:
+        wrong |= (got == 0) & (np.signbit(got) != np.signbit(expected.values))
+    return wrong
+
+
+def compare(output: Array, expected: Expected, signed_zeros: bool = False) -> Verdict:
+    """NaN is right only where the reference has it too."""
     flat = output.reshape(-1)
     wrong = np.zeros(flat.size, bool)
     max_error = max_share = squared_errors = squared_values = 0.0
     for part, chunk in _chunks(expected):
-        with np.errstate(invalid="ignore", divide="ignore"):
-            got = flat[part].astype(np.float64)
-            squared_values += np.square(chunk.values, dtype=np.float64).sum()
-            # Most of a buffer that is updated in place stays as it was.
-            if np.array_equal(got, chunk.values):
+        with np.errstate(all="ignore"):
+            squares = np.square(chunk.values, dtype=np.float64)
+            total = squares.sum()
+            squared_values += total if np.isfinite(total) else squares[np.isfinite(squares)].sum()
+            if _is_identical(flat[part], chunk, signed_zeros):
                 continue
             low, high = allowed_range(chunk, output.dtype)
-            # NaN fails both comparisons.
-            wrong[part] = ~((low <= got) & (got <= high))
-            error = np.abs(got - chunk.values)
+            wrong[part] = _wrong(flat[part], chunk, low, high, signed_zeros)
+            error = np.abs(flat[part].astype(np.float64) - chunk.values)
             share = error / np.maximum(high - chunk.values, chunk.values - low)
+            squared_errors += np.square(error).sum(where=np.isfinite(error))
         max_error = max(max_error, np.max(error, where=np.isfinite(error), initial=0))
-        squared_errors += np.square(error).sum(where=np.isfinite(error))
         if chunk.bound is not None:
             max_share = max(max_share, np.max(share, where=np.isfinite(share), initial=0))
     mismatch = _describe(output, expected, wrong.reshape(output.shape), max_error)
     relative_error = math.sqrt(squared_errors / squared_values) if squared_values else 0.0
     return Verdict(mismatch, float(max_error), float(max_share), relative_error)
+
+
+def _spell(value: Array) -> str:
+    return str(int(value)) if _is_integral(value) else f"{float(value):.10g}"
 
 
 def _describe(output: Array, expected: Expected, wrong: Array, max_error: float) -> str:
@@ -102,10 +129,10 @@ def _describe(output: Array, expected: Expected, wrong: Array, max_error: float)
     within = "exactly" if expected.bound is None else f"within {expected.bound[first]:.3g}"
     text = (
         f"{count} of {wrong.size} elements are wrong, in [{', '.join(spans)}]; "
-        f"at {list(first)} got {float(output[first]):.10g}, "
-        f"expected {expected.values[first]:.10g} {within}"
+        f"at {list(first)} got {_spell(output[first])}, "
+        f"expected {_spell(expected.values[first])} {within}"
     )
-    not_finite = 0 if output.dtype.kind == "i" else np.count_nonzero(wrong & ~np.isfinite(output))
+    not_finite = 0 if _is_integral(output) else np.count_nonzero(wrong & ~np.isfinite(output))
     if not_finite < count:
         text += f"; the largest error is {max_error:.3g}"
     if not_finite:
@@ -118,6 +145,7 @@ class Checker:
 
     def __init__(self, dataset: Dataset, result_count: int) -> None:
         self._expected = [dataset.expected(index) for index in range(result_count)]
+        self._signed_zeros = dataset.signed_zeros
         self._seen: dict[tuple[int, ...], Verdict] = {}
 
     def poison(self, index: int, output: Array) -> None:
@@ -126,7 +154,8 @@ class Checker:
     def check(self, outputs: Sequence[Array]) -> Verdict:
         key = tuple(xxhash.xxh3_128_intdigest(as_bytes(output).data) for output in outputs)
         if key not in self._seen:
-            verdicts = [compare(*pair) for pair in zip(outputs, self._expected, strict=True)]
+            pairs = zip(outputs, self._expected, strict=True)
+            verdicts = [compare(*pair, self._signed_zeros) for pair in pairs]
             mismatches = [
                 f"result {index}: {each.mismatch}" if len(verdicts) > 1 else each.mismatch
                 for index, each in enumerate(verdicts)

@@ -3,7 +3,7 @@
 from .parameters import spell_values
 from .targets import TARGETS
 from .targets.base import VARIANTS, Target
-from .workloads import WORKLOADS
+from .workloads import OPS
 
 
 def coverage_table() -> str:
@@ -23,13 +23,13 @@ def coverage_table() -> str:
 
     columns = [(target, runtime) for target in TARGETS.values() for runtime in target.runtimes]
     rows = [["op", *(_heading(*column) for column in columns)]]
-    rows += [[op, *(cell(op, *column) for column in columns)] for op in WORKLOADS]
+    rows += [[op, *(cell(op, *column) for column in columns)] for op in OPS]
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     notes = [f"({number}) {reason}" for number, reason in enumerate(reasons, 1)]
     aliases = [
         f"{alias} is {op} {spell_values(values)}"
-        for op, kind in WORKLOADS.items()
+        for op, kind in OPS.items()
         for alias, values in kind.presets.items()
     ]
     return "\n".join([*lines, "", *notes, "", *aliases])

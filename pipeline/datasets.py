@@ -16,6 +16,8 @@ class Dataset:
     fill: Fill
     seed: int
     types: tuple[TensorType, ...]
+    # Whether -0 and +0 are different results.
+    signed_zeros: bool = False
 
     def input_file(self, index: int) -> Path:
         # Raw bytes: bf16 does not pass through .npy.
@@ -45,7 +47,7 @@ def create_dataset(
 ) -> Dataset:
     """`arithmetic` changes the bounds alone."""
     folder.mkdir(parents=True, exist_ok=True)
-    dataset = Dataset(folder, fill, seed, workload.signature.inputs)
+    dataset = Dataset(folder, fill, seed, workload.signature.inputs, workload.signed_zeros)
     inputs = workload.inputs(fill, np.random.default_rng([seed, FILLS.index(fill)]))
     for index, array in enumerate(inputs):
         write_tensor(dataset.input_file(index), array)

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from .context import Context
 from .datasets import create_dataset
+from .errors import RowError
 from .executors import Request
 from .locks import hold_host
 from .measuring import measure
 from .reproducer import write_reproducer
 from .trial import Trial
+from .workloads.imported import Model
 
 DEFAULT_CHECK_RUNS = 10
 
@@ -30,6 +32,7 @@ def examine(trials: Sequence[Trial]) -> None:
                     if passed and target.checked == "binary" and not settings.check_only:
                         with hold_host(context.report, exclusive=True):
                             measure(passed, settings)
+                            _time_dispatches(passed)
             with hold_host(context.report):
                 _write_reproducers(trials)
         except BaseException:
@@ -41,6 +44,13 @@ def examine(trials: Sequence[Trial]) -> None:
                 trial.close()
 
 
+def _time_dispatches(trials: Sequence[Trial]) -> None:
+    for trial in trials:
+        asked = trial.context.settings.dispatches
+        if asked or (asked is None and trial.job.case.op == Model.name):
+            trial.time_dispatches()
+
+
 def _write_reproducers(trials: Sequence[Trial]) -> None:
     for trial in trials:
         if trial.has_folder:
@@ -50,14 +60,14 @@ def _write_reproducers(trials: Sequence[Trial]) -> None:
 def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> None:
     for trial in trials:
         trial.start()
-    settings, workload = context.settings, trials[0].job.case.workload
+    settings, workload = context.settings, trials[0].workload
     runs = math.ceil((settings.check_runs or DEFAULT_CHECK_RUNS) / len(workload.fills))
     # A count that the user set is not cut short for a slow kernel.
     budget_s = math.inf if settings.check_runs else settings.budget / len(workload.fills)
     # Results that a module allocates cannot be poisoned, and may land on the right answer of an
     # earlier call. So each of its calls gets new inputs.
     is_poisoned = trials[0].subject.signature.outputs == "caller-owned"
-    seeds, calls = (1, runs) if is_poisoned else (runs, 1)
+    seeds, calls = (1, runs) if is_poisoned or workload.fills == ("given",) else (runs, 1)
     for fill in workload.fills:
         passed = [trial for trial in trials if trial.is_alive]
         for index in range(seeds):
@@ -66,7 +76,12 @@ def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> None:
             seed = settings.seed + index
             for arithmetic in dict.fromkeys(trial.arithmetic for trial in due):
                 folder = scratch / f"{fill}-{seed}-{arithmetic}"
-                dataset = create_dataset(workload, fill, seed, folder, arithmetic)
+                try:
+                    dataset = create_dataset(workload, fill, seed, folder, arithmetic)
+                except RowError as error:
+                    for trial in passed:
+                        trial.failure = trial.failure or error
+                    return
                 for trial in due:
                     if trial.arithmetic == arithmetic:
                         trial.load(Request(dataset, calls, budget_s=budget_s))

@@ -3,6 +3,7 @@
 import math
 import os
 import platform
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
@@ -47,6 +48,18 @@ def choose_cpus(threads: int | None) -> tuple[int, ...]:
             f"--threads {threads}: a run stays on one NUMA node, where it may use 1 to {len(order)}"
         )
     return tuple(cpu for _, cpu in order[:threads])
+
+
+def caches_of(cpu: int) -> list[tuple[str, int]]:
+    """From the first level to the last: the CPUs that share it, and its size in bytes."""
+    folders = sorted((_CPUS / f"cpu{cpu}").glob("cache/index[0-9]"))
+    sizes = ((_read(x / "shared_cpu_list"), _read(x / "size").removesuffix("K")) for x in folders)
+    return [(sharing, int(size) << 10) for sharing, size in sizes if size.isdigit()]
+
+
+def cache_bytes(cpus: Collection[int]) -> int | None:
+    """Of the last-level caches that these CPUs reach, if the kernel tells."""
+    return sum(dict(each[-1] for each in map(caches_of, cpus) if each).values()) or None
 
 
 def usable_cpu_count() -> int:

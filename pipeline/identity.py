@@ -31,7 +31,8 @@ class Identity(Struct, frozen=True, kw_only=True, order=True):
     def __str__(self) -> str:
         config = f" [{spell_values(self.config)}]" if self.config else ""
         runtime = f" {self.runtime}" if self.target == "cpu" and self.runtime != "prebuilt" else ""
-        return f"{self.case} on {self.target}{config}: {self.variant}{runtime}"
+        cache = f" {self.cache}" if self.cache != "warm" else ""
+        return f"{self.case} on {self.target}{config}: {self.variant}{runtime}{cache}"
 
 
 def identity_of(row: Row) -> Identity:

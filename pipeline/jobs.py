@@ -11,7 +11,7 @@ from .forms import FORM, with_form, without_form
 from .parameters import Values
 from .targets import Target, find_target
 from .targets.base import PREBUILT
-from .workloads import Workload
+from .workloads import Op
 
 ROWS = "rows"
 _MAX_FOLDER_NAME = 120
@@ -39,8 +39,9 @@ class Job:
     @property
     def folder(self) -> str:
         """Below the results folder. A config is a digest here, since it may hold any text."""
-        case = re.sub(r"[^\w.]+", "-", self.case.id.replace("=", "_"))
-        if len(case) > _MAX_FOLDER_NAME:
+        case = re.sub(r"[^\w.]+", "-", self.case.id.replace("=", "_"), flags=re.ASCII)
+        # Two paths may differ only in what this leaves out.
+        if len(case) > _MAX_FOLDER_NAME or "file" in self.case.params:
             case = f"{case[:_MAX_FOLDER_NAME]}-{_short_digest(self.case.id)}"
         options = without_form(self.config)
         parts = [self.target, self.variant, self.form, self.named_runtime]
@@ -72,12 +73,12 @@ def expand_jobs(
         for runtime in runtimes or target.runtimes[:1]
     ]
     return [
-        Job(case, target.name, variant, _config_for(workload, target, variant, config), runtime)
-        for case, workload in ((case, case.workload) for case in cases)
+        Job(case, target.name, variant, _config_for(op, target, variant, config), runtime)
+        for case, op in ((case, case.spec) for case in cases)
         for target, variant, config, runtime in combinations
     ]
 
 
-def _config_for(workload: Workload, target: Target, variant: str, config: Values) -> Values:
-    config = target.canonical_config({**target.implied_config(workload, config), **config})
-    return with_form(config, variant) if workload.has_forms else without_form(config)
+def _config_for(op: Op, target: Target, variant: str, config: Values) -> Values:
+    config = target.canonical_config({**target.implied_config(op, config), **config})
+    return with_form(config, variant) if op.has_forms else without_form(config)

@@ -15,6 +15,8 @@ _MAX_BALANCED_ROUNDS = 24
 _MIN_LOADS = 3
 # More calls on one load would say little: they share its threads and its pages.
 _MAX_CALLS = 100
+# Emptying the caches takes some milliseconds each time.
+_MAX_COLD_CALLS = 10
 _WARMUP_SHARE = 0.2
 # Beside a call this long, the page faults of a first call do not show.
 _LONG_CALL_S = 0.5
@@ -39,7 +41,9 @@ def plan_schedule(call_s: float, rounds: int, settings: Settings) -> Schedule:
     A user who sets both counts has left the budget nothing to decide.
     """
     affordable = int(settings.budget / max(call_s, 1e-9))
-    per_load = min(affordable // rounds, _MAX_CALLS)
+    per_load = min(
+        affordable // rounds, _MAX_COLD_CALLS if settings.cache == "cold" else _MAX_CALLS
+    )
     warmup = settings.warmup
     if warmup is None:
         warmup = 0 if call_s > _LONG_CALL_S else max(1, int(per_load * _WARMUP_SHARE))
@@ -88,7 +92,12 @@ def _plan_batch(batch: Sequence[Trial], rounds: int, settings: Settings) -> Sche
 def _time_one_load(trial: Trial, schedule: Schedule) -> None:
     assert trial.dataset is not None
     request = Request(
-        trial.dataset, schedule.calls, schedule.warmup, timed=True, call_s=trial.call_s or 0
+        trial.dataset,
+        schedule.calls,
+        schedule.warmup,
+        timed=True,
+        call_s=trial.call_s or 0,
+        is_cold=trial.context.settings.cache == "cold",
     )
     if load := trial.load(request):
         trial.keep_samples(request, load)

@@ -12,6 +12,8 @@ Values = Mapping[str, Any]
 
 # IREE counts workgroups in 32 bits, and no single side of a real tensor comes near this.
 MAX_SIZE = 2**31 - 1
+_MAX_RANK = 8
+_MAX_BYTES = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,23 @@ def integers(longest: int) -> Callable[[object], list[int]]:
     return parse
 
 
+def shape(given: object) -> list[int]:
+    """From a list, or from 4x8."""
+    parts = given if isinstance(given, list) else [given]
+    return integers(_MAX_RANK)([side for part in parts for side in str(part).lower().split("x")])
+
+
+def byte_count(given: object) -> int:
+    found = re.fullmatch(r"(.*?)(?:([KMG])(i?)B)?", str(given).strip(), re.IGNORECASE | re.DOTALL)
+    assert found is not None
+    count, prefix, is_binary = found.groups()
+    try:
+        unit = (1024 if is_binary else 1000) ** (1 + "KMG".index(prefix.upper())) if prefix else 1
+        return int(integer(1, _MAX_BYTES // unit)(count) * unit)
+    except UsageError:
+        raise UsageError("must be a whole number of bytes up to 1024GiB, as in 256MiB") from None
+
+
 def boolean(given: object) -> bool:
     aliases = dict.fromkeys(("1", "yes", "on"), "true") | dict.fromkeys(("0", "no", "off"), "false")
     return look_up("value", given, {"true": True, "false": False}, aliases)
@@ -95,7 +114,8 @@ def spell(value: object) -> str:
     if isinstance(value, list):
         words = [*map(spell, value)]
         # Numbers as a case takes them, and flags as a shell does.
-        return " ".join(words) if any(x.startswith("-") for x in words) else f"[{','.join(words)}]"
+        has_flags = any(re.match(r"-[^0-9]", word) for word in words)
+        return " ".join(words) if has_flags else f"[{','.join(words)}]"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

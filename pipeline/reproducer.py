@@ -9,7 +9,9 @@ import numpy as np
 
 from .checking import Checker, widest_range
 from .datasets import Dataset, write_tensor
-from .executors.tools import input_flags, write_poison
+from .executors.tools import call_flags, write_poison
+from .importing.kept import keep
+from .importing.opened import Opened
 from .targets.base import BUILD_SCRIPT, REBUILT_BINARY
 from .tensors import Signature, is_integer
 from .trial import Trial
@@ -17,6 +19,11 @@ from .trial import Trial
 SCRIPT = "reproduce.sh"
 # Data above this size is kept only for a row that failed; the script regenerates the rest.
 _MAX_KEPT_BYTES = 4 << 20
+
+
+def data_folder(fill: str, seed: int) -> Path:
+    """From a row's folder."""
+    return Path("..", f"data-{fill}-{seed}")
 
 
 def export_data(dataset: Dataset, signature: Signature, folder: Path) -> None:
@@ -57,13 +64,14 @@ def write_reproducer(trial: Trial) -> None:
 
 def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
     signature = trial.subject.signature
-    data = Path("..") / f"data-{dataset.fill}-{dataset.seed}"
-    if not trial.is_alive or signature.nbytes <= _MAX_KEPT_BYTES:
+    data, is_imported = data_folder(dataset.fill, dataset.seed), isinstance(trial.workload, Opened)
+    if is_imported or not trial.is_alive or signature.nbytes <= _MAX_KEPT_BYTES:
         export_data(dataset, signature, trial.folder / data)
+    if is_imported:
+        signature = keep(dataset, signature, (trial.folder / data).resolve())
     regenerate = ["ukbench", "data", trial.job.case.id, f"--fill={dataset.fill}"]
     regenerate += [f"--seed={dataset.seed}", "-o", str(data)]
-    inputs = input_flags(signature, data)
-    call = ["--function=main", *inputs]
+    call = call_flags(signature, data)
     run = [f"--module={REBUILT_BINARY}", *trial.target.run_flags(trial.job.config, trial.context)]
     expect = ["--expected_rtol=0"]
     # The tool takes one threshold for a type, so it gets the widest of our ranges.
@@ -74,11 +82,9 @@ def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
             widest = widest_range(dataset.expected(index), tensor.numpy)
             thresholds[tensor.dtype] = max(widest, thresholds.get(tensor.dtype, 0))
     expect += [f"--expected_{dtype}_threshold={x:.9g}" for dtype, x in thresholds.items()]
-    lines = [
-        # Rows share the folder, and one that allocates its results leaves no poison in it.
-        f"[ -f {inputs[-1].partition('@')[2]} ] || {shlex.join(regenerate)}",
-        _command("iree-run-module", *run, *call, *expect),
-    ]
+    # Rows share the folder, and one that allocates its results leaves no poison in it.
+    ensure_data = f"[ -f {call[-1].partition('@')[2]} ] || {shlex.join(regenerate)}"
+    lines = [ensure_data] * (not is_imported) + [_command("iree-run-module", *run, *call, *expect)]
     if timed := trial.target.benchmark_flags(trial.job.config, trial.context):
         lines.append(f"chrt --batch 0 {_command('iree-benchmark-module', *timed, *call)}")
     return lines

@@ -69,6 +69,38 @@ class LowerBound(Struct, frozen=True, kw_only=True):
     memory_us: float
 
 
+class Roofline(Struct, frozen=True, kw_only=True):
+    """A measured row against the ceilings that were measured on its machine."""
+
+    percent: float
+    limit: Literal["compute", "cache", "memory"]
+    # Operations for each byte that a call must read or write.
+    intensity: float
+    # None for work whose operations are not counted, or are too few to matter.
+    compute_type: str | None
+    peak_gflops: float | None
+    memory_gbs: float
+    # Of a working set of this row's size, where memory's would bind.
+    working_set_gbs: float | None
+    # Faster than the machine can be, so something in the measurement is wrong.
+    is_fault: bool
+
+
+class Rewrite(Struct, frozen=True, kw_only=True):
+    """Of the contractions, attentions and marked functions in a module."""
+
+    taken: int
+    # Where each of the others is, and why it was left.
+    left: list[str]
+
+
+class DispatchTime(Struct, frozen=True, kw_only=True):
+    name: str
+    # In one call of the module, and the time of all of those.
+    calls: int
+    time_us: float
+
+
 class Check(Struct, frozen=True, kw_only=True):
     fill: str
     calls: int
@@ -168,6 +200,13 @@ class Row(Struct, frozen=True, kw_only=True):
     run_flags: list[str] = []
     # In merged results, where it is not that of the whole.
     machine: dict[str, Any] | None = None
+    family: str | None = None
+    reference: str = "numpy"
+    rewrite: Rewrite | None = None
+    gbs: float | None = None
+    fits_in_cache: bool | None = None
+    roofline: Roofline | None = None
+    dispatch_times: list[DispatchTime] = []
 
 
 class Results(Struct, frozen=True, kw_only=True):

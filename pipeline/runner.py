@@ -6,15 +6,18 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from .cases import Case
 from .context import Context
 from .errors import RowError
 from .examination import examine
 from .host import available_memory, usable_cpu_count
+from .importing.opened import Opened
 from .jobs import Job
 from .libraries import installed_version
 from .locks import hold_host
@@ -24,10 +27,12 @@ from .provenance import empty_results
 from .reproducer import write_reproducer
 from .results import Results, Row, write_results
 from .resuming import finished_rows, require_same_run
+from .roofline.ceilings import Ceilings
+from .roofline.placing import with_roofline
 from .sources import Subject
 from .targets import find_target
 from .tracking.known_failures import KnownFailure, judge
-from .trial import Trial
+from .trial import Trial, bare_row
 
 # What one compiler process may need.
 _COMPILE_BYTES = 1 << 30
@@ -51,6 +56,8 @@ class Plan:
     subject: Subject | None = None
     # The fields of the results that say what was selected.
     selected: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # For each case that names a file.
+    opened: Mapping[Case, Opened | RowError] = dataclasses.field(default_factory=dict)
 
 
 def run_plan(plan: Plan, out: Path, context: Context, earlier: Results | None = None) -> Results:
@@ -92,17 +99,27 @@ def _run_groups(
 ) -> Iterator[list[Row]]:
     """Compile a few cases on all cores, then check and time them one by one, and so on."""
     workers = max(1, min(usable_cpu_count(), available_memory() // _COMPILE_BYTES))
+    ceilings = Ceilings(context)
     for first in range(0, len(groups), workers):
-        batch = [_trials(jobs, plan, out, context) for jobs in groups[first : first + workers]]
+        due = groups[first : first + workers]
+        batch = [_trials(jobs, plan, out, context) for jobs in due]
         context.report(f"[{first + 1}/{len(groups)}] compiling")
         done = 0
         try:
             _compile([trial for trials in batch for trial in trials], workers, context)
-            for trials in batch:
-                job = trials[0].job
+            for jobs, trials in zip(due, batch, strict=True):
+                job = jobs[0]
                 context.report(f"[{first + done + 1}/{len(groups)}] {job.case} on {job.target}")
-                examine(trials)
-                rows = _rows(trials, plan)
+                if isinstance(error := plan.opened.get(job.case), RowError):
+                    failed = (bare_row(x, context, error.status, error.message) for x in jobs)
+                    rows = [
+                        judge(*pair, plan.known_failures) for pair in zip(failed, jobs, strict=True)
+                    ]
+                else:
+                    examine(trials)
+                    rows = _rows(trials, plan)
+                    if context.settings.roofline and trials[0].target.has_roofline:
+                        rows = [with_roofline(row, trials[0].workload, ceilings) for row in rows]
                 done += 1
                 yield rows
         except KeyboardInterrupt:
@@ -116,24 +133,25 @@ def _rows(trials: Sequence[Trial], plan: Plan) -> list[Row]:
 
 
 def _trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) -> list[Trial]:
+    """None for a case whose file could not be opened."""
     case, target, settings = jobs[0].case, find_target(jobs[0].target), context.settings
+    workload = plan.opened.get(case) or case.workload
+    if isinstance(workload, RowError):
+        return []
     context = target.own_context(context)
-    workload = case.workload
-    context = dataclasses.replace(context, settings=settings.allowing(workload.time_allowance))
-    subjects = {
-        form: plan.subject or target.subject(workload, form) for form in {job.form for job in jobs}
-    }
-    trials = [Trial(job, subjects[job.form], out, context) for job in jobs]
+    context = dataclasses.replace(context, settings=settings.allowing(case.spec.time_allowance))
+    subject_for = (
+        workload.subject if isinstance(workload, Opened) else partial(target.subject, workload)
+    )
+    subjects = {form: plan.subject or subject_for(form) for form in {job.form for job in jobs}}
+    trials = [Trial(job, workload, subjects[job.form], out, context) for job in jobs]
     if settings.compile_only:
         return trials
     has_baselines = settings.baselines and target.has_baselines
-    if has_baselines:
-        subject = trials[0].subject
-        trials += [
-            Trial(Job(case, target.name, baseline.variant, {}), subject, out, context, baseline)
-            for baseline in workload.baselines()
-            if installed_version(baseline.library)
-        ]
+    for baseline in workload.baselines() if has_baselines else ():
+        if installed_version(baseline.library):
+            job = Job(case, target.name, baseline.variant, {})
+            trials.append(Trial(job, workload, trials[0].subject, out, context, baseline))
     try:
         require_memory(workload, has_baselines)
     except RowError as error:

@@ -7,6 +7,7 @@ from typing import Self
 
 from .errors import UsageError
 
+CACHES = ("warm", "cold")
 # Far above any real use; they bound the size of the results and the time to refuse a typo.
 _MAX_COUNT = 1_000_000
 _MAX_SECONDS = 7 * 24 * 3600
@@ -32,6 +33,9 @@ class Settings:
     vitis_dir: Path | str | None = None
     cache_dir: Path | str | None = None
     rebuild: bool = False
+    cache: str = "warm"
+    roofline: bool = True
+    dispatches: bool | None = None
 
     def allowing(self, timeouts: float) -> Self:
         """For a case that may take this many times as long as others."""
@@ -49,5 +53,7 @@ class Settings:
             value = getattr(self, name)
             if math.isnan(value) or not 0 < value <= _MAX_SECONDS:
                 raise UsageError(f"--{name} must be above 0 and at most {_MAX_SECONDS} seconds")
+        if self.cache not in CACHES:
+            raise UsageError(f"--cache must be {' or '.join(CACHES)}, not {self.cache!r}")
         if not 0 <= self.seed < 2**63:
             raise UsageError(f"--seed must be from 0 to 2^63 - 1, not {self.seed}")

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,8 @@ MAX_SOURCE_BYTES = 2 << 30
 # The suffix of a file, in sha256sum's format, that lists what an object was built from.
 SOURCE_DIGESTS = ".sha256"
 _OBJECT_SUFFIXES = (".o", ".obj", ".a", ".bc", ".ll", ".ptx")
+_INPUT_DIALECTS = re.compile(rb"\b(stablehlo|vhlo|chlo|tosa|torch|tm_tensor)[.\0]")
+KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,13 @@ class Source:
     objects: Mapping[str, bytes] = field(default_factory=dict)
     # The op that it was generated from.
     workload: Workload | None = None
+    # Whether a function takes or gives f64, which IREE would otherwise turn into f32.
+    keeps_f64: bool = False
+
+    @property
+    def needs_conversion(self) -> bool:
+        """Whether it may hold a dialect that IREE first turns into linalg. Bytecode names them."""
+        return _INPUT_DIALECTS.search(self.content) is not None
 
     @property
     def links_files(self) -> bool:
@@ -84,13 +94,16 @@ def ask_mlir(context: Context, function: str, *arguments: object) -> Any:
         return child.call(f"lowering.{function}", *arguments, timeout_s=context.settings.timeout)
 
 
-def _portable_text(source: Source, context: Context) -> bytes:
-    """The module as our parser reads it. Another release's own syntax may differ from ours."""
-    if context.toolchain.is_bundled:
-        return source.content
+def converted_text(source: Source, context: Context) -> bytes:
+    """The module after the compiler's input conversion, in the syntax that every release reads."""
     with tempfile.TemporaryDirectory(prefix="ukbench-") as folder:
         (Path(folder) / "source.mlir").write_bytes(source.content)
-        flags = ["--compile-to=input", "--mlir-print-op-generic"]
+        flags = [
+            "--compile-to=input",
+            "--mlir-print-op-generic",
+            "--mlir-print-debuginfo",
+            KEEP_F64,
+        ]
         timeout_s = context.settings.timeout
         finished = context.processes.run(
             [context.toolchain.compiler, "source.mlir", *flags], timeout_s, cwd=folder
@@ -101,9 +114,14 @@ def _portable_text(source: Source, context: Context) -> bytes:
 def check_source(source: Source, context: Context, function: str, *arguments: object) -> Any:
     """Read a user's module before anything compiles. If it cannot be read, it is bad input."""
     try:
-        return ask_mlir(context, function, _portable_text(source, context), source.name, *arguments)
+        # Another release's own syntax may differ from ours.
+        is_ours = context.toolchain.is_bundled
+        content = source.content if is_ours else converted_text(source, context)
+        return ask_mlir(context, function, content, source.name, *arguments)
     except RowError as error:
-        raise UsageError(f"{source.name}: {error.message.removeprefix('source.mlir:')}") from None
+        place, found, rest = error.message.partition("source.mlir:")
+        text = f"{source.name}:{rest}" if found and not place else f"{source.name}: {error.message}"
+        raise UsageError(text) from None
 
 
 def signature_of(source: Source, wanted: Signature, context: Context) -> Signature:

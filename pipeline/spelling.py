@@ -1,6 +1,6 @@
 """How tables and benchmarks write times, ratios and sizes."""
 
-from .results import Change, Speedup, Usage
+from .results import Change, Rewrite, Roofline, Speedup, Usage
 
 # An interval whose ends are further apart than this factor says nothing.
 _WIDEST_INTERVAL = 1000
@@ -37,3 +37,18 @@ def format_change(change: Change) -> str:
 
 def format_usage(usage: Usage) -> str:
     return f"{format_figure(usage.used / 1024)} of {usage.capacity / 1024:g} KiB"
+
+
+def format_share(roofline: Roofline) -> str:
+    percent = f"{roofline.percent:.0f}" if roofline.percent >= 9.95 else f"{roofline.percent:.2g}"
+    return f"{percent}% {roofline.limit}{' (fault)' * roofline.is_fault}"
+
+
+def describe_rewrite(rewrite: Rewrite) -> str:
+    found = rewrite.taken + len(rewrite.left)
+    return f"the rewrite took {rewrite.taken} of {found} op{'s' * (found > 1)}" if found else ""
+
+
+def format_bytes(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 3)
+    return f"{count / 1024**power:.4g} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"

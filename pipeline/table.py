@@ -14,12 +14,20 @@ from .forms import FORM, without_form
 from .parameters import spell_values
 from .reproducer import SCRIPT
 from .results import FAILURES, FILE_NAME, Estimate, Results, Row
-from .spelling import format_change, format_figure, format_speedup, format_time, format_usage
+from .spelling import (
+    format_change,
+    format_figure,
+    format_share,
+    format_speedup,
+    format_time,
+    format_usage,
+)
 from .targets import find_target
+from .workloads import WORKLOADS
 
 Columns = Mapping[str, Callable[[Row], str]]
 
-_RIGHT_ALIGNED = ("time", "host total", "GFLOP/s", "modelled time", "lower bound")
+_RIGHT_ALIGNED = ("time", "host total", "GFLOP/s", "GB/s", "modelled time", "lower bound")
 _RUNTIMES_NOTE = "Speed-ups are over `off` in the same runtime."
 _FORMS_NOTE = "Speed-ups are over `off` in the fastest form that ran. IREE's best is decomposed."
 _SIMULATED_TITLE = "Simulated on the host: no row below ran on its device, and no time is measured."
@@ -27,6 +35,7 @@ _TILED_TITLE = (
     "Through the device's compiler; a check covers only the tiling, and there is no time.\n"
     "Published runs take 1.6 to 5.3 times their lower bound."
 )
+_MAX_DISPATCHES = 10
 _LIMITS = {"compute": "compute", "dma": "DMA", "fixed": "fixed costs"}
 
 
@@ -68,6 +77,8 @@ _MEASURED: Columns = {
     "time": lambda row: _time(row.time_us),
     "host total": lambda row: _time(row.host_total_us),
     "GFLOP/s": lambda row: "-" if row.gflops is None else format_figure(row.gflops),
+    "GB/s": lambda row: "-" if row.gbs is None else format_figure(row.gbs),
+    "of limit": lambda row: format_share(row.roofline) if row.roofline else "",
     "vs off (95% interval)": lambda row: format_speedup(row.speedup) if row.speedup else "",
     "check": _check,
     "ukernel": _ukernel,
@@ -105,6 +116,16 @@ def _notes(row: Row, show_phases: bool, out: Path) -> Iterator[str]:
         texts = [f"{name} {format_change(change)}" for name, change in changes.items() if change]
         yield f"against prebuilt: {', '.join(texts)}"
     yield from _device_notes(row)
+    yield from _dispatch_notes(row)
+
+
+def _dispatch_notes(row: Row) -> Iterator[str]:
+    total = sum(each.time_us for each in row.dispatch_times)
+    shown, rest = row.dispatch_times[:_MAX_DISPATCHES], row.dispatch_times[_MAX_DISPATCHES:]
+    lines = [(each.time_us, f"{each.calls:>3} x {each.name}") for each in shown]
+    lines += [(sum(x.time_us for x in rest), f"and {len(rest)} more, in the results")] * bool(rest)
+    for time_us, what in lines:
+        yield f"{format_time(time_us):>8} {time_us / total:>4.0%}  {what}"
 
 
 def _device_notes(row: Row) -> Iterator[str]:
@@ -128,7 +149,21 @@ def _device_notes(row: Row) -> Iterator[str]:
 def _colour(row: Row) -> str | None:
     if row.status in FAILURES or row.unexpected_pass:
         return "red"
-    return None if row.status in ("ok", "compiled") else "yellow"
+    is_fault = row.roofline and row.roofline.is_fault
+    return None if row.status in ("ok", "compiled") and not is_fault else "yellow"
+
+
+def _measures_bandwidth(row: Row) -> bool:
+    return row.op in WORKLOADS and WORKLOADS[row.op].measures_bandwidth
+
+
+def _measured_columns(rows: Sequence[Row]) -> Columns:
+    is_wanted = {
+        "GFLOP/s": not all(map(_measures_bandwidth, rows)),
+        "GB/s": any(_measures_bandwidth(row) or (row.gbs and not row.flops) for row in rows),
+        "of limit": any(row.roofline for row in rows),
+    }
+    return {heading: cell for heading, cell in _MEASURED.items() if is_wanted.get(heading, True)}
 
 
 def render(results: Results, show_phases: bool = False) -> str:
@@ -138,7 +173,7 @@ def render(results: Results, show_phases: bool = False) -> str:
     if real:
         has_forms = any(row.speedup and FORM.name in row.config for row in real)
         has_runtimes = any(row.speedup and row.vs_prebuilt for row in real)
-        lines += [*_table(real, _MEASURED, show_phases, out), ""]
+        lines += [*_table(real, _measured_columns(real), show_phases, out), ""]
         notes = [_FORMS_NOTE] * has_forms + [_RUNTIMES_NOTE] * has_runtimes
         lines += notes + [""] * bool(notes and len(real) < len(results.rows))
     for checked, (title, columns) in _HOSTED_TABLES.items():
@@ -173,7 +208,8 @@ def _table(rows: Sequence[Row], columns: Columns, show_phases: bool, out: Path) 
 def _title(row: Row) -> str:
     options, name = without_form(row.config), Case(row.case, row.op, row.params).name
     config = f" [{spell_values(options)}]" if options else ""
-    return f"{row.case}{f' ({name})' if name else ''} on {row.target}{config}"
+    cache = f", {row.cache} cache" if row.cache != "warm" else ""
+    return f"{row.case}{f' ({name})' if name else ''} on {row.target}{config}{cache}"
 
 
 def _summary(results: Results, out: Path) -> str:

@@ -1,21 +1,33 @@
 """Element types, tensor types and function signatures, spelled as MLIR spells them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Outputs = Literal["caller-owned", "allocated"]
+T = TypeVar("T")
 
-# Each type's name in NumPy.
+WEIGHTS_SCOPE = "model"
+
+# The types that matmul and attention compute in, each with its name in NumPy.
 DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16", "i8": "int8", "i32": "int32"}
 
-# Masks only: no op computes in it. IREE stores it as one byte, as NumPy does.
+# IREE stores it as one byte, as NumPy does.
 BOOL = "i1"
+
+# Every type that an input or a result may have.
+ELEMENT_TYPES = {
+    **DTYPES,
+    "f64": "float64",
+    BOOL: "bool",
+    **{f"i{bits}": f"int{bits}" for bits in (16, 64)},
+    **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
 
 DTYPE_ALIASES = {
     "float32": "f32",
@@ -30,16 +42,23 @@ DTYPE_ALIASES = {
     "s8": "i8",
     "int32": "i32",
     "s32": "i32",
+    "float64": "f64",
+    "fp64": "f64",
+    "double": "f64",
+    "bool": BOOL,
+    "int16": "i16",
+    "int64": "i64",
+    "uint8": "ui8",
 }
 
 
 def is_integer(dtype: str) -> bool:
-    return dtype.startswith("i")
+    return dtype.startswith(("i", "ui"))
 
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     if dtype != "bf16":
-        return np.dtype("bool" if dtype == BOOL else DTYPES[dtype])
+        return np.dtype(ELEMENT_TYPES[dtype])
     # Importing it takes a second, which every child process would otherwise pay.
     import ml_dtypes
 
@@ -53,7 +72,7 @@ def is_bf16(array: Array) -> bool:
 
 def smallest_normal(dtype: str) -> float:
     # bf16 has the exponents of f32.
-    return float(np.finfo(DTYPES["f32" if dtype == "bf16" else dtype]).smallest_normal)
+    return float(np.finfo(ELEMENT_TYPES["f32" if dtype == "bf16" else dtype]).smallest_normal)
 
 
 def unit_roundoff(dtype: str) -> float:
@@ -92,7 +111,7 @@ class TensorType:
 
 @dataclass(frozen=True)
 class Signature:
-    """What `main` takes and gives. Storage for caller-owned results follows the inputs."""
+    """What a function takes and gives. Storage for caller-owned results follows the inputs."""
 
     inputs: tuple[TensorType, ...]
     results: tuple[TensorType, ...]
@@ -100,6 +119,22 @@ class Signature:
     # Results that are a new value of an input, each with that input. A caller-owned one is
     # written in place, so it has no storage of its own.
     updates: Mapping[int, int] = field(default_factory=dict)
+    function: str = "main"
+    # The arguments that are no tensors, by their place among all arguments.
+    scalars: Mapping[int, int | float] = field(default_factory=dict)
+    # An archive of IREE's, from which the module loads the parameters of WEIGHTS_SCOPE.
+    weights: str | None = None
+
+    def with_scalars(self, tensors: Sequence[T]) -> list[T | int | float]:
+        """All arguments in their order, given something for each tensor among them."""
+        arguments: list[T | int | float] = [*tensors]
+        for place, value in sorted(self.scalars.items()):
+            arguments.insert(place, value)
+        return arguments
+
+    @property
+    def has_f64(self) -> bool:
+        return any(tensor.dtype == "f64" for tensor in self.inputs + self.results)
 
     @property
     def stored_results(self) -> list[int]:

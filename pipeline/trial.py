@@ -1,5 +1,6 @@
 """One row on its way from a job to a verdict and a time."""
 
+import dataclasses
 import math
 import statistics
 from collections.abc import Callable
@@ -11,13 +12,17 @@ from msgspec.structs import replace
 from .checking import Verdict
 from .context import Context
 from .datasets import Dataset
-from .errors import RowError
+from .errors import RowError, Status
 from .executors import Executor, Load, Request
+from .host import cache_bytes
+from .importing.opened import NOT_INDEPENDENT, Opened
 from .jobs import Job
-from .results import Check, Phases, Row, Samples
+from .results import Check, DispatchTime, Phases, Row, Samples
 from .sources import Subject
+from .spelling import describe_rewrite, format_bytes
 from .targets import Artifact, find_target
-from .workloads import Baseline
+from .targets.base import SOURCE_FILE
+from .workloads import OPS, Baseline, Workload
 from .workloads.base import Arithmetic
 
 
@@ -27,12 +32,13 @@ class Trial:
     def __init__(
         self,
         job: Job,
+        workload: Workload,
         subject: Subject,
         out: Path,
         context: Context,
         baseline: Baseline | None = None,
     ) -> None:
-        self.job, self.subject, self.baseline = job, subject, baseline
+        self.job, self.workload, self.subject, self.baseline = job, workload, subject, baseline
         self.folder = out / job.folder
         self.has_folder = False
         self.target = find_target(job.target)
@@ -50,6 +56,7 @@ class Trial:
         self._engine: str | None = None
         self._verdicts: dict[str, list[Verdict]] = {}
         self._timed: list[tuple[Request, Load]] = []
+        self._dispatch_times: list[DispatchTime] = []
 
     @property
     def is_alive(self) -> bool:
@@ -109,6 +116,9 @@ class Trial:
             return None
         if self.is_alive:
             self.dataset = request.dataset
+        if self.baseline and not self.baseline.signed_zeros:
+            lenient = dataclasses.replace(request.dataset, signed_zeros=False)
+            request = dataclasses.replace(request, dataset=lenient)
         try:
             load = self._executor.load(request)
         except RowError as error:
@@ -125,7 +135,7 @@ class Trial:
         if wrong := [verdict for verdict in verdicts if verdict.mismatch]:
             calls = f"{len(wrong)} of {len(verdicts)} calls"
             how = f"intermittent, in {calls}" if len(wrong) < len(verdicts) else f"in {calls}"
-            cause = self.job.case.workload.known_cause(self.job.form, self.job.variant)
+            cause = self.workload.known_cause(self.job.form, self.job.variant)
             parts = (f"{how} on {fill} data: {wrong[0].mismatch}", cause)
             self.failure = RowError("wrong", ". ".join(filter(None, parts)))
             return None
@@ -134,6 +144,19 @@ class Trial:
     def keep_samples(self, request: Request, load: Load) -> None:
         self._timed.append((request, load))
 
+    def time_dispatches(self) -> None:
+        if self.is_alive and self._artifact and self.dataset:
+            try:
+                self._dispatch_times = self.target.dispatch_times(
+                    self.folder,
+                    self.subject.signature,
+                    self.dataset,
+                    self.call_s or 0,
+                    self.context,
+                )
+            except RowError as error:
+                self.context.report(f"{self.job.variant} has no times for its dispatches: {error}")
+
     def close(self) -> None:
         if self._executor is not None:
             output, self._executor = self._executor.close(), None
@@ -141,19 +164,11 @@ class Trial:
                 (self.folder / "run.log").write_text(output, encoding="utf-8")
 
     def row(self) -> Row:
-        job, artifact, workload = self.job, self._artifact, self.job.case.workload
+        job, artifact, workload = self.job, self._artifact, self.workload
         checks = [_summarise(fill, verdicts) for fill, verdicts in self._verdicts.items()]
         allocates = self.baseline is not None and self.baseline.allocates
-        row = Row(
-            case=job.case.id,
-            op=job.case.op,
-            params=dict(job.case.params),
-            target=job.target,
-            variant=job.variant,
-            runtime=job.runtime,
-            threads=self.target.threads(self.context),
-            config=dict(job.config),
-            **self._outcome(),
+        row = replace(
+            bare_row(job, self.context, **self._outcome()),
             checked=self.target.checked if checks else None,
             checks=checks,
             intermittent=any(0 < check.wrong_calls < check.calls for check in checks),
@@ -161,6 +176,7 @@ class Trial:
             bytes=workload.signature.nbytes,
             outputs="allocated" if allocates else self.subject.signature.outputs,
             engine=self._engine,
+            reference=workload.reference_kind,
             folder=job.folder if self.has_folder else None,
         )
         if artifact:
@@ -169,6 +185,7 @@ class Trial:
                 build=artifact.build,
                 ukernels_used=artifact.ukernels_used,
                 ukernel_kind=artifact.ukernel_kind,
+                rewrite=artifact.rewrite,
                 arithmetic=artifact.arithmetic,
                 plan=artifact.plan,
                 resources=artifact.resources,
@@ -182,18 +199,61 @@ class Trial:
         if self._timed:
             flags = self.target.benchmark_flags(self.job.config, self.context) if artifact else []
             row = replace(_with_samples(row, self._timed), run_flags=flags)
+            row = replace(self._with_bandwidth(row), dispatch_times=self._dispatch_times)
         elif artifact and (model := artifact.estimate) and not self.context.settings.check_only:
             row = replace(row, timing="modelled", time_us=model.total_us, model=model)
         flops = row.flops * (artifact.replication if artifact else 1)
         return replace(row, gflops=flops / row.time_us / 1e3) if flops and row.time_us else row
 
+    def _with_bandwidth(self, row: Row) -> Row:
+        traffic = self.workload.traffic_bytes
+        capacity = cache_bytes(self.context.cpus) if self.target.has_roofline else None
+        fits = traffic <= capacity if capacity else None
+        is_misleading = fits and row.cache == "warm" and self.workload.measures_bandwidth
+        note = f"its {format_bytes(traffic)} fit in the cache, so this is not memory's bandwidth"
+        return replace(
+            row,
+            gbs=traffic / (row.time_us or math.inf) / 1e3,
+            fits_in_cache=fits,
+            message="; ".join(filter(None, [row.message, note if is_misleading else ""])),
+        )
+
     def _outcome(self) -> dict[str, Any]:
         if self.failure:
-            return {"status": self.failure.status, "message": self.failure.message}
-        note = self._artifact.note if self._artifact else ""
-        if self._verdicts:
-            return {"status": "ok", "message": note}
-        return {"status": "compiled", "message": "; ".join(filter(None, ["not run", note]))}
+            return {
+                "status": self.failure.status,
+                "message": self._in_own_terms(self.failure.message),
+            }
+        notes = [self._in_own_terms(self._artifact.note) if self._artifact else ""]
+        if isinstance(self.workload, Opened) and self._artifact and self._artifact.rewrite:
+            notes.insert(0, describe_rewrite(self._artifact.rewrite))
+        if not self._verdicts:
+            return {"status": "compiled", "message": "; ".join(filter(None, ["not run", *notes]))}
+        notes += [NOT_INDEPENDENT] * (self.workload.reference_kind == "iree")
+        return {"status": "ok", "message": "; ".join(filter(None, notes))}
+
+    def _in_own_terms(self, message: str) -> str:
+        """A user's file is compiled as source.mlir, with the lines that it had."""
+        path = self.subject.source.path if isinstance(self.workload, Opened) else None
+        return message.replace(SOURCE_FILE, str(path)) if path else message
+
+
+def bare_row(job: Job, context: Context, status: Status, message: str) -> Row:
+    is_measured = find_target(job.target).checked == "binary"
+    return Row(
+        case=job.case.id,
+        op=job.case.op,
+        params=dict(job.case.params),
+        family=OPS[job.case.op].family if job.case.op in OPS else None,
+        target=job.target,
+        variant=job.variant,
+        runtime=job.runtime,
+        threads=find_target(job.target).threads(context),
+        cache=context.settings.cache if is_measured else "warm",
+        config=dict(job.config),
+        status=status,
+        message=message,
+    )
 
 
 def _summarise(fill: str, verdicts: list[Verdict]) -> Check:

@@ -21,6 +21,8 @@ class Request:
     budget_s: float = math.inf
     # What one call took before, for back ends that can only limit a whole load's time.
     call_s: float = 0.0
+    # Whether the caches are emptied before each call.
+    is_cold: bool = False
 
 
 @dataclass(frozen=True)

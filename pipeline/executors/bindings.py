@@ -10,15 +10,17 @@ from typing import Any
 
 from ..buffers import as_bytes
 from ..errors import RowError
-from ..tensors import Array, TensorType
+from ..tensors import WEIGHTS_SCOPE, Array, Signature, TensorType
 
 _ELEMENT_TYPES = {
-    "float32": "FLOAT_32",
-    "bfloat16": "BFLOAT_16",
-    "float16": "FLOAT_16",
-    "int8": "INT_8",
-    "int32": "INT_32",
     "bool": "BOOL_8",
+    "bfloat16": "BFLOAT_16",
+    **{f"float{bits}": f"FLOAT_{bits}" for bits in (16, 32, 64)},
+    **{
+        f"{kind}{bits}": f"{kind.upper()}_{bits}"
+        for kind in ("int", "uint")
+        for bits in (8, 16, 32, 64)
+    },
 }
 
 
@@ -35,7 +37,7 @@ class ModuleProgram:
     binary: Path
     driver: str
     flags: tuple[str, ...]
-    results: tuple[TensorType, ...]
+    signature: Signature
 
     @property
     def environment(self) -> Mapping[str, str]:
@@ -70,26 +72,42 @@ class _LoadedModule:
         inputs: Sequence[Array],
         outputs: Sequence[Array],
     ) -> None:
-        self._runtime, self._outputs, self._types = runtime, outputs, program.results
+        signature = program.signature
+        self._runtime, self._outputs, self._types = runtime, outputs, signature.results
         instance = runtime.VmInstance()
         module = runtime.VmModule.copy_buffer(instance, program.binary.read_bytes())
         modules = [runtime.create_hal_module(instance, device), module]
+        if signature.weights:
+            index = runtime.ParameterIndex()
+            index.load(signature.weights, mmap=False)
+            provider = index.create_provider(scope=WEIGHTS_SCOPE)
+            modules.insert(0, runtime.create_io_parameters_module(instance, provider))
         self._context = runtime.VmContext(instance, modules)
-        self._function = module.lookup_function("main")
+        self._function = module.lookup_function(signature.function)
         if self._function is None:
-            raise RowError("run-error", "the module exports no function main")
+            raise RowError("run-error", f"the module exports no function {signature.function}")
         storage = [output for output in outputs if all(output is not each for each in inputs)]
-        self._arguments = runtime.VmVariantList(len(inputs) + len(storage))
-        for array in (*inputs, *storage):
-            buffer = device.allocator.import_host_allocation(
-                as_bytes(array),
-                runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE,
-                runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING,
-            )
-            element_type = getattr(runtime.HalElementType, _ELEMENT_TYPES[array.dtype.name])
-            self._arguments.push_ref(runtime.HalBufferView(buffer, array.shape, element_type))
+        arguments = signature.with_scalars([*inputs, *storage])
+        self._arguments = runtime.VmVariantList(len(arguments))
+        for argument in arguments:
+            if isinstance(argument, int):
+                self._arguments.push_int(argument)
+            elif isinstance(argument, float):
+                self._arguments.push_float(argument)
+            else:
+                self._arguments.push_ref(self._view(argument, device))
         self._device = device
         self._returned = runtime.VmVariantList(len(self._types))
+
+    def _view(self, array: Array, device: Any) -> Any:
+        runtime = self._runtime
+        buffer = device.allocator.import_host_allocation(
+            as_bytes(array),
+            runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE,
+            runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING,
+        )
+        element_type = getattr(runtime.HalElementType, _ELEMENT_TYPES[array.dtype.name])
+        return runtime.HalBufferView(buffer, array.shape, element_type)
 
     def call(self) -> None:
         self._context.invoke(self._function, self._arguments, self._returned)

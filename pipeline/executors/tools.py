@@ -12,17 +12,22 @@ from ..checking import Checker, Verdict
 from ..context import Context
 from ..datasets import Dataset, map_tensor, write_tensor
 from ..errors import RowError
-from ..tensors import Signature
+from ..results import DispatchTime
+from ..tensors import WEIGHTS_SCOPE, Signature
 from .base import Executor, Load, Request
 
 _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
+_TO_JSON = ("--benchmark_out=times.json", "--benchmark_out_format=json")
 
 
-def input_flags(signature: Signature, folder: Path) -> list[str]:
+def call_flags(signature: Signature, folder: Path) -> list[str]:
     """For a folder that holds input0.bin and so on, and poison0.bin for a result's storage."""
     files = [(tensor, f"input{index}.bin") for index, tensor in enumerate(signature.inputs)]
     files += [(signature.results[i], f"poison{i}.bin") for i in signature.stored_results]
-    return [f"--input={tensor.spelling}=@{folder / name}" for tensor, name in files]
+    tensors = [f"{tensor.spelling}=@{folder / name}" for tensor, name in files]
+    weights = [f"--parameters={WEIGHTS_SCOPE}={signature.weights}"] * bool(signature.weights)
+    inputs = [f"--input={each}" for each in signature.with_scalars(tensors)]
+    return [f"--function={signature.function}", *weights, *inputs]
 
 
 def write_poison(checker: Checker, signature: Signature, folder: Path) -> None:
@@ -50,9 +55,11 @@ class ToolsExecutor(Executor):
 
     @staticmethod
     def module_flags(binary: Path, flags: Sequence[str]) -> list[str]:
-        return [f"--module={binary.absolute()}", "--function=main", *flags]
+        return [f"--module={binary.absolute()}", *flags]
 
     def load(self, request: Request) -> Load:
+        if request.is_cold:
+            raise RowError("unsupported", "IREE's tools cannot empty the caches between calls")
         checker = self._use(request.dataset)
         if request.timed:
             return self._timed_load(request, checker)
@@ -96,8 +103,7 @@ class ToolsExecutor(Executor):
             *flags,
             f"--benchmark_repetitions={count}",
             "--benchmark_min_time=1x",
-            "--benchmark_out=times.json",
-            "--benchmark_out_format=json",
+            *_TO_JSON,
         ]
         self._invoke(self._benchmark_module, flags, 10 * count * request.call_s)
         try:
@@ -110,10 +116,26 @@ class ToolsExecutor(Executor):
             raise RowError("run-error", f"iree-benchmark-module did not report {count} times")
         return times[request.warmup :]
 
+    def dispatch_times(self, dataset: Dataset, call_s: float) -> list[DispatchTime]:
+        """The longest first."""
+        self._use(dataset)
+        flags = [*self._flags, "--dispatch_statistics=true", "--benchmark_min_time=1s", *_TO_JSON]
+        self._invoke(self._benchmark_module, flags, 10 * call_s)
+        times = [
+            DispatchTime(
+                name=run["name"].rpartition("/")[2],
+                calls=round(run["calls"]),
+                time_us=run["real_time"] * _MICROSECONDS[run["time_unit"]],
+            )
+            for run in json.loads((self._folder / "times.json").read_text())["benchmarks"]
+            if "calls" in run
+        ]
+        return sorted(times, key=lambda each: -each.time_us)
+
     def _invoke(self, tool: Path, flags: Sequence[str], extra_time_s: float) -> None:
         for stale in (*self._folder.glob("output*.bin"), *self._folder.glob("times.json")):
             stale.unlink()
-        command = [str(tool), *flags, *input_flags(self._signature, Path())]
+        command = [str(tool), *flags, *call_flags(self._signature, Path())]
         timeout_s = self._context.settings.timeout + extra_time_s
         finished = self._context.processes.run(
             command, timeout_s, cwd=self._folder, cpus=self._context.cpus

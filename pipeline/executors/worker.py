@@ -1,7 +1,7 @@
 """Runs a program in a Python process that belongs to one row."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Protocol
@@ -16,6 +16,7 @@ from ..datasets import Dataset
 from ..results import Phases
 from ..tensors import Array, Signature
 from .base import Executor, Load, Request
+from .eviction import evict
 
 
 class Loaded(Protocol):
@@ -50,7 +51,7 @@ class Program(Protocol):
 class WorkerExecutor(Executor):
     def __init__(self, program: Program, signature: Signature, context: Context) -> None:
         self._program, self._signature = program, signature
-        self._timeout_s = context.settings.timeout
+        self._cpus, self._timeout_s = context.cpus, context.settings.timeout
         self._owns_child = not context.workers.is_shared
         preload = (__name__, program.engine_module)
         self._child = context.workers.get(
@@ -66,7 +67,7 @@ class WorkerExecutor(Executor):
         )
 
     def load(self, request: Request) -> Load:
-        arguments = (self._program, self._signature, request, self._timeout_s)
+        arguments = (self._program, self._signature, request, self._cpus, self._timeout_s)
         load: Load = self._child.call(
             "executors.worker:run_load", *arguments, timeout_s=self._timeout_s
         )
@@ -84,7 +85,13 @@ def _checker(dataset: Dataset, result_count: int) -> Checker:
     return Checker(dataset, result_count)
 
 
-def run_load(program: Program, signature: Signature, request: Request, timeout_s: float) -> Load:
+def run_load(
+    program: Program,
+    signature: Signature,
+    request: Request,
+    cpus: tuple[int, ...],
+    timeout_s: float,
+) -> Load:
     """Runs in the worker, whose CPUs are on one NUMA node; so are the pages it touches first."""
     engine = program.start()
     checker = _checker(request.dataset, len(signature.results))
@@ -110,6 +117,10 @@ def run_load(program: Program, signature: Signature, request: Request, timeout_s
             else:
                 checker.poison(index, output)
 
+    def settle() -> None:
+        if request.is_cold:
+            evict(cpus)
+
     device_us, verdicts, phases = [], [], None
     count = request.warmup + request.calls
     with program.load(inputs, [outputs[index] for index in sorted(outputs)]) as loaded:
@@ -118,9 +129,10 @@ def run_load(program: Program, signature: Signature, request: Request, timeout_s
             reset()
             limit_time(timeout_s)
             if request.timed and index == count - 1:
-                results, phases = _call_with_transfers(loaded, inputs, sources, copies)
+                results, phases = _call_with_transfers(loaded, inputs, sources, copies, settle)
                 device_us.append(phases.launch + phases.wait)
             else:
+                settle()
                 launched = time.perf_counter_ns()
                 loaded.call()
                 device_us.append((time.perf_counter_ns() - launched) / 1e3)
@@ -135,12 +147,18 @@ def run_load(program: Program, signature: Signature, request: Request, timeout_s
 
 
 def _call_with_transfers(
-    loaded: Loaded, inputs: Sequence[Array], sources: Sequence[Array], copies: Sequence[Array]
+    loaded: Loaded,
+    inputs: Sequence[Array],
+    sources: Sequence[Array],
+    copies: Sequence[Array],
+    settle: Callable[[], None],
 ) -> tuple[Sequence[Array], Phases]:
     """A call returns only when it is complete. It launches while this thread is on a CPU, and
     waits while it is not."""
     began = time.perf_counter_ns()
     _copy(inputs, sources)
+    uploaded = time.perf_counter_ns()
+    settle()
     busy_before = time.thread_time_ns()
     launched = time.perf_counter_ns()
     loaded.call()
@@ -149,7 +167,7 @@ def _call_with_transfers(
     results = loaded.take_results()
     _copy(copies, results)
     return results, Phases(
-        upload=(launched - began) / 1e3,
+        upload=(uploaded - began) / 1e3,
         launch=busy / 1e3,
         wait=(completed - launched - busy) / 1e3,
         read_back=(time.perf_counter_ns() - completed) / 1e3,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..forms import without_form
 from ..identity import metrics_of
 from ..pairing import speedup
-from ..results import Row
+from ..results import Row, Samples
 from ..spelling import format_figure, format_speedup
 from ..tracking.rules import Rule
 from .findings import Outcome
@@ -17,7 +17,7 @@ def violations(
     """A floor is missed only if the noise cannot explain it. Modelled times meet no floor."""
     metrics = {
         *metrics_of(row),
-        *(x for x in ("speedup", "gflops", "ukernels_used") if getattr(row, x)),
+        *(x for x in ("speedup", "gflops", "gbs", "ukernels_used") if getattr(row, x)),
     }
     for rule in rules:
         for name in rule.require:
@@ -27,14 +27,23 @@ def violations(
             continue
         if rule.min_speedup and row.variant != rule.over:
             yield from _below_speedup(row, case_rows, rule.over, rule.min_speedup)
-        if rule.min_percent_of_peak and rule.peak_gflops and row.gflops and row.time_us:
-            best = row.gflops * row.time_us / min(row.samples.load_medians_us)
-            if (percent := 100 * best / rule.peak_gflops) < rule.min_percent_of_peak:
-                floor = f"the floor is {rule.min_percent_of_peak:g}%"
-                yield (
-                    "slower",
-                    f"its best load is at {format_figure(percent)}% of peak, and {floor}",
-                )
+        if rule.min_percent_of_peak:
+            yield from _below_peak(row, row.samples, rule.peak_gflops, rule.min_percent_of_peak)
+
+
+def _below_peak(
+    row: Row, samples: Samples, peak_gflops: float | None, floor: float
+) -> Iterator[tuple[Outcome, str]]:
+    """Without a peak of the rule's own, against the row's roofline."""
+    measured = row.roofline.percent if row.roofline else None
+    percent = 100 * (row.gflops or 0) / peak_gflops if peak_gflops else measured
+    if percent is None:
+        yield "broken", "a rule sets a floor on its share of the peak, but it has no roofline"
+    elif (best := percent * (row.time_us or 0) / min(samples.load_medians_us)) < floor:
+        yield (
+            "slower",
+            f"its best load is at {format_figure(best)}% of peak, and the floor is {floor:g}%",
+        )
 
 
 def _below_speedup(

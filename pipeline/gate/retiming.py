@@ -9,21 +9,25 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from ..cache import digest_file
-from ..cases import parse_case
+from ..cases import Case
 from ..context import Context
 from ..datasets import Dataset, create_dataset
 from ..errors import RowError, UsageError
 from ..executors import Executor, Load, Request
 from ..host import choose_cpus
+from ..importing.kept import load_kept
 from ..locks import hold_host
 from ..memory import require_memory
+from ..reproducer import data_folder
 from ..results import FAILURES, Results, Row
 from ..targets import Artifact, find_target
 from ..targets.base import BINARY_FILE
+from ..tensors import Signature
 from ..toolchain import Toolchain, find_toolchain, runtime_of
-from ..workloads.base import Arithmetic
+from ..workloads.base import Arithmetic, Fill, Workload
 from .deciding import Judge, Pair
 from .findings import Change, Metric
 
@@ -41,6 +45,10 @@ class NewFailureError(Exception):
 class Side:
     results: Results
     row: Row
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.results.folder or "", self.row.folder or "")
 
 
 def runtime_id(results: Results) -> str:
@@ -84,20 +92,19 @@ def retime(
 ) -> list[Change]:
     """Raises RowError if either cannot run here."""
     row, target = sides[1].row, find_target(sides[1].row.target)
-    workload = parse_case(row.case).workload
-    require_memory(workload)
+    op = Case(row.case, row.op, row.params).spec
     context = dataclasses.replace(
         context,
         cpus=choose_cpus(row.threads),
-        settings=context.settings.allowing(workload.time_allowance),
+        settings=context.settings.allowing(op.time_allowance),
     )
     contexts = [dataclasses.replace(context, toolchain=each) for each in toolchains]
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
-        # The wider bound, if either needs it. Each run has checked its binary in full.
-        is_block_float = any(side.row.arithmetic == "bfp16" for side in sides)
-        arithmetic: Arithmetic = "bfp16" if is_block_float else "ieee"
-        with hold_host(context.report):
-            dataset = create_dataset(workload, workload.fills[-1], 0, Path(scratch), arithmetic)
+        if isinstance(op, Workload):
+            with hold_host(context.report):
+                data = _generated(op, sides, Path(scratch))
+        else:
+            data = [*map(_kept, sides)]
         stages = itertools.count()
 
         @contextlib.contextmanager
@@ -106,40 +113,62 @@ def retime(
                 context.workers.close()
             with contextlib.ExitStack() as stack:
                 executors = [
-                    stack.enter_context(contextlib.closing(_executor(side, each)))
-                    for side, each in zip(sides, contexts, strict=True)
+                    stack.enter_context(contextlib.closing(_executor(side, signature, each)))
+                    for side, (_, signature), each in zip(sides, data, contexts, strict=True)
                 ]
-                yield _pairs(executors, _request(dataset, sides, executors[0])).__next__
+                requests = [_request(dataset, sides, executors[0]) for dataset, _ in data]
+                yield _pairs(executors, requests).__next__
 
         with target.hold(context), hold_host(context.report, exclusive=True):
             return judge.compare(session)
 
 
-def _executor(side: Side, context: Context) -> Executor:
-    row = side.row
-    folder = Path(side.results.folder or "", row.folder or "")
+def _generated(
+    workload: Workload, sides: list[Side], folder: Path
+) -> list[tuple[Dataset, Signature]]:
+    require_memory(workload)
+    # The wider bound, if either needs it. Each run has checked its binary in full.
+    is_block_float = any(side.row.arithmetic == "bfp16" for side in sides)
+    arithmetic: Arithmetic = "bfp16" if is_block_float else "ieee"
+    dataset = create_dataset(workload, workload.fills[-1], 0, folder, arithmetic)
+    return [
+        (dataset, dataclasses.replace(workload.signature, outputs=x.row.outputs)) for x in sides
+    ]
+
+
+def _kept(side: Side) -> tuple[Dataset, Signature]:
+    """A user's file may differ between the runs, so each binary gets its own data."""
+    samples = side.row.samples
+    if samples is None:
+        raise RowError("unavailable", "it was not timed")
+    folder = side.folder / data_folder(samples.fill, samples.seed)
+    return load_kept(folder, cast(Fill, samples.fill), samples.seed)
+
+
+def _executor(side: Side, signature: Signature, context: Context) -> Executor:
+    row, folder = side.row, side.folder
     binary = folder / BINARY_FILE
     if row.build is None or not binary.is_file():
         raise RowError("unavailable", f"{binary} is missing")
     if digest_file(binary) != row.build.binary_sha256:
         raise RowError("unavailable", f"{binary} is not the binary that was timed")
     artifact = Artifact(build=row.build, ukernels_used=row.ukernels_used, ukernel_kind=None)
-    signature = dataclasses.replace(parse_case(row.case).workload.signature, outputs=row.outputs)
     return find_target(row.target).executor(artifact, row.config, folder, signature, context)
 
 
 def _request(dataset: Dataset, sides: list[Side], executor: Executor) -> Request:
     call_s = max(side.row.time_us or 0 for side in sides) * executor.runs_per_call / 1e6
+    is_cold = sides[1].row.cache == "cold"
     if call_s > _LONG_CALL_S:
-        return Request(dataset, calls=1, timed=True, call_s=call_s)
+        return Request(dataset, calls=1, timed=True, call_s=call_s, is_cold=is_cold)
     calls = min(max(int(_LOAD_S / max(call_s, 1e-9)), _MIN_CALLS), _MAX_CALLS)
-    return Request(dataset, calls, warmup=1, timed=True, call_s=call_s)
+    return Request(dataset, calls, warmup=1, timed=True, call_s=call_s, is_cold=is_cold)
 
 
-def _pairs(executors: list[Executor], request: Request) -> Iterator[Pair]:
+def _pairs(executors: list[Executor], requests: list[Request]) -> Iterator[Pair]:
     for turn in itertools.count():
         order = (1, 0) if turn % 2 else (0, 1)
-        loads = {side: _load(executors[side], request, is_new=bool(side)) for side in order}
+        loads = {side: _load(executors[side], requests[side], is_new=bool(side)) for side in order}
         base, new = _times(loads[0]), _times(loads[1])
         yield {metric: math.log(new[metric] / base[metric]) for metric in base if metric in new}
 

@@ -10,6 +10,7 @@ from iree.compiler import ir
 from ..tensors import BOOL
 from .attention import Attention, Diagonal, attention_from_loops
 from .kernel import LeftToCompilerError
+from .operands import Operand
 from .values import constant, loops_of, producer, require_host_scope, tensor_type, yielded
 
 OP_NAME = "iree_linalg_ext.attention"
@@ -21,9 +22,6 @@ _ORDERS = {2: (-1, -1), 3: (-1, 0), 4: (1, -1), 5: (1, 0)}
 _UNSIGNED_TO_SIGNED = {6: 2, 7: 3, 8: 4, 9: 5}
 # Where a linear sum keeps its constant.
 _ONE = -1
-
-# A value, with the loop that indexes each of its dimensions.
-Operand = tuple[Any, list[int]]
 
 
 def describe_attention(op: Any) -> tuple[Attention, list[Any]]:

@@ -38,6 +38,9 @@ class Contraction:
     accumulate: bool
     # Whether A is the op's second operand.
     swapped: bool = False
+    # Whether each is the same at every call.
+    a_is_weight: bool = False
+    b_is_weight: bool = False
 
     def transposed(self) -> Self:
         """The same work as C^T = B^T A^T."""
@@ -51,6 +54,8 @@ class Contraction:
             b_strides=self.a_strides.transposed(),
             c_strides=self.c_strides.transposed(),
             swapped=not self.swapped,
+            a_is_weight=self.b_is_weight,
+            b_is_weight=self.a_is_weight,
         )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ..tensors import TensorType
 
@@ -39,3 +39,15 @@ class Kernel(Protocol):
     def dispatch_mlir(self, symbol: str) -> str:
         """An executable, and a function `call` that dispatches it on the op's operands."""
         ...
+
+
+K = TypeVar("K", bound=Kernel)
+
+
+class Rewritten(NamedTuple, Generic[K]):
+    text: str
+    # By symbol.
+    kernels: dict[str, K]
+    # Why each other piece of work was left.
+    left: list[str]
+    taken: int

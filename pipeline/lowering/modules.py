@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from iree.compiler import ir
+from iree.compiler import ir, passmanager
 
 from ..errors import UsageError
 from ..tensors import Outputs, Signature
@@ -34,6 +34,24 @@ def line_suffix(location: Any) -> str:
     return f":{location.start_line}" if isinstance(location, ir.FileLineColLoc) else ""
 
 
+def functions_of(module: Any) -> dict[str, Any]:
+    """Those that have a body, by name."""
+    return {
+        op.attributes["sym_name"].value: op.operation
+        for op in module.body.operations
+        if op.operation.name in ("func.func", "util.func") and op.regions[0].blocks
+    }
+
+
+def is_public(function: Any) -> bool:
+    attributes = function.attributes
+    return "sym_visibility" not in attributes or attributes["sym_visibility"].value == "public"
+
+
+def run_passes(module: Any, passes: str) -> None:
+    passmanager.PassManager.parse(f"builtin.module({passes})").run(module.operation)
+
+
 def match_entry_point(content: bytes, name: str, wanted: Signature) -> Outputs:
     """Check that `main` fits a case, and say who owns its results."""
     with ir.Context() as context:
@@ -57,14 +75,10 @@ def match_entry_point(content: bytes, name: str, wanted: Signature) -> Outputs:
 
 
 def _read_main(module: Any, name: str) -> _Function:
-    functions = {
-        op.attributes["sym_name"].value: op.attributes
-        for op in module.body.operations
-        if op.operation.name in ("func.func", "util.func")
-    }
+    functions = functions_of(module)
     if "main" not in functions:
         raise UsageError(f"{name} has no function @main; it has: {', '.join(functions) or 'none'}")
-    attributes = functions["main"]
+    attributes = functions["main"].attributes
     function_type = attributes["function_type"].value
     stores: list[int | None] = [None] * len(function_type.inputs)
     if "arg_attrs" in attributes:
@@ -76,7 +90,10 @@ def _read_main(module: Any, name: str) -> _Function:
     return _Function(arguments, results, stores)
 
 
-def verify(content: bytes, name: str) -> None:
+def exposes_f64(content: bytes, name: str) -> bool:
+    """Whether a public function takes or gives it."""
     with ir.Context() as context:
         context.allow_unregistered_dialects = True
-        parse_module(content, name)
+        module = parse_module(content, name)
+        public = filter(is_public, functions_of(module).values())
+        return any("f64" in str(each.attributes["function_type"]) for each in public)

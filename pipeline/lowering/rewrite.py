@@ -2,34 +2,28 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from iree.compiler import ir
 
 from . import attention_matching
 from .aliasing import Aliasing
 from .contraction_matching import describe_contraction, is_contraction
-from .kernel import Interface, Kernel, LeftToCompilerError
+from .kernel import Interface, K, LeftToCompilerError, Rewritten
 from .modules import line_suffix, parse_module
 from .task_matching import describe_task, is_task
 from .values import find_ops
 from .work import Work
 
-K = TypeVar("K", bound=Kernel)
 
-
-def rewrite(
-    content: bytes, choose: Callable[[Work], K], generic_form: bool
-) -> tuple[str, dict[str, K], list[str]]:
-    """Return the new module, its kernels by symbol, and why each other piece of work was left."""
+def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> Rewritten[K]:
     symbols: dict[tuple[Any, K], str] = {}
-    left = []
+    left, taken = [], 0
     with ir.Context(), ir.Location.unknown():
         module = parse_module(content, "source.mlir")
         for op, aliasing in _candidates(module):
             try:
-                work, operands = _describe(op)
-                kernel = choose(work)
+                kernel, operands = _first_kernel(op, choose)
                 if is_task(op):
                     aliasing.require_own_buffers(op, kernel.interface)
             except LeftToCompilerError as reason:
@@ -47,9 +41,11 @@ def rewrite(
             if aliasing.reads_result_storage(kernel.interface, named):
                 _keep_results_apart(call, kernel.interface)
             (_replace_body if is_task(op) else _replace_op)(op, call, operands)
+            taken += 1
         module.operation.verify()
         text = module.operation.get_asm(print_generic_op_form=generic_form)
-    return text, {symbol: kernel for (_, kernel), symbol in symbols.items()}, left
+    kernels = {symbol: kernel for (_, kernel), symbol in symbols.items()}
+    return Rewritten(text, kernels, left, taken)
 
 
 def _candidates(module: Any) -> Iterator[tuple[Any, Aliasing]]:
@@ -61,12 +57,19 @@ def _candidates(module: Any) -> Iterator[tuple[Any, Aliasing]]:
         yield op, aliasing
 
 
-def _describe(op: Any) -> tuple[Work, Sequence[Any]]:
+def _first_kernel(op: Any, choose: Callable[[Work], K]) -> tuple[K, Sequence[Any]]:
+    """With the operands that it takes."""
     if is_task(op):
-        return describe_task(op), list(op.regions[0].blocks[0].arguments)
+        return choose(describe_task(op)), list(op.regions[0].blocks[0].arguments)
     if op.name == attention_matching.OP_NAME:
-        return attention_matching.describe_attention(op)
-    return describe_contraction(op), list(op.operands)
+        work, operands = attention_matching.describe_attention(op)
+        return choose(work), operands
+    for contraction, operands in describe_contraction(op):
+        try:
+            return choose(contraction), operands
+        except LeftToCompilerError as error:
+            reason = error
+    raise reason
 
 
 def _enclosing_module(op: Any) -> Any:

@@ -4,12 +4,14 @@ from typing import Any
 
 from iree.compiler import ir
 
+from ..tensors import DTYPES
 from .kernel import LeftToCompilerError
 from .task import Task
 from .values import require_host_scope, tensor_type
 
 _PREFIX = "ukbench."
 _MARK = "ukbench.kernel"
+_TYPES = (*DTYPES, "f64")
 
 
 def is_task(op: Any) -> bool:
@@ -28,7 +30,7 @@ def describe_task(function: Any) -> Task:
         numbers.append((name.removeprefix(_PREFIX), attributes[name].value))
     return Task(
         mark.value if isinstance(mark, ir.StringAttr) else str(mark),
-        tuple("index" if str(each) == "index" else tensor_type(each) for each in signature.inputs),
-        tuple(map(tensor_type, signature.results)),
+        tuple("index" if str(x) == "index" else tensor_type(x, _TYPES) for x in signature.inputs),
+        tuple(tensor_type(each, _TYPES) for each in signature.results),
         tuple(numbers),
     )

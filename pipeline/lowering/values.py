@@ -31,13 +31,17 @@ def require_host_scope(op: Any) -> None:
         scope = scope.parent
 
 
-def tensor_type(value_type: Any, dtypes: Collection[str] = DTYPES) -> TensorType:
+def require_static(value_type: Any) -> None:
     if not isinstance(value_type, ir.RankedTensorType) or value_type.encoding is not None:
         raise LeftToCompilerError(f"{value_type} is not a plain tensor")
     if not value_type.has_static_shape:
         raise LeftToCompilerError("it has dynamic sizes")
     if 0 in value_type.shape:
         raise LeftToCompilerError("it has an empty operand")
+
+
+def tensor_type(value_type: Any, dtypes: Collection[str] = DTYPES) -> TensorType:
+    require_static(value_type)
     if str(value_type.element_type) not in dtypes:
         raise LeftToCompilerError(f"there is no ukernel for {value_type.element_type}")
     return TensorType(tuple(value_type.shape), str(value_type.element_type))

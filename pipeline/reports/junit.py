@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 from ..gate.findings import Finding
 from ..identity import Identity, identity_of
 from ..results import Row
-from ..workloads import WORKLOADS
+from ..workloads import OPS
 from . import wording
 from .contents import Contents
 
@@ -50,6 +50,9 @@ def _fields(row: Row) -> dict[str, object]:
         "latency_ms": _thousandth(row.time_us),
         "host_total_ms": _thousandth(row.host_total_us),
         "tflops": _thousandth(row.gflops),
+        "bandwidth_tbs": _thousandth(row.gbs),
+        "percent_of_limit": row.roofline.percent if row.roofline else None,
+        "limit": row.roofline.limit if row.roofline else None,
         "speedup": ratio,
     }
 
@@ -67,7 +70,8 @@ def _add_testcase(suite: Element, contents: Contents, identity: Identity, row: R
         case,
         {
             "op": op,
-            "op_module": WORKLOADS[op].__module__ if op in WORKLOADS else None,
+            "op_module": OPS[op].__module__ if op in OPS else None,
+            "op_family": OPS[op].family if op in OPS else None,
             "case": identity.case,
             "target": identity.target,
             "runtime": identity.runtime,

@@ -85,6 +85,7 @@ def _entry(row: Row) -> str:
         # Two bare tildes would strike out what lies between them.
         wording.figure_of(row).replace("~", r"\~"),
         wording.speedup_of(row).replace("~", r"\~"),
+        wording.share_of(row),
         f"**{status}**" if status != "ok" else "",
         f"<sub>checked: {wording.checked_of(row)}</sub>",
     )

@@ -11,7 +11,7 @@ import jinja2
 
 from ..history.series import Series, Step
 from ..identity import Identity, identity_of
-from . import charts, wording
+from . import charts, roofline, wording
 from .contents import Contents
 from .grid import arrange, form_of
 
@@ -80,6 +80,8 @@ def render_page(contents: Contents) -> str:
         form_of=form_of,
         words=wording,
         charts=charts,
+        roofline=roofline,
+        drawings=roofline.draw_rooflines(contents.results),
         style=_asset("page.css"),
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -17,6 +17,7 @@ COLUMNS = (
     *("modelled_time_us", "modelled_speedup", "lower_bound_us"),
     *("outcome", "device_wall_percent", "host_total_percent", "modelled_time_percent"),
     *("ukernels_used", "message", "reproducer", "commit"),
+    *("gbs", "percent_of_limit", "limit"),
 )
 
 
@@ -37,6 +38,8 @@ def _figures(row: Row) -> dict[str, float | None]:
         "time_us": row.time_us,
         "host_total_us": row.host_total_us,
         "gflops": row.gflops,
+        "gbs": row.gbs,
+        "percent_of_limit": row.roofline.percent if row.roofline else None,
         "speedup": ratio,
         "speedup_low": low,
         "speedup_high": high,
@@ -63,6 +66,7 @@ def render_csv(contents: Contents) -> str:
             "config": json.dumps(row.config, sort_keys=True),
             "status": status_of(row),
             "lower_bound_us": row.lower_bound.time_us if row.lower_bound else None,
+            "limit": row.roofline.limit if row.roofline else None,
             "ukernels_used": " ".join(row.ukernels_used),
             "message": row.message,
             "reproducer": reproducer_of(contents.results, row),

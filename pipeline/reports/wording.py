@@ -13,7 +13,14 @@ from ..gate.findings import Change, Comparison, Finding, Outcome
 from ..history.series import Series, Step
 from ..reproducer import SCRIPT
 from ..results import FAILURES, Results, Row
-from ..spelling import format_change, format_figure, format_speedup, format_time, format_usage
+from ..spelling import (
+    format_change,
+    format_figure,
+    format_share,
+    format_speedup,
+    format_time,
+    format_usage,
+)
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 INTERRUPTED = "The run was interrupted, so rows are missing."
@@ -56,6 +63,10 @@ def figure_of(row: Row) -> str:
     return f"≥ {format_time(row.lower_bound.time_us)}" if row.lower_bound else ""
 
 
+def share_of(row: Row) -> str:
+    return format_share(row.roofline) if row.roofline else ""
+
+
 def speedup_of(row: Row) -> str:
     if row.speedup is None:
         return ""
@@ -69,6 +80,11 @@ def details_of(row: Row) -> Iterator[str]:
         yield f"host total {format_time(row.host_total_us)}"
     if row.gflops is not None and row.timing == "measured":
         yield f"{format_figure(row.gflops)} GFLOP/s"
+    if row.gbs is not None:
+        where = ", in the cache" if row.fits_in_cache and row.cache == "warm" else ""
+        yield f"{format_figure(row.gbs)} GB/s{where}"
+    for each in row.dispatch_times:
+        yield f"{format_time(each.time_us)} in {each.calls} x {each.name}"
     if model := row.model:
         band = " to ".join(map(format_time, model.band_us or ()))
         yield f"error band {band}" if band else f"extrapolated: {model.outside_data}"

@@ -9,14 +9,15 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 
 from ..context import Context
+from ..datasets import Dataset
 from ..errors import RowError, look_up
 from ..executors import Executor
 from ..forms import FORM
 from ..parameters import Parameter, Values, choice, parse_values
-from ..results import Build, Estimate, LowerBound, Usage
+from ..results import Build, DispatchTime, Estimate, LowerBound, Rewrite, Usage
 from ..sources import Source, Subject
 from ..tensors import Signature
-from ..workloads import Baseline, Workload
+from ..workloads import Baseline, Op, Workload
 from ..workloads.base import Arithmetic
 
 VARIANTS = ("off", "builtin", "custom")
@@ -46,6 +47,7 @@ class Artifact(Struct, frozen=True, kw_only=True):
     ukernel_kind: Literal["tuned", "fallback"] | None
     # What the rewrite left to the compiler, and why.
     note: str = ""
+    rewrite: Rewrite | None = None
     arithmetic: Arithmetic = "ieee"
     plan: list[dict[str, str | int]] = []
     resources: dict[str, Usage] = {}
@@ -68,6 +70,8 @@ class Target(ABC):
     # Only a binary is timed. Anything else runs on the host, whose time is not the device's.
     checked: ClassVar[Literal["binary", "simulation", "tiling"]] = "binary"
     has_baselines: ClassVar[bool] = False
+    # Whether its ceilings can be measured, and its caches are the host's.
+    has_roofline: ClassVar[bool] = False
     # A small case that `doctor` runs in each variant.
     probe: ClassVar[str]
 
@@ -84,7 +88,7 @@ class Target(ABC):
         names = {option.name for option in (*self.options, FORM)}
         return self.parse_config(item for item in config.items() if item[0] in names)
 
-    def implied_config(self, workload: Workload, config: Values) -> Values:
+    def implied_config(self, op: Op, config: Values) -> Values:
         """Defaults that depend on the case, or on other options."""
         return {}
 
@@ -111,7 +115,8 @@ class Target(ABC):
         return "" if runtime == self.runtimes[0] else runtime
 
     def subject(self, workload: Workload, form: str | None) -> Subject:
-        return Subject(Source(workload.mlir(form).encode(), workload=workload), workload.signature)
+        signature, text = workload.signature, workload.mlir(form).encode()
+        return Subject(Source(text, workload=workload, keeps_f64=signature.has_f64), signature)
 
     def own_context(self, context: Context) -> Context:
         return context
@@ -151,6 +156,11 @@ class Target(ABC):
         self, baseline: Baseline, signature: Signature, context: Context
     ) -> Executor:
         raise RowError("unsupported", f"{self.name} has no baselines")
+
+    def dispatch_times(
+        self, folder: Path, signature: Signature, dataset: Dataset, call_s: float, context: Context
+    ) -> list[DispatchTime]:
+        raise RowError("unsupported", f"{self.name} does not time its dispatches")
 
     @abstractmethod
     def run_flags(self, config: Values, context: Context) -> list[str]:

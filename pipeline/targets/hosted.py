@@ -46,7 +46,7 @@ class HostedTarget(Target):
         context: Context,
     ) -> Executor:
         binary, flags = folder.absolute() / BINARY_FILE, self._runtime_flags(context)
-        program = ModuleProgram(binary, DRIVER, flags, signature.results)
+        program = ModuleProgram(binary, DRIVER, flags, signature)
         return WorkerExecutor(program, signature, context)
 
     def run_flags(self, config: Values, context: Context) -> list[str]:

@@ -13,7 +13,15 @@ from ..cases import Case
 from ..errors import UsageError
 from ..files import write_atomically
 from ..locks import lock_folder
-from .matrix import FORMAT, LOCAL_MATRIX, Suite, find_own_matrix, parse_matrix, read_matrix_text
+from .matrix import (
+    FORMAT,
+    LOCAL_MATRIX,
+    Suite,
+    find_own_matrix,
+    parse_matrix,
+    read_matrix_text,
+    root_of,
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ def add_to_matrix(cases: Sequence[Case], suite: str, path: Path | None) -> Addit
     target = path or find_own_matrix() or LOCAL_MATRIX
     if not target.resolve().parent.is_dir():
         raise UsageError(f"cannot write {target}: its folder does not exist")
+    cases = [case.seen_from(root_of(target)) for case in cases]
     with lock_folder(target.resolve().parent):
         if target.exists():
             text = read_matrix_text(target)

@@ -2,7 +2,7 @@
 
 from ..cases import Case
 from ..tensors import DTYPE_ALIASES
-from ..workloads import find_workload
+from ..workloads import find_op
 
 
 def matches(case: Case, keyword: str) -> bool:
@@ -18,6 +18,7 @@ def matches(case: Case, keyword: str) -> bool:
 
 
 def _is_op(alias: str, case: Case) -> bool:
-    kind = find_workload(case.op)
+    kind = find_op(case.op)
     implied = kind.presets.get(alias)
-    return alias in kind.aliases or (implied is not None and implied.items() <= case.params.items())
+    is_preset = implied is not None and implied.items() <= case.params.items()
+    return is_preset or alias in (kind.family, *map(str.lower, kind.aliases))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..assets import MATRIX_IN_CHECKOUT, OFFICIAL_MATRIX
-from ..cases import MAX_CASES, Case, expand_table, expand_text
+from ..cases import MAX_CASES, Case, escape_file, expand_table, expand_text
 from ..errors import UsageError, look_up
 from ..files import read_limited
 from ..parameters import Values, number
@@ -80,6 +80,15 @@ def find_own_matrix() -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
+def root_of(matrix: Path) -> Path:
+    """The folder that its cases name files from: its own, or that of its checkout."""
+    depth = len(MATRIX_IN_CHECKOUT.parts)
+    path = matrix.absolute()
+    return (
+        path.parents[depth - 1] if path.parts[-depth:] == MATRIX_IN_CHECKOUT.parts else path.parent
+    )
+
+
 def read_matrix_text(path: Path) -> str:
     try:
         return read_limited(path, _MAX_BYTES).decode("utf-8-sig")
@@ -131,8 +140,8 @@ class _Reader:
             with self._at((*at, key)):
                 numbers[key] = parse(table[key]) if key in table else None
         with self._at(at):
-            if ("min_percent_of_peak" in table) != ("peak_gflops" in table):
-                raise UsageError("min_percent_of_peak and peak_gflops need each other")
+            if "peak_gflops" in table and "min_percent_of_peak" not in table:
+                raise UsageError("peak_gflops needs a min_percent_of_peak")
             if "over" in table and "min_speedup" not in table:
                 raise UsageError("`over` needs a min_speedup")
             if not table.keys() & {*_RULE_NUMBERS, "require"}:
@@ -210,7 +219,11 @@ class _Reader:
 
     def _cases(self, at: Keys, table: dict[str, Any], key: str) -> tuple[Case, ...]:
         def expand(entry: Any) -> list[Case]:
-            cases = expand_table(entry) if isinstance(entry, dict) else expand_text(str(entry))
+            root = root_of(self._path)
+            if isinstance(entry, dict):
+                cases = expand_table(entry, root)
+            else:
+                cases = expand_text(escape_file(str(entry), root), root)
             self._case_count += len(cases)
             if self._case_count > MAX_CASES:
                 raise UsageError(f"the matrix has more than the limit of {MAX_CASES} cases")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..cases import Case, Cases, expand_cases, split_values, split_words
+from ..cases import Case, Cases, as_texts, expand_text, split_values, split_words
 from ..errors import UsageError
 from ..forms import FORM
 from ..jobs import Job, expand_jobs
@@ -14,7 +14,7 @@ from ..targets import find_target, parse_shared_config
 from ..targets.base import VARIANTS, parse_runtime, parse_variant
 from ..targets.user_flags import FLAGS, split_flags
 from .matching import matches
-from .matrix import Matrix, Suite, load_matrix
+from .matrix import Matrix, Suite, load_matrix, root_of
 from .sharding import jobs_of_shard, parse_shard
 
 MAX_JOBS = 200_000
@@ -70,12 +70,12 @@ class Selection:
     def _typed(self) -> tuple[list[str], list[str]]:
         """The typed cases, and apart from them any form=..., which belongs to the config."""
         texts, forms = [], []
-        for text in [self.cases] if isinstance(self.cases, str | Case) else self.cases or ():
-            words = split_words(str(text))
+        for text in as_texts(self.cases or ()):
+            words = split_words(text)
             chosen = [word for word in words if word.lower().startswith(f"{FORM.name}=")]
             forms += [each for word in chosen for each in split_values(word.partition("=")[2])]
-            texts.append(" ".join(x for x in words if x not in chosen) if chosen else str(text))
-        return (texts if self.cases else []), forms
+            texts.append(" ".join(x for x in words if x not in chosen) if chosen else text)
+        return texts, forms
 
     def _forms(self) -> list[str]:
         given = [value for name, value in self.config.items() if name.lower() == FORM.name]
@@ -87,7 +87,10 @@ class Selection:
             suites = [suite for name in self.suite_names for suite in matrix.with_included(name)]
         except UsageError as error:
             raise UsageError(f"{matrix.path}: {error}") from None
-        return [*suites, Suite("", cases=tuple(expand_cases(self._typed()[0])))]
+        typed = tuple(case for text in self._typed()[0] for case in expand_text(text))
+        # Beside a matrix's cases, a file is named as the matrix would name it.
+        typed = tuple(case.seen_from(root_of(matrix.path)) for case in typed) if suites else typed
+        return [*suites, Suite("", cases=typed)]
 
     def _narrowed(self, suite: Suite) -> Suite:
         asked = [find_target(name) for name in split_list(self.target)]

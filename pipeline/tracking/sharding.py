@@ -1,10 +1,13 @@
 """Spreads cases over a CI's runners."""
 
+import math
 import re
 from collections.abc import Sequence
 
+from ..cases import Case
 from ..errors import UsageError
 from ..jobs import Job
+from ..workloads import Workload
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -14,8 +17,13 @@ def parse_shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
+def _weight(case: Case) -> float:
+    """A user's file is not read to tell, and may be a whole model."""
+    return spec.flops if isinstance(spec := case.spec, Workload) else math.inf
+
+
 def jobs_of_shard(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
     """Whole cases, since their rows are timed together, dealt out from the largest down."""
-    cases = sorted({job.case for job in jobs}, key=lambda case: (-case.workload.flops, case.id))
+    cases = sorted({job.case for job in jobs}, key=lambda case: (-_weight(case), case.id))
     ours = set(cases[index - 1 :: count])
     return [job for job in jobs if job.case in ours]

@@ -6,24 +6,32 @@ from .alternating import AlternatingMatmulAdd
 from .attention import Attention
 from .base import Baseline, Workload
 from .bgemm import Bgemm
+from .elementwise import ELEMENTWISE
+from .imported import MlirFile, Model
 from .matmul import Matmul
+from .op import Op
 from .paged_attention import PagedAttention
 from .qwen3_decode import Qwen3Decode
+from .stream import Stream
 
-__all__ = ["WORKLOADS", "Baseline", "Workload", "find_workload", "implied_parameters"]
+__all__ = ["OPS", "WORKLOADS", "Baseline", "Op", "Workload", "find_op", "implied_parameters"]
 
-_KINDS = (Matmul, Attention, PagedAttention, Bgemm, AlternatingMatmulAdd, Qwen3Decode)
+_KINDS: tuple[type[Workload], ...] = (
+    *(Matmul, Attention, PagedAttention, Bgemm, AlternatingMatmulAdd, Qwen3Decode, Stream),
+    *ELEMENTWISE,
+)
+# Those whose MLIR we generate.
 WORKLOADS: dict[str, type[Workload]] = {kind.name: kind for kind in _KINDS}
+OPS: dict[str, type[Op]] = {**WORKLOADS, MlirFile.name: MlirFile, Model.name: Model}
+_ALIASES = {alias: kind.name for kind in OPS.values() for alias in (*kind.aliases, *kind.presets)}
 
 
-def find_workload(name: str) -> type[Workload]:
-    kinds = WORKLOADS.values()
-    aliases = {alias: kind.name for kind in kinds for alias in (*kind.aliases, *kind.presets)}
-    return look_up("op", name, WORKLOADS, aliases)
+def find_op(name: str) -> type[Op]:
+    return look_up("op", name, OPS, _ALIASES)
 
 
 def implied_parameters(name: str) -> Values:
     """What a spelling of an op sets, as batch_paged_attention sets cut=batch."""
-    kind = find_workload(name)
+    kind = find_op(name)
     plain: dict[str, Values] = {each: {} for each in (kind.name, *kind.aliases)}
     return look_up("op", name, {**plain, **kind.presets})

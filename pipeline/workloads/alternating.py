@@ -22,6 +22,7 @@ _NAMES = ("batch", "M", "N", "matmul_batch", "add_batch")
 @dataclass(frozen=True)
 class AlternatingMatmulAdd(TaskGraph):
     name = "alternating_matmul_add"
+    family = "graph"
     aliases = ("alternating",)
     parameters = (
         Parameter("batch", integer(), ("B",)),

@@ -41,6 +41,7 @@ def _causal(given: object) -> bool | str:
 @dataclass(frozen=True)
 class Attention(Workload):
     name = "attention"
+    family = "attention"
     aliases = ("sdpa", "flash_attention", "scaled_dot_product_attention")
     has_forms = True
     parameters = (

@@ -1,21 +1,23 @@
 """What every op provides."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
-from ..errors import UsageError
 from ..libraries import Library
-from ..parameters import Parameter, Values
 from ..tensors import Array, Signature, TensorType
+from .op import Op
 
 # `integers` are chosen so that every term shows: small enough for sums to be exact, and in
 # attention with queries that single keys out. `real` values use the type's full precision.
-Fill = Literal["integers", "real"]
-FILLS: tuple[Fill, ...] = ("integers", "real")
+# `special` ones are a type's corners, and `given` ones are the user's own.
+Fill = Literal["integers", "real", "special", "given"]
+FILLS: tuple[Fill, ...] = get_args(Fill)
+# Whose results a row is held to.
+Reference = Literal["numpy", "torch", "iree", "given"]
 # How a kernel multiplies: its operands as they are, or rounded to block floating point first.
 Arithmetic = Literal["ieee", "bfp16"]
 
@@ -44,58 +46,25 @@ class Baseline:
     prepare: Callable[[Library, Sequence[Any]], BaselineCall]
     # For a library call that cannot write into a given output.
     allocates: bool = False
+    # False where the library leaves the sign of a zero open.
+    signed_zeros: bool = True
 
 
-class Workload(ABC):
-    """An op with its parameters filled in."""
+class Workload(Op):
+    """An op that is ready to compile and check."""
 
-    name: ClassVar[str]
-    aliases: ClassVar[tuple[str, ...]] = ()
-    # Further aliases, each of which also sets some parameters.
-    presets: ClassVar[Mapping[str, Values]] = {}
-    parameters: ClassVar[tuple[Parameter, ...]]
-    # What `case=NAME` stands for.
-    named_cases: ClassVar[Mapping[str, Values]] = {}
-    case_aliases: ClassVar[Mapping[str, str]] = {}
-    has_forms: ClassVar[bool] = False
+    # Whether its rate is told in bytes rather than in operations.
+    measures_bandwidth: ClassVar[bool] = False
+    # Whether -0 and +0 are different results.
+    signed_zeros: ClassVar[bool] = False
     # The last is the one that is timed.
-    fills: ClassVar[tuple[Fill, ...]] = FILLS
-
-    @classmethod
-    def from_named_case(cls, name: str | None, given: Values) -> Self:
-        """Parameters that are given replace those of the named case."""
-        return cls.create({**(cls.named_cases[name] if name else {}), **given})
-
-    @classmethod
-    def require(cls, given: Values, *names: str) -> None:
-        if missing := [name for name in names if name not in given]:
-            named = f", or one of case={','.join(cls.named_cases)}" if cls.named_cases else ""
-            raise UsageError(f"{cls.name} needs {' and '.join(missing)}{named}")
+    fills: tuple[Fill, ...] = ("integers", "real")
+    reference_kind: Reference = "numpy"
 
     @property
-    def sizes(self) -> Values:
-        """The parameters that tell one named case from another."""
-        return self.params
-
-    @property
-    def time_allowance(self) -> float:
-        """How many times --timeout one compile or one call may take."""
-        return 1
-
-    @property
-    def case_name(self) -> str | None:
-        named = self.named_cases.items()
-        return next((name for name, x in named if self.create(x).sizes == self.sizes), None)
-
-    @classmethod
-    @abstractmethod
-    def create(cls, given: Values) -> Self:
-        """Fill in defaults, and raise UsageError for what is missing or impossible."""
-
-    @property
-    @abstractmethod
-    def params(self) -> Values:
-        """The canonical parameters. Defaults are left out, so a new one changes no case's id."""
+    def compute_type(self) -> str | None:
+        """Of the operands that `flops` counts the work on."""
+        return self.signature.inputs[0].dtype
 
     @property
     @abstractmethod

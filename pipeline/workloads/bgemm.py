@@ -20,6 +20,7 @@ from .tile_graphs import BASELINE_CHUNK_BYTES, random_tiles, summed_products
 @dataclass(frozen=True)
 class Bgemm(TaskGraph):
     name = "bgemm"
+    family = "graph"
     aliases = ("benchmark_bgemm",)
     parameters = (
         Parameter("tasks", integer(), ("matmul_add_task_num",)),

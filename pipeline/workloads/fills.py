@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..tensors import Array, TensorType, is_integer, smallest_normal
+from ..tensors import BOOL, Array, TensorType, is_integer, numpy_dtype, smallest_normal
 
 # Drawn at once, which keeps the f32 values of a narrower tensor small and in the cache.
 _CHUNK = 1 << 18
@@ -17,7 +17,22 @@ def small_integers(tensor: TensorType, rng: np.random.Generator, largest: int) -
     return values.astype(tensor.numpy)
 
 
+def corner_values(dtype: str) -> Array:
+    """No two of them give a subnormal, which a device may flush."""
+    if dtype == BOOL:
+        return np.array([False, True])
+    if is_integer(dtype):
+        limits = np.iinfo(numpy_dtype(dtype))
+        ends = (limits.min, limits.min + 1, limits.max - 1, limits.max)
+        return np.array([*ends, -2, -1, 0, 1, 2, 85], numpy_dtype(dtype))
+    return np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 3, -0.1], numpy_dtype(dtype))
+
+
 def real_values(tensor: TensorType, rng: np.random.Generator) -> Array:
+    if tensor.dtype == BOOL:
+        return rng.integers(2, size=tensor.shape, dtype=bool)
+    if tensor.dtype == "f64":
+        return rng.standard_normal(tensor.shape)
     if not is_integer(tensor.dtype):
         return normal_values(tensor, rng, 1)
     limits = np.iinfo(tensor.numpy)

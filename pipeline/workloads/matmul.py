@@ -39,6 +39,7 @@ _dtype = choice("dtype", DTYPES, DTYPE_ALIASES)
 @dataclass(frozen=True)
 class Matmul(Workload):
     name = "matmul"
+    family = "matmul"
     aliases = ("gemm", "batch_matmul", "bmm")
     presets: ClassVar[Mapping[str, Values]] = {"matmul4d": {"layout": "blocked"}}
     parameters = (

@@ -44,6 +44,7 @@ class Step(NamedTuple):
 @dataclass(frozen=True)
 class PagedAttention(TaskGraph):
     name = "paged_attention"
+    family = "attention"
     aliases = ("paged",)
     presets: ClassVar[Mapping[str, Values]] = {
         "paged_attention_unroll": {"cut": "unroll"},

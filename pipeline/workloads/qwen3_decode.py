@@ -30,6 +30,7 @@ class Qwen3Decode(Workload):
     """The defaults are Qwen3-14B's."""
 
     name = "qwen3_decode"
+    family = "graph"
     aliases = ("qwen3_14b_decode", "qwen3")
     parameters = (
         *HEAD_PARAMETERS,

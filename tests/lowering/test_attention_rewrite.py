@@ -187,7 +187,7 @@ def test_the_causal_rule_of_a_case_reaches_the_kernel(mask):
     ],
 )
 def test_what_no_kernel_computes_is_left_with_its_reason(text, reason):
-    rewritten, kernels, (left,) = rewrite(text.encode(), CHOOSE, False)
+    rewritten, kernels, (left,), _ = rewrite(text.encode(), CHOOSE, False)
     assert (kernels, "flow.dispatch" in rewritten) == ({}, False)
     assert reason in left and "source.mlir:4" in left
 
@@ -221,7 +221,7 @@ def test_dynamic_attention_is_left_to_iree_which_passes_or_names_its_error():
 )
 def test_a_marked_function_that_does_not_fit_keeps_its_body(case, right, wrong, reason):
     text = ukbench.parse_case(case).workload.mlir().replace(right, wrong)
-    _, kernels, (left,) = rewrite(text.encode(), CHOOSE, False)
+    _, kernels, (left,), _ = rewrite(text.encode(), CHOOSE, False)
     assert reason in left
     assert kernels and all(name.startswith("ukbench_matmul") for name in kernels)
 
@@ -258,6 +258,6 @@ def test_a_matmul_may_store_into_its_operand_through_a_call_and_a_view():
 
 def test_a_rewritten_module_has_nothing_left_to_rewrite():
     text = ukbench.parse_case("batch_paged_attention case=CaseSmall1").workload.mlir()
-    once, kernels, left = rewrite(text.encode(), CHOOSE, False)
+    once, kernels, left, _ = rewrite(text.encode(), CHOOSE, False)
     assert (len(kernels), left, "linalg" in once) == (4, [], False)
-    assert rewrite(once.encode(), CHOOSE, False) == (once, {}, [])
+    assert rewrite(once.encode(), CHOOSE, False) == (once, {}, [], 0)

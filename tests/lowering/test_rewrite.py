@@ -53,7 +53,7 @@ def contract(*indices):
     ],
 )
 def test_what_no_kernel_computes_is_left_with_its_reason(text, reason):
-    rewritten, kernels, left = rewrite(text.encode(), CHOOSE, False)
+    rewritten, kernels, left, _ = rewrite(text.encode(), CHOOSE, False)
     assert (kernels, "flow.dispatch" in rewritten) == ({}, False)
     assert len(left) == 1
     assert reason in left[0]

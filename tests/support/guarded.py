@@ -30,14 +30,15 @@ def family_id(family):
     return f"{family.architecture}-{family.name}"
 
 
-def _tensors(interface):
-    types = {**interface.arguments, **interface.results}
+def _tensors(plan):
+    interface, packed = plan.interface, {name: x.packed for name, x in plan.packings.items()}
+    types = {**interface.arguments, **interface.results, **packed}
     return {name: types[name] for name in interface.passed if not isinstance(types[name], str)}
 
 
 def build(plan, scalars=None, source=None):
     """Returns what the linker says, which is nothing if the kernel needs no C library."""
-    tensors, parameters, arguments = list(_tensors(plan.interface)), [], []
+    tensors, parameters, arguments = list(_tensors(plan)), [], []
     for name in plan.interface.passed:
         if name in tensors:
             parameters.append("void *, size_t")
@@ -61,7 +62,7 @@ def run_guarded(plan, source=None, **values):
     if plan.family in EMULATED:
         emulator = [f"qemu-{plan.family.architecture}", "-cpu", "max"]
         assert shutil.which(emulator[0]), "make test-full needs qemu-user"
-    tensors, results = _tensors(plan.interface), plan.interface.results
+    tensors, results = _tensors(plan), plan.interface.results
     data = [np.array([plan.workgroups, len(tensors)], np.uint64).tobytes()]
     for name, tensor in tensors.items():
         is_given = name in plan.interface.arguments

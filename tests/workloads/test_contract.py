@@ -17,7 +17,11 @@ EXAMPLES = {
     "bgemm": "bgemm tasks=6 T=40 L=2 Gk=3",
     "alternating_matmul_add": "alternating_matmul_add batch=2 M=3 N=2 matmul_batch=2",
     "qwen3_decode": "qwen3_decode case=small layers=2",
+    "stream": "stream kernel=triad size=40004 dtype=f32",
 }
+# The elementwise ops share all their code, so only one of them goes through every engine.
+RUN = {**EXAMPLES, "maximum": "maximum a=[5,1,33] b=[7,33] dtype=bf16"}
+EXAMPLES = {name: f"{name} a=[5,1,33] b=[7,33]" for name in WORKLOADS} | RUN
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -58,20 +62,28 @@ def test_another_target_passes_or_says_why_not(name, target):
             assert row.message
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", RUN)
 def test_every_variant_and_baseline_passes_on_the_cpu(name):
     rows = check(EXAMPLES[name], baselines=True)
     variants, fills = TARGETS["cpu"].variants, WORKLOADS[name].fills
     assert tuple(rows)[: len(variants)] == variants
     assert "torch" in rows
+    with_ukernels = {"stream": ["custom"], "maximum": []}.get(name, ["builtin", "custom"])
     for row in rows.values():
-        assert (row.status, row.message, row.op, row.target) == ("ok", "", name, "cpu")
+        assert (row.status, row.op, row.target) == ("ok", name, "cpu")
+        assert row.family == WORKLOADS[name].family
+        has_ukernel = row.variant in with_ukernels
+        assert (
+            ("left to IREE" in row.message)
+            if row.variant == "custom" and not has_ukernel
+            else not row.message
+        )
         assert [(x.fill, x.calls) for x in row.checks] == [(x, 10 // len(fills)) for x in fills]
-        assert bool(row.ukernels_used) == (row.variant in ("builtin", "custom"))
+        assert bool(row.ukernels_used) == has_ukernel
         assert row.build is None or row.build.replays_commands
 
 
-@pytest.mark.parametrize("case", [*EXAMPLES.values(), f"{EXAMPLES['paged_attention']} cut=batch"])
+@pytest.mark.parametrize("case", [*RUN.values(), f"{EXAMPLES['paged_attention']} cut=batch"])
 def test_a_call_is_one_command_buffer(case):
     """Many would slow `off` down, and take IREE minutes to compile in a large graph."""
     flag = "--iree-scheduling-dump-statistics"
@@ -80,10 +92,10 @@ def test_a_call_is_one_command_buffer(case):
     assert '"submission-count": 1,' in Path("o", row.folder, "counts.json").read_text()
 
 
-@pytest.mark.parametrize("name", [name for name in WORKLOADS if name != "matmul"])
+@pytest.mark.parametrize("name", [name for name in RUN if name != "matmul"])
 def test_another_iree_release_runs_it(name):
     options = {"loads": 1, "loops": 2, "warmup": 0, "check_runs": 2}
     results = ukbench.run(EXAMPLES[name], ukernels="off,custom", iree_dir=OTHER_IREE, **options)
-    assert [(row.status, row.message, row.timing) for row in results.rows] == [
-        ("ok", "", "measured")
-    ] * 2
+    assert [(row.status, row.timing) for row in results.rows] == [("ok", "measured")] * 2
+    assert bool(results.rows[1].ukernels_used) == (name != "maximum")
+    assert "left to IREE: linalg" not in results.rows[1].message

@@ -14,45 +14,14 @@ typedef struct {
   lane_t slivers[SLIVERS * SLIVER_LANES];
 } scratch_t;
 
+typedef lane_t panel_t;
+
+INLINE vector_t load_panel(const panel_t *panel, size_t lane) { return load(panel + lane); }
+
+#define AHEAD_BYTES 0
+
 #include "matmul.h"
-
-#define TILE_VECTORS (TILE_N / LANES)
-
-// clang would regroup the i32 sums of unrolled steps, and spill the tile.
-#ifdef INPUT_I32
-#define UNROLL_STEPS NO_UNROLL
-#else
-#define UNROLL_STEPS _Pragma("clang loop unroll_count(4)")
-#endif
-
-// `rows` and `columns` are constants at every call, so an edge tile is as tight as a full one.
-INLINE void multiply_tile(const lane_t *restrict sliver, const lane_t *restrict panel,
-                          lane_t *c, const lane_t *start, size_t rows, size_t columns,
-                          size_t steps, int accumulate) {
-  const size_t vectors = CEIL_DIV(columns, LANES);
-  vector_t sums[TILE_M][TILE_VECTORS];
-  UNROLL for (size_t m = 0; m < rows; ++m)
-    UNROLL for (size_t v = 0; v < vectors; ++v)
-      sums[m][v] = accumulate ? load_first(start + m * C_STRIDE_M + v * LANES, columns - v * LANES)
-                              : (vector_t){0};
-  UNROLL_STEPS for (size_t step = 0; step < steps; ++step) {
-    vector_t b[TILE_VECTORS];
-    UNROLL for (size_t v = 0; v < vectors; ++v) b[v] = load(panel + step * TILE_N + v * LANES);
-    UNROLL for (size_t m = 0; m < rows; ++m) {
-      vector_t a = broadcast(sliver[m * SLIVER_ROW_STRIDE + step * SLIVER_STEP_STRIDE]);
-      UNROLL for (size_t v = 0; v < vectors; ++v) sums[m][v] = multiply_add(sums[m][v], a, b[v]);
-    }
-  }
-  UNROLL for (size_t m = 0; m < rows; ++m)
-    UNROLL for (size_t v = 0; v < vectors; ++v)
-      store_first(c + m * C_STRIDE_M + v * LANES, sums[m][v], columns - v * LANES);
-}
-
-INLINE void prefetch_tile(const lane_t *c, size_t offset) {
-  UNROLL for (size_t m = 0; m < TILE_M; ++m)
-    UNROLL for (size_t n = 0; n < TILE_N; n += CACHE_LINE / 4)
-      prefetch(c, (offset + m * C_STRIDE_M + n) * sizeof *c);
-}
+#include "matmul_tile.h"
 
 // Each tile fetches its share of the rows that the next sliver will be packed from.
 INLINE void prefetch_next_sliver(const input_t *a, size_t tile) {
@@ -71,10 +40,10 @@ INLINE void sweep(const lane_t *restrict sliver, const lane_t *restrict panel, c
   NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N, panel += PANEL_LANES) {
     prefetch_next_sliver(a, n / TILE_N);
     prefetch_tile(c, n + TILE_N < columns ? n + TILE_N : TILE_M * C_STRIDE_M);
-    multiply_tile(sliver, panel, c + n, start + n, rows, TILE_N, steps, accumulate);
+    multiply_tile(sliver, panel, 0, c + n, start + n, rows, TILE_N, steps, accumulate);
   }
   if (SIZE_N % TILE_N && n < columns)
-    multiply_tile(sliver, panel, c + n, start + n, rows, SIZE_N % TILE_N, steps, accumulate);
+    multiply_tile(sliver, panel, 0, c + n, start + n, rows, SIZE_N % TILE_N, steps, accumulate);
 }
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,

@@ -1,7 +1,7 @@
 """What an NPU and its simulation share, so that their rows line up."""
 
 from ...parameters import Parameter, Values
-from ...workloads import Workload
+from ...workloads import Op
 from ..base import STREAMED, Target
 from .devices import Device
 from .options import FOUR_LEVEL, default_config
@@ -21,6 +21,6 @@ class AieTarget(Target):
     def device_name(self) -> str:
         return self.device.name
 
-    def implied_config(self, workload: Workload, config: Values) -> Values:
-        is_blocked = workload.params.get("layout") == "blocked"
+    def implied_config(self, op: Op, config: Values) -> Values:
+        is_blocked = op.params.get("layout") == "blocked"
         return {"pipeline": FOUR_LEVEL} if is_blocked else {}

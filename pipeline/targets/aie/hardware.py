@@ -12,7 +12,8 @@ from ...locks import hold_device
 from ...parameters import Values
 from ...sources import Source, Subject
 from ...tensors import Signature
-from ...workloads import Workload
+from ...workloads import Op, Workload, find_op
+from ...workloads.imported import MlirFile
 from ...workloads.matmul import Matmul
 from ..base import REBUILT_BINARY, Artifact
 from . import presence
@@ -34,14 +35,16 @@ class AieHardware(AieTarget):
         self.name, self.aliases = device.name, (device.plugin_name,)
 
     def why_unsupported(self, op: str, variant: str, runtime: str) -> str:
-        if op != Matmul.name:
+        if op not in (Matmul.name, MlirFile.name):
             lacks = "has no attention" if "attention" in op else "compiles no graph of mixed ops"
+            if find_op(op).family not in ("attention", "graph", "imported"):
+                return "ukbench drives iree-amd-aie only for matmul and for MLIR files"
             return f"iree-amd-aie {lacks}, so only matmul runs on the NPU"
         return super().why_unsupported(op, variant, runtime)
 
-    def implied_config(self, workload: Workload, config: Values) -> Values:
+    def implied_config(self, op: Op, config: Values) -> Values:
         once = {"repeats": 1} if config.get("hal") == "xrt" else {}
-        return {**super().implied_config(workload, config), **once}
+        return {**super().implied_config(op, config), **once}
 
     def subject(self, workload: Workload, form: str | None) -> Subject:
         if not isinstance(workload, Matmul):

@@ -13,7 +13,7 @@ from ...errors import RowError, UsageError
 from ...parameters import Parameter, Values, boolean, choice, integer
 from ...results import Usage
 from ...sources import Source
-from ...workloads import Workload
+from ...workloads import Op
 from ..base import PREBUILT, SOURCE_FILE, Artifact
 from ..building import cached_artifact
 from ..cpu.compiler import device_flags, run_compiler
@@ -77,7 +77,7 @@ class AscendTarget(HostedTarget):
             return "Huawei's compiler lowers every matmul, load and store to its library"
         return super().why_lacking(variant, runtime)
 
-    def implied_config(self, workload: Workload, config: Values) -> Values:
+    def implied_config(self, op: Op, config: Values) -> Values:
         return {"form": "fused"}
 
     def compile(

@@ -13,8 +13,8 @@ from ...context import Context
 from ...errors import RowError, UsageError
 from ...libraries import installed_version
 from ...parameters import Values
-from ...results import Build
-from ...sources import Source, ask_mlir
+from ...results import Build, Rewrite
+from ...sources import KEEP_F64, Source, ask_mlir, converted_text
 from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
 from ..steps import BuildSteps
@@ -26,6 +26,7 @@ from .planning import plan_kernel
 from .processor import Processor, resolve_processor
 
 _LOWERED_FILE = "lowered.mlir"
+_MAX_REASONS = 10
 _STATISTICS = ".statistics.json"
 
 
@@ -46,6 +47,7 @@ def compile_for_cpu(
         f"--iree-opt-data-tiling={str(config['data_tiling']).lower()}",
         f"--iree-llvmcpu-enable-ukernels={'all' if variant == 'builtin' else 'none'}",
         *(RECORD_AT_EACH_CALL if runtime == STREAMED else ()),
+        *[KEEP_F64] * source.keeps_f64,
         *extra_flags,
     ]
     inputs: list[object] = [hashlib.sha256(source.content).hexdigest(), variant, flags, named_files]
@@ -69,41 +71,50 @@ def compile_for_cpu(
 
     def build(steps: BuildSteps) -> Artifact:
         steps.write_source(source)
-        module, note = SOURCE_FILE, ""
+        rewrite, note = None, ""
         if variant == "custom":
-            module, note = _lower(source, config["family"], processor, steps, context)
+            rewrite = _lower(source, config["family"], processor, steps, context)
+            note = _what_was_left(rewrite)
+        module = _LOWERED_FILE if rewrite and rewrite.taken else SOURCE_FILE
         artifact = run_compiler(module, flags, processor, steps, context)
         if artifact.build.replays_commands is False and runtime != STREAMED:
             note = "; ".join(filter(None, [note, "IREE records its commands at each call"]))
-        return replace(artifact, note=note)
+        return replace(artifact, note=note, rewrite=rewrite)
 
     return cached_artifact(folder, inputs, build, context)
 
 
 def _lower(
     source: Source, family_name: str, processor: Processor, steps: BuildSteps, context: Context
-) -> tuple[str, str]:
-    """Rewrite the module and build its kernels. Returns the file to compile, and a note."""
+) -> Rewrite:
+    """Rewrite the module into _LOWERED_FILE, and build its kernels."""
     family = choose_family(processor.architecture, processor.features, family_name)
     choose = partial(plan_kernel, family=family, threads=len(context.cpus))
     # Generic form is the syntax that other releases are most likely to share with ours.
     generic_form = not context.toolchain.is_bundled
     try:
-        text, plans, left = ask_mlir(
-            context, "rewrite:rewrite", source.content, choose, generic_form
+        content = converted_text(source, context) if source.needs_conversion else source.content
+        text, plans, left, taken = ask_mlir(
+            context, "rewrite:rewrite", content, choose, generic_form
         )
     except (RowError, UsageError) as error:
         steps.log(f"{error}\n")
         steps.record(["ukbench", "compile", SOURCE_FILE, "--ukernels=custom", "-o", REBUILT_BINARY])
         status = error.status if isinstance(error, RowError) else "compile-error"
         raise RowError(status, f"the ukernel rewrite failed: {error}") from None
-    note = f"left to IREE: {'; '.join(left)}" if left else ""
-    if not plans:
-        return SOURCE_FILE, note or "left to IREE: the module has no contraction, attention or task"
-    (steps.folder / _LOWERED_FILE).write_text(text, encoding="utf-8")
-    sources = {symbol: plan.c_source(symbol) for symbol, plan in plans.items()}
-    build_kernels(sources, family, UKERNELS / "cpu", steps)
-    return _LOWERED_FILE, note
+    if plans:
+        (steps.folder / _LOWERED_FILE).write_text(text, encoding="utf-8")
+        sources = {symbol: plan.c_source(symbol) for symbol, plan in plans.items()}
+        build_kernels(sources, family, UKERNELS / "cpu", steps)
+    return Rewrite(taken=taken, left=left)
+
+
+def _what_was_left(rewrite: Rewrite) -> str:
+    if rewrite.left:
+        more = len(rewrite.left) - _MAX_REASONS
+        reasons = rewrite.left[:_MAX_REASONS] + [f"and {more} more, in the results"] * (more > 0)
+        return f"left to IREE: {'; '.join(reasons)}"
+    return "" if rewrite.taken else "left to IREE: the module has no contraction, attention or task"
 
 
 def run_compiler(

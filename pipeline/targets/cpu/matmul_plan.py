@@ -1,13 +1,15 @@
 """Chooses the kernel and the blocking for a contraction, from its sizes and strides alone."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from ...lowering.contraction import Contraction
+from ...lowering.contraction import Contraction, Strides
 from ...lowering.kernel import Interface, LeftToCompilerError
 from ...sizes import ceil_div, round_up
+from ...tensors import TensorType
 from .families import Family
-from .plan import Plan, even_block, specialise
+from .plan import Packing, Plan, even_block, specialise
 
 _ACCUMULATORS = {"f32": "f32", "bf16": "f32", "f16": "f32", "i8": "i32", "i32": "i32"}
 
@@ -17,10 +19,14 @@ SMALL_M = 32
 _WORK_PER_THREAD = 1 << 19
 # The cost of packing one value of A or of B, in multiply-adds.
 _PACK_A_COST, _PACK_B_COST = 8, 12
+# And of reading one of B from memory, where it is already packed.
+_STREAM_B_COST = 20
 # The share of one block's time by which the slowest worker is expected to end late.
 _STRAGGLE = 0.04
 # Keeps a block of C, which is revisited for each block of K, near 1 MiB.
 _MAX_BLOCK_M = 1056
+# Keeps a packed block of A within half of L2.
+_MAX_RESIDENT_M = 240
 # What the small-M kernels keep in L2 while B streams past, in lanes.
 _RESIDENT_LANES = 1 << 16
 
@@ -39,7 +45,7 @@ class Blocking(NamedTuple):
 class MatmulPlan(Plan):
     contraction: Contraction
     family: Family
-    kernel: Literal["packed", "rows", "dots"]
+    kernel: Literal["packed", "prepacked", "rows", "dots"]
     blocking: Blocking
 
     @property
@@ -60,8 +66,23 @@ class MatmulPlan(Plan):
         passed = ["a", "b", "c", "initial" if work.accumulate else "c"]
         return Interface({name: types[name] for name in order}, {"c": work.c}, passed, ["initial"])
 
+    @property
+    def packings(self) -> Mapping[str, Packing]:
+        if self.kernel != "prepacked":
+            return {}
+        work, tile = self.contraction, self.blocking.tile_n
+        group, is_by_column = _depth_group(work, self.family), work.b_strides.row == 1
+        matrix = (work.n, work.k) if is_by_column else (work.k, work.n)
+        panels = (ceil_div(work.n, tile), ceil_div(work.k, group), tile, group)
+        types = (TensorType(shape, work.b.dtype) for shape in (matrix, panels))
+        return {"b": Packing(next(types), next(types), [0, 1] if is_by_column else [1, 0])}
+
     def c_source(self, symbol: str) -> str:
         work = self.contraction
+        if packing := self.packings.get("b"):
+            # From the first column of one panel to that of the next, for each column between.
+            _, steps, _, group = packing.packed.shape
+            work = replace(work, b_strides=Strides(0, 1, steps * group))
         constants = {
             "BATCH": work.batch,
             "SIZE_M": work.m,
@@ -104,17 +125,23 @@ def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
         return MatmulPlan(work, family, "dots", _dots_blocking(work, family, threads))
     if work.m <= SMALL_M and work.b_strides.column == 1:
         return MatmulPlan(work, family, "rows", _rows_blocking(work, family, threads))
-    return MatmulPlan(work, family, "packed", _packed_blocking(work, family, threads))
+    if work.b_is_weight and work.batch == 1:
+        blocking = _packed_blocking(work, family, threads, _MAX_RESIDENT_M, _STREAM_B_COST)
+        return MatmulPlan(work, family, "prepacked", blocking)
+    blocking = _packed_blocking(work, family, threads, _MAX_BLOCK_M, _PACK_B_COST)
+    return MatmulPlan(work, family, "packed", blocking)
 
 
-def _packed_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
+def _packed_blocking(
+    work: Contraction, family: Family, threads: int, max_rows: int, b_cost: int
+) -> Blocking:
     group = _depth_group(work, family)
     block_k = even_block(work.k, family.block_steps * group, family.lanes * group)
 
     def time(block: tuple[int, int]) -> float:
         rows, columns = block
         blocks = work.batch * ceil_div(work.m, rows) * ceil_div(work.n, columns)
-        each = rows * columns + _PACK_A_COST * rows + _PACK_B_COST * columns
+        each = rows * columns + _PACK_A_COST * rows + b_cost * columns
         return each * (ceil_div(blocks, threads) + (_STRAGGLE if threads > 1 else 0))
 
     def candidates(size: int, largest: int, tile: int) -> list[int]:
@@ -124,7 +151,7 @@ def _packed_blocking(work: Contraction, family: Family, threads: int) -> Blockin
 
     blocks = [
         (rows, columns)
-        for rows in candidates(work.m, _MAX_BLOCK_M, family.tile_m)
+        for rows in candidates(work.m, max_rows, family.tile_m)
         for columns in candidates(work.n, family.block_n, family.tile_n)
     ]
     return Blocking(*min(blocks, key=time), block_k, family.tile_m, family.tile_n)

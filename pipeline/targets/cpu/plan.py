@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from ...assets import render_mlir
 from ...lowering.kernel import Interface
 from ...sizes import ceil_div, round_up
+from ...tensors import TensorType
 from .families import Family
 
 EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-arm_64"}
@@ -15,6 +16,15 @@ EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-
 _RESERVATION = 8
 # Among more than this, a reservation is a small share of the work.
 _MAX_SPACED = 4096
+
+
+class Packing(NamedTuple):
+    """A linalg.pack in front of the kernel. IREE moves that of a constant to the module's load."""
+
+    matrix: TensorType
+    packed: TensorType
+    # The matrix's side for each side of a tile.
+    order: list[int]
 
 
 class Plan(ABC):
@@ -36,6 +46,10 @@ class Plan(ABC):
     @abstractmethod
     def interface(self) -> Interface: ...
 
+    @property
+    def packings(self) -> Mapping[str, Packing]:
+        return {}
+
     @abstractmethod
     def c_source(self, symbol: str) -> str: ...
 
@@ -44,6 +58,7 @@ class Plan(ABC):
         return render_mlir(
             "dispatch/cpu_kernel",
             **vars(self.interface),
+            packings=self.packings,
             symbol=symbol,
             workgroups=self.workgroups,
             spacing=_RESERVATION if is_spaced else 1,

@@ -1,15 +1,27 @@
 """Picks the CPU kernel for each kind of work that the rewrite finds."""
 
+from collections.abc import Callable
+
 from ...lowering.attention import Attention
 from ...lowering.contraction import Contraction
 from ...lowering.kernel import LeftToCompilerError
+from ...lowering.task import Task
 from ...lowering.work import Work
 from .attention_plan import plan_attention
 from .families import Family
 from .matmul_plan import plan_matmul
 from .paged_plan import PAGED_TASKS, plan_paged
 from .plan import Plan
+from .probe_plan import PROBE_TASKS, plan_probe
+from .stream_plan import STREAM_TASKS, plan_stream
 from .tiles_plan import TILE_TASKS, plan_tiles
+
+_TASKS: dict[str, Callable[[Task, Family, int], Plan]] = {
+    **dict.fromkeys(PAGED_TASKS, plan_paged),
+    **dict.fromkeys(TILE_TASKS, plan_tiles),
+    **dict.fromkeys(STREAM_TASKS, plan_stream),
+    **dict.fromkeys(PROBE_TASKS, plan_probe),
+}
 
 
 def plan_kernel(work: Work, family: Family, threads: int) -> Plan:
@@ -17,9 +29,7 @@ def plan_kernel(work: Work, family: Family, threads: int) -> Plan:
         return plan_matmul(work, family, threads)
     if isinstance(work, Attention):
         return plan_attention(work, family, threads)
-    if work.name in PAGED_TASKS:
-        return plan_paged(work, family, threads)
-    if work.name in TILE_TASKS:
-        return plan_tiles(work, family, threads)
-    names = ", ".join([*PAGED_TASKS, *TILE_TASKS])
-    raise LeftToCompilerError(f"there is no ukernel {work.name!r}; there are {names}")
+    if work.name not in _TASKS:
+        names = ", ".join(_TASKS)
+        raise LeftToCompilerError(f"there is no ukernel {work.name!r}; there are {names}")
+    return _TASKS[work.name](work, family, threads)

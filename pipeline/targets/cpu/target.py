@@ -1,17 +1,20 @@
 """The `cpu` target: its options, and how its artifacts and baselines run."""
 
+import contextlib
 import re
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
 from ...context import Context
+from ...datasets import Dataset
 from ...errors import RowError, UsageError
 from ...executors import Executor, ToolsExecutor, WorkerExecutor
 from ...executors.bindings import ModuleProgram
 from ...executors.library import BaselineProgram
 from ...host import cpu_identity
 from ...parameters import Parameter, Values, boolean, choice
+from ...results import DispatchTime
 from ...sources import Source
 from ...tensors import Signature
 from ...workloads import Baseline
@@ -41,6 +44,7 @@ class CpuTarget(Target):
     )
     defaults = MappingProxyType({"cpu": "host", "data_tiling": True, "family": "auto", "flags": []})
     has_baselines = True
+    has_roofline = True
     probe = "matmul M=40 N=40 K=40 dtype=f32"
 
     def compile(
@@ -67,7 +71,7 @@ class CpuTarget(Target):
         binary = folder.absolute() / BINARY_FILE
         if not context.toolchain.is_bundled:
             return ToolsExecutor(binary, self.run_flags(config, context), signature, context)
-        program = ModuleProgram(binary, DRIVER, (topology_flag(context),), signature.results)
+        program = ModuleProgram(binary, DRIVER, (topology_flag(context),), signature)
         return WorkerExecutor(program, signature, context)
 
     def baseline_executor(
@@ -75,6 +79,13 @@ class CpuTarget(Target):
     ) -> Executor:
         program = BaselineProgram(baseline, context.cpus, signature.updates)
         return WorkerExecutor(program, replace(signature, results=baseline.results), context)
+
+    def dispatch_times(
+        self, folder: Path, signature: Signature, dataset: Dataset, call_s: float, context: Context
+    ) -> list[DispatchTime]:
+        tools = ToolsExecutor(folder / BINARY_FILE, self.run_flags({}, context), signature, context)
+        with contextlib.closing(tools):
+            return tools.dispatch_times(dataset, call_s)
 
     def threads(self, context: Context) -> int:
         return len(context.cpus)

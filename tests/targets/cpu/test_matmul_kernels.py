@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,26 +15,32 @@ from ukbench.targets.cpu.families import FAMILIES
 from ukbench.targets.cpu.matmul_plan import plan_matmul
 
 DTYPES = ("f32", "bf16", "f16", "i8", "i32")
-KERNELS = ("packed", "rows", "dots")
+KERNELS = ("packed", "prepacked", "rows", "dots")
 
 
-def plan_for(case, family, threads=3):
+def plan_for(case, family, threads=3, is_weight=False):
     op = ukbench.parse_case(case).workload
     batch = [3] if op.B > 1 else []
     loops = [[2, 0] if op.transpose_a else [0, 2], [1, 2] if op.transpose_b else [2, 1], [0, 1]]
     tensors = [*op.signature.inputs[:2], op.sums]
     work = from_loops(tensors, [batch + each for each in loops], accumulate=op.bias == "full")
-    return op, plan_matmul(work, family, threads)
+    return op, plan_matmul(replace(work, b_is_weight=is_weight), family, threads)
 
 
 def multiply(plan, inputs, source=None):
     """A third input, a full bias, is the same as a C to accumulate into."""
     operands = dict(zip(plan.interface.arguments, inputs, strict=False))
+    for name, (_, packed, order) in plan.packings.items():
+        panels, steps, tile, group = packed.shape
+        columns = operands[name].transpose(order)
+        padded = np.zeros((panels * tile, steps * group), packed.numpy)
+        padded[: len(columns), : columns.shape[1]] = columns
+        operands[name] = padded.reshape(panels, tile, steps, group).transpose(0, 2, 1, 3)
     return run_guarded(plan, source, **operands)["c"]
 
 
 def assert_right(case, family, kernel=None):
-    op, plan = plan_for(case, family)
+    op, plan = plan_for(case, family, is_weight=kernel == "prepacked")
     assert kernel in (None, plan.kernel), case
     inputs = op.inputs("real", np.random.default_rng(1))
     (expected,) = op.reference(inputs, "real")
@@ -43,15 +50,19 @@ def assert_right(case, family, kernel=None):
 def random_case(rng, kernel, dtype, transposes):
     """Sizes around the blocks' and the tiles' edges, that the plan gives to this kernel."""
     n = rng.choice([rng.randint(2, 40), rng.randint(385, 450)])
-    if kernel == "packed":
-        m, k = rng.randint(33, 130), rng.choice([rng.randint(1, 70), rng.randint(1030, 1100)])
+    if kernel in ("packed", "prepacked"):
+        m, k = (
+            rng.randint(33, 130 if kernel == "packed" else 300),
+            rng.choice([rng.randint(1, 70), rng.randint(1030, 1100)]),
+        )
     elif kernel == "rows":
         m, k = rng.randint(2, 32), rng.randint(1, 100)
     else:
         m = rng.choice([rng.randint(1, 7), rng.randint(29, 32)])
         k = 64 * m + rng.choice([rng.randint(0, 70), rng.randint(8200, 8300) if m > 8 else 1])
     return (
-        f"matmul B={rng.choice([1, 1, 2])} M={m} N={n} K={k} dtype={dtype} "
+        f"matmul B={1 if kernel == 'prepacked' else rng.choice([1, 1, 2])} "
+        f"M={m} N={n} K={k} dtype={dtype} "
         f"transpose_a={transposes[0]} transpose_b={transposes[1]} "
         f"bias={rng.choice(['none', 'full'])}"
     )
@@ -61,6 +72,7 @@ def sweep(family, kernel, dtype, every_layout):
     rng = random.Random(f"{family_id(family)} {kernel} {dtype} {every_layout}")
     layouts = {
         "packed": [(0, 0), (1, 1), (0, 1), (1, 0)],
+        "prepacked": [(0, 1), (1, 0), (0, 0), (1, 1)],
         "rows": [(0, 0), (1, 0)],
         "dots": [(0, 1), (0, 1)],
     }[kernel]

@@ -1,0 +1,160 @@
+"""Exports a PyTorch model through torch-mlir. Only child processes import it."""
+
+import math
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..buffers import as_bytes
+from ..datasets import write_tensor
+from ..errors import RowError, UsageError
+from ..libraries import Torch
+from ..tensors import ELEMENT_TYPES, TensorType
+from .building import Flat, build, describe_error
+from .exported import WEIGHTS_FILE, Exported
+
+ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
+_TYPES = {getattr(torch, name): dtype for dtype, name in ELEMENT_TYPES.items()}
+
+
+def export_model(path: Path, function: str, forms: Collection[str], folder: Path) -> Exported:
+    """Leaves the example inputs, eager PyTorch's results and the weights in `folder`."""
+    model = build(path, function)
+    results = _run_eagerly(model, path)
+    for kind, tensors in (("input", model.examples), ("result", results)):
+        for index, tensor in enumerate(tensors):
+            _require_plain(tensor, f"{path}: {kind} {index}")
+            write_tensor(folder / f"{kind}{index}.bin", _array(tensor))
+    program = capture(model, path)
+    has_attention = any(node.target == ATTENTION for node in program.graph.nodes)
+    # Without attention the forms are one module.
+    needed = {form: has_attention and form == "fused" for form in forms}
+    lowered = {fused: _lower(program, fused) for fused in set(needed.values())}
+    weights = {key: x for each, _ in lowered.values() for key, x in _weights(each).items()}
+    _write_weights(weights, folder / WEIGHTS_FILE)
+    modules = {
+        fused: (text, {key: tensor_type(x) for key, x in _weights(each).items()})
+        for fused, (each, text) in lowered.items()
+    }
+    return Exported(
+        modules={form: modules[fused] for form, fused in needed.items()},
+        inputs=tuple(map(tensor_type, model.examples)),
+        results=tuple(map(tensor_type, results)),
+        weight_bytes=sum(each.nbytes for each in weights.values()),
+        read_bytes=_read_bytes(program),
+    )
+
+
+def tensor_type(tensor: Any) -> TensorType:
+    if tensor.dtype not in _TYPES:
+        raise RowError("unsupported", f"the model has a tensor of {tensor.dtype}")
+    return TensorType(tuple(tensor.shape), _TYPES[tensor.dtype])
+
+
+def _require_plain(tensor: Any, place: str) -> None:
+    if tensor.dtype not in _TYPES or not tensor.numel() or tensor.device.type != "cpu":
+        raise UsageError(
+            f"{place} is {list(tensor.shape)} of {tensor.dtype} on {tensor.device}; it must be on "
+            f"the CPU, not empty, and of {', '.join(ELEMENT_TYPES.values())}"
+        )
+
+
+def _array(tensor: Any) -> Any:
+    return Torch().unwrap(tensor.detach().contiguous())
+
+
+def _run_eagerly(model: Flat, path: Path) -> tuple[Any, ...]:
+    try:
+        with torch.no_grad():
+            results: tuple[Any, ...] = model(*(each.clone() for each in model.examples))
+    except Exception as error:
+        raise UsageError(
+            f"the model fails on its example inputs: {describe_error(error, path)}"
+        ) from None
+    if not results:
+        raise UsageError(f"{path}: the model returns no tensor")
+    return results
+
+
+def capture(model: Flat, path: Path) -> Any:
+    try:
+        with torch.no_grad():
+            return torch.export.export(model, model.examples)
+    except Exception as error:
+        raise RowError(
+            "compile-error", f"torch.export failed: {describe_error(error, path)}"
+        ) from None
+
+
+def _lower(program: Any, keeps_attention: bool) -> tuple[Any, str]:
+    """The decomposed program, and its MLIR with the weights as its first arguments."""
+    from torch_mlir import fx
+    from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+
+    table = get_decomposition_table()
+    if keeps_attention:
+        table = {op: rule for op, rule in table.items() if "scaled_dot" not in str(op)}
+    try:
+        program = program.run_decompositions(table)
+        if any(each.kind.name != "USER_OUTPUT" for each in program.graph_signature.output_specs):
+            raise RowError("unsupported", "the model changes its inputs or buffers as it runs")
+        _normalise_attention(program.graph_module)
+        module = fx.stateless_fx_import(
+            program.graph_module, output_type="linalg-on-tensors", model_name="forward"
+        )
+    except RowError:
+        raise
+    except Exception as error:
+        lines = str(error).strip().splitlines() or [type(error).__name__]
+        cause = next((line for line in lines if "error:" in line), lines[0])
+        raise RowError(
+            "compile-error", f"torch-mlir cannot lower the model: {cause:.500}"
+        ) from None
+    return program, module.operation.get_asm(print_generic_op_form=True)
+
+
+def _normalise_attention(module: Any) -> None:
+    """torch-mlir takes only the default scale, so any other goes into the queries."""
+    for node in [node for node in module.graph.nodes if node.target == ATTENTION]:
+        query, scale = node.args[0], node.kwargs.get("scale")
+        factor = 1 if scale is None else scale * math.sqrt(query.meta["val"].shape[-1])
+        node.kwargs = {name: value for name, value in node.kwargs.items() if name != "scale"}
+        if not math.isclose(factor, 1):
+            with module.graph.inserting_before(node):
+                scaled = module.graph.call_function(torch.ops.aten.mul.Scalar, (query, factor))
+            scaled.meta = dict(query.meta)
+            node.update_arg(0, scaled)
+    module.recompile()
+
+
+def _weights(program: Any) -> dict[str, Any]:
+    """In the order of their arguments, under names that MLIR takes as they are."""
+    tensors = {**program.state_dict, **program.constants}
+    specs = [each for each in program.graph_signature.input_specs if each.target]
+    return {re.sub(r"\W", "_", x.arg.name, flags=re.ASCII): tensors[x.target] for x in specs}
+
+
+def _read_bytes(program: Any) -> int:
+    """Of the weights that every call reads in full. A table is only looked up in."""
+    names = {each.arg.name for each in program.graph_signature.input_specs if each.target}
+    lookups = re.compile(r"embedding|index|gather|slice|select")
+    read = (
+        node.meta["val"]
+        for node in program.graph.nodes
+        if node.name in names and any(not lookups.search(str(x.target)) for x in node.users)
+    )
+    return sum(each.numel() * each.element_size() for each in read)
+
+
+def _write_weights(weights: dict[str, Any], path: Path) -> None:
+    from iree.runtime import ParameterIndex
+
+    index = ParameterIndex()
+    for key, tensor in weights.items():
+        index.add_buffer(key, as_bytes(np.ascontiguousarray(_array(tensor))))
+    if weights:
+        index.create_archive_file(str(path))

@@ -1,0 +1,38 @@
+"""Keeps a user's program's data with its rows, since its file may have changed by a comparison."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from ..datasets import Dataset
+from ..errors import RowError
+from ..tensors import Signature
+from ..workloads.base import Fill
+from .exported import WEIGHTS_FILE
+
+_SIGNATURE_FILE = "signature.json"
+
+
+def keep(dataset: Dataset, signature: Signature, folder: Path) -> Signature:
+    """Returns the signature for a row's folder, which lies beside `folder`."""
+    if signature.weights:
+        if not folder.with_name(WEIGHTS_FILE).exists():
+            shutil.copy(signature.weights, folder.with_name(WEIGHTS_FILE))
+        signature = replace(signature, weights=f"../{WEIGHTS_FILE}")
+    shutil.copytree(dataset.folder, folder, dirs_exist_ok=True)
+    (folder / _SIGNATURE_FILE).write_bytes(msgspec.json.encode(signature))
+    return signature
+
+
+def load_kept(folder: Path, fill: Fill, seed: int) -> tuple[Dataset, Signature]:
+    try:
+        signature = msgspec.json.decode((folder / _SIGNATURE_FILE).read_bytes(), type=Signature)
+    except (OSError, msgspec.DecodeError):
+        raise RowError("unavailable", f"its data in {folder} is missing or damaged") from None
+    folder = folder.resolve()
+    weights = signature.weights and str(folder.with_name(WEIGHTS_FILE))
+    if weights and not Path(weights).exists():
+        raise RowError("unavailable", f"{weights} is missing")
+    return Dataset(folder, fill, seed, signature.inputs), replace(signature, weights=weights)

@@ -1,0 +1,115 @@
+"""Opens a case that names an MLIR file."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..context import Context
+from ..errors import RowError, UsageError
+from ..lowering.entry import Census, Entry
+from ..memory import require_memory
+from ..sources import Source, ask_mlir, check_source, converted_text, read_source
+from ..tensors import Array, TensorType
+from ..workloads.imported import Given, MlirFile, unescape
+from .arguments import NOTHING, bind_inputs, bind_tensor, commented_inputs
+from .opened import Opened
+from .plain_build import PlainBuild
+
+_UNCOUNTED = Census(0, None, None)
+
+
+def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> Opened:
+    source = read_source(root / unescape(op.file))
+    wanted = op.function and unescape(op.function)
+    entry: Entry = check_source(source, context, "entry_points:read_entry", wanted)
+    givens = [*map(Given.parse, op.given or ())] or commented_inputs(source.content, entry)
+    try:
+        signature, arrays = bind_inputs(entry, givens, root)
+        results, expected = _bind_results(op, entry, arrays, root)
+    except UsageError as error:
+        raise UsageError(f"{source.name}: {error}") from None
+    if results is None and signature.outputs == "caller-owned":
+        raise UsageError(
+            f"{source.name}: @{entry.name} takes storage for a dynamic result; give --expected"
+        )
+    signature = replace(signature, results=results or ())
+    storage = [signature.results[index] for index in signature.stored_results]
+    shapes = [
+        each.shape if isinstance(each, TensorType) else None
+        for each in signature.with_scalars([*signature.inputs, *storage])
+    ]
+    source = _isolated(source, entry, shapes if op.static else [], context)
+    plain = PlainBuild(source, scratch, context)
+    opened = Opened(
+        sources={None: source},
+        entry=signature,
+        census=_census(source, entry, shapes, context),
+        given=arrays,
+        compute=lambda inputs: expected or plain.results(opened.entry, inputs),
+        reference_kind="given" if expected else "iree",
+        tolerance=op.tolerance,
+    )
+    if results is None:
+        require_memory(opened)
+        found = plain.result_shapes(signature, opened.inputs("real", np.random.default_rng(0)))
+        pairs = zip(found, entry.results, strict=True)
+        opened.entry = replace(signature, results=tuple(TensorType(x, y.dtype) for x, y in pairs))
+        if not all(each.size for each in opened.entry.results):
+            raise RowError("unsupported", "a result is empty, so there is nothing to check")
+    return opened
+
+
+def _bind_results(
+    op: MlirFile, entry: Entry, inputs: Sequence[Array | None], root: Path
+) -> tuple[tuple[TensorType, ...] | None, list[Array]]:
+    """Their types, unless only a run can tell, and their values if they are given."""
+    givens = [*map(Given.parse, op.expected or ())]
+    if not givens and any(None in (port.shape or ()) for port in entry.results):
+        return None, []
+    if givens and (len(givens) != len(entry.results) or not all(each.file for each in givens)):
+        raise UsageError(f"give an --expected file for each of {len(entry.results)} results")
+    if givens and any(each is None for each in inputs):
+        raise UsageError("expected results belong to certain inputs, so give a file for each input")
+    bound = []
+    for index, port in enumerate(entry.results):
+        try:
+            bound.append(bind_tensor(port, givens[index] if givens else NOTHING, root))
+        except UsageError as error:
+            cause = str(error).replace("--input", "--expected")
+            raise UsageError(
+                f"result {index} of @{entry.name} is {port.spelling}: {cause}"
+            ) from None
+    return tuple(tensor for tensor, _ in bound), [x for _, x in bound if x is not None]
+
+
+def _isolated(
+    source: Source, entry: Entry, shapes: Sequence[tuple[int, ...] | None], context: Context
+) -> Source:
+    """Another function's kernels would pass for this one's, and its errors would fail it."""
+    ports = (*entry.arguments, *entry.results)
+    source = replace(source, keeps_f64=any(port.dtype == "f64" for port in ports))
+    if shapes and any(port.spelling.startswith("!torch") for port in ports):
+        raise UsageError(f"{source.name}: --static takes builtin tensors, not those of torch")
+    if entry.is_alone and not shapes:
+        return source
+    arguments = (entry.name, shapes, not context.toolchain.is_bundled)
+    return replace(
+        source, content=check_source(source, context, "entry_points:isolate", *arguments)
+    )
+
+
+def _census(
+    source: Source, entry: Entry, shapes: Sequence[tuple[int, ...] | None], context: Context
+) -> Census:
+    """A module that cannot be converted will fail in its rows, with the compiler's log."""
+    try:
+        is_plain = context.toolchain.is_bundled and not source.needs_conversion
+        content = source.content if is_plain else converted_text(source, context)
+        census: Census = ask_mlir(
+            context, "counting:take_census", content, source.name, entry.name, shapes
+        )
+    except (RowError, UsageError):
+        return _UNCOUNTED
+    return census

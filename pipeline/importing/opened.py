@@ -1,0 +1,117 @@
+"""A user's program as a workload: its module, its data, and the bound that it is held to."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from ..errors import RowError
+from ..lowering.entry import Census
+from ..parameters import Values
+from ..sources import Source, Subject
+from ..tensors import Array, Signature, TensorType, is_integer
+from ..workloads.base import Baseline, Expected, Fill, Reference, Workload
+from ..workloads.fills import real_values
+
+# By the roughest float that the program rounds to. docs/your-own.md has the reasoning.
+TOLERANCES = {"f64": 1e-10, "f32": 1e-4, "f16": 5e-3, "bf16": 3e-2}
+_SAMPLED = 1 << 20
+NOT_INDEPENDENT = "the reference is IREE's plainest CPU build, so it is not independent"
+
+
+@dataclass(kw_only=True)
+class Opened(Workload):
+    family = "imported"
+
+    # For each form, or else for None.
+    sources: Mapping[str | None, Source]
+    entry: Signature
+    census: Census
+    # None for each input that is generated.
+    given: Sequence[Array | None]
+    compute: Callable[[Sequence[Array]], Sequence[Array]]
+    reference_kind: Reference
+    tolerance: float | None = None
+    peers: Sequence[Baseline] = ()
+    # Of the weights: all of them, and those that every call reads in full.
+    weight_bytes: int = 0
+    read_bytes: int = 0
+    fills: tuple[Fill, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.fills = ("real",) if any(each is None for each in self.given) else ("given",)
+
+    @classmethod
+    def create(cls, given: Values) -> Self:
+        raise TypeError("an opened program comes from its file, not from parameters")
+
+    @property
+    def params(self) -> Values:
+        return {}
+
+    @property
+    def signature(self) -> Signature:
+        return self.entry
+
+    @property
+    def flops(self) -> int:
+        return self.census.flops
+
+    @property
+    def compute_type(self) -> str | None:
+        return self.census.compute_type
+
+    @property
+    def traffic_bytes(self) -> int:
+        return self.entry.nbytes + self.read_bytes
+
+    def subject(self, form: str | None) -> Subject:
+        return Subject(self.sources[form], self.entry)
+
+    def mlir(self, form: str | None = None) -> str:
+        return self.sources[form].content.decode(errors="replace")
+
+    def working_bytes(self, baselines: bool) -> int:
+        return 4 * self.weight_bytes + 40 * sum(each.size for each in self.entry.results)
+
+    def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
+        pairs = zip(self.entry.inputs, self.given, strict=True)
+        return [_generated(tensor, rng) if array is None else array for tensor, array in pairs]
+
+    def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        expected = [*map(self._with_bound, self.compute(inputs), self.entry.results)]
+        if all(np.isnan(each.values).all() for each in expected):
+            advice = (
+                "give inputs that suit it, with --input" if fill == "real" else "see its inputs"
+            )
+            raise RowError(
+                "unsupported", f"the reference is all NaN, which checks nothing; {advice}"
+            )
+        return expected
+
+    def _with_bound(self, result: Array, tensor: TensorType) -> Expected:
+        if is_integer(tensor.dtype):
+            return Expected(np.array(result, tensor.numpy))
+        floats = (tensor.dtype, self.census.roughest_float or tensor.dtype)
+        tolerance = max(TOLERANCES[x] for x in floats) if self.tolerance is None else self.tolerance
+        values = np.array(result, np.float64)
+        sizes = np.where(np.isfinite(values), np.abs(values), 0)
+        # A result near zero is a difference of terms the size of a typical one. A mask's huge
+        # constant counts once among the distinct values, however often it stands there.
+        distinct = np.unique(sizes.reshape(-1)[:: sizes.size // _SAMPLED | 1])
+        typical = distinct[(len(distinct) - 1) * 9 // 10]
+        return Expected(values, np.asarray(tolerance * (sizes + typical)))
+
+    def known_cause(self, form: str | None, variant: str) -> str:
+        return "If this program is only that inexact, raise --tolerance"
+
+    def baselines(self) -> list[Baseline]:
+        return list(self.peers)
+
+
+def _generated(tensor: TensorType, rng: np.random.Generator) -> Array:
+    """A wide integer is often an index or a divisor, so it is small and never zero."""
+    if is_integer(tensor.dtype) and tensor.numpy.itemsize >= 4:
+        return np.asarray(rng.integers(1, 4, tensor.shape, tensor.numpy))
+    return np.asarray(real_values(tensor, rng))

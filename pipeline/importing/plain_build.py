@@ -1,0 +1,76 @@
+"""IREE's plainest build of a module, which is the reference where the user gives none."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from ..context import Context
+from ..datasets import map_tensor, write_tensor
+from ..errors import RowError
+from ..executors.tools import call_flags
+from ..sources import Source
+from ..targets import find_target
+from ..targets.base import BINARY_FILE, PREBUILT
+from ..tensors import Array, Signature
+
+# No ukernels, no packing, no instruction beyond the architecture's first, and one thread.
+_CONFIG = {"cpu": "generic", "data_tiling": False}
+_DEVICE = "--device=local-sync"
+_RESULT = re.compile(r"^result\[[0-9]+\]: hal.buffer_view\n((?:[0-9]+x)*)", re.MULTILINE)
+
+
+@dataclass
+class PlainBuild:
+    source: Source
+    folder: Path
+    context: Context
+
+    @cached_property
+    def _binary(self) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        find_target("cpu").compile(self.source, "off", PREBUILT, _CONFIG, folder, self.context)
+        return folder / BINARY_FILE
+
+    def results(self, signature: Signature, inputs: Sequence[Array]) -> list[Array]:
+        outputs = [f"--output=@output{index}.bin" for index in range(len(signature.results))]
+        with self._run(signature, inputs, outputs) as (folder, _):
+            files = [folder / f"output{index}.bin" for index in range(len(outputs))]
+            pairs = list(zip(files, signature.results, strict=True))
+            if any(file.stat().st_size != tensor.nbytes for file, tensor in pairs):
+                raise RowError(
+                    "unsupported", "a result's size depends on the data; give --input files"
+                )
+            return [map_tensor(*pair).copy() for pair in pairs]
+
+    def result_shapes(self, signature: Signature, inputs: Sequence[Array]) -> list[tuple[int, ...]]:
+        flags = ["--output_max_element_count=1"]
+        with self._run(replace(signature, results=()), inputs, flags) as (_, printed):
+            return [tuple(map(int, x.split("x")[:-1])) for x in _RESULT.findall(printed)]
+
+    @contextlib.contextmanager
+    def _run(
+        self, signature: Signature, inputs: Sequence[Array], flags: Sequence[str]
+    ) -> Iterator[tuple[Path, str]]:
+        timeout_s = self.context.settings.timeout
+        with tempfile.TemporaryDirectory(dir=self.folder) as name:
+            folder = Path(name)
+            for index, array in enumerate(inputs):
+                write_tensor(folder / f"input{index}.bin", array)
+            for index in signature.stored_results:
+                (folder / f"poison{index}.bin").write_bytes(
+                    b"\xff" * signature.results[index].nbytes
+                )
+            try:
+                tool = self.context.toolchain.tool("iree-run-module")
+                call = [f"--module={self._binary}", _DEVICE, *call_flags(signature, Path()), *flags]
+                finished = self.context.processes.run([tool, *call], timeout_s, cwd=folder)
+                finished.require_success("run-error", timeout_s)
+            except RowError as error:
+                advice = "check the sizes, or give --input and --expected files"
+                message = f"the reference, IREE's plainest CPU build, failed ({advice}): {error}"
+                raise RowError(error.status, message) from None
+            yield folder, finished.stdout

@@ -1,0 +1,36 @@
+"""A function of a user's module, described without MLIR's bindings."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Port:
+    """An argument or a result."""
+
+    spelling: str
+    dtype: str
+    # None for a scalar, and for each dynamic size.
+    shape: tuple[int | None, ...] | None
+    # The result that an argument is marked as the storage of, and whether it is read too.
+    stores: int | None = None
+    is_used: bool = True
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    arguments: tuple[Port, ...]
+    results: tuple[Port, ...]
+    # Whether the module has no other public function.
+    is_alone: bool
+
+
+@dataclass(frozen=True)
+class Census:
+    """What one call does at the least."""
+
+    flops: int
+    # The narrowest among the operands of what was counted.
+    compute_type: str | None
+    # The narrowest float that a value is rounded to.
+    roughest_float: str | None

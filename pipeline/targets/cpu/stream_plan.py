@@ -1,0 +1,84 @@
+"""STREAM's kernels, and how their buffers are split among the threads."""
+
+from dataclasses import dataclass
+
+from ...lowering.kernel import Interface
+from ...lowering.task import Task
+from ...sizes import ceil_div, round_up
+from ...tensors import TensorType
+from .families import Family
+from .plan import Plan, specialise
+
+STREAM_TASKS = ("stream_copy", "stream_scale", "stream_add", "stream_triad")
+_ELEMENTS = {"f32": "float", "f64": "double"}
+# From here on the buffers outgrow the cache that a core can reach, so C would not stay there.
+_BYPASS_FROM_BYTES = 64 << 20
+# Less than this takes about as long as waking another worker.
+_BYTES_PER_THREAD = 128 << 10
+# Short enough for a worker that is held up to leave its share to the others.
+_MAX_BLOCK_BYTES = 4 << 20
+_PAGE_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class StreamPlan(Plan):
+    kernel: str
+    buffer: TensorType
+    scalar: float
+    passes: int
+    threads: int
+    family: Family
+
+    is_spaced = True
+
+    @property
+    def operands(self) -> str:
+        return "ab" if self.kernel in ("add", "triad") else "a"
+
+    @property
+    def bypasses_cache(self) -> bool:
+        return (len(self.operands) + 1) * self.buffer.nbytes >= _BYPASS_FROM_BYTES
+
+    @property
+    def block(self) -> int:
+        size = self.buffer.nbytes
+        threads = min(self.threads, ceil_div(size * self.passes, _BYTES_PER_THREAD))
+        # A block that is passed over again must not fit in a smaller cache than the whole does.
+        count = threads if self.passes > 1 else round_up(ceil_div(size, _MAX_BLOCK_BYTES), threads)
+        return round_up(ceil_div(size, count), _PAGE_BYTES) // self.buffer.numpy.itemsize
+
+    @property
+    def name(self) -> str:
+        stores = "_nontemporal" * self.bypasses_cache
+        return f"ukbench_stream_{self.kernel}_{self.buffer.dtype}{stores}_{self.family.name}"
+
+    @property
+    def workgroups(self) -> int:
+        return ceil_div(self.buffer.size, self.block)
+
+    @property
+    def interface(self) -> Interface:
+        arguments = dict.fromkeys(self.operands, self.buffer)
+        return Interface(arguments, {"c": self.buffer}, ["a", self.operands[-1], "c"])
+
+    def c_source(self, symbol: str) -> str:
+        macros = {
+            "KERNEL_NAME": symbol,
+            "ELEMENT": _ELEMENTS[self.buffer.dtype],
+            "VECTOR_BYTES": self.family.vector_bytes,
+            "ADDS": len(self.operands) - 1,
+            "BYPASSES": int(self.bypasses_cache),
+            **({"SCALAR": self.scalar.hex()} if self.kernel in ("scale", "triad") else {}),
+        }
+        sizes = {"COUNT": self.buffer.size, "BLOCK": self.block, "PASSES": self.passes}
+        return specialise("stream.c", macros, sizes)
+
+
+def plan_stream(task: Task, family: Family, threads: int) -> StreamPlan:
+    buffer, numbers = next(iter(task.results), None), dict(task.numbers)
+    passes, scalar = numbers.get("passes", 1), float(numbers.get("scalar", 0))
+    if not buffer or buffer.dtype not in _ELEMENTS or not isinstance(passes, int) or passes < 1:
+        raise task.misfit
+    plan = StreamPlan(task.name.removeprefix("stream_"), buffer, scalar, passes, threads, family)
+    task.require(plan.interface, "scalar", *numbers.keys() & {"passes"})
+    return plan

@@ -1,0 +1,164 @@
+"""The ops that name a user's own file. `importing` opens them."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Self
+from urllib.parse import quote, unquote
+
+from ..errors import UsageError
+from ..parameters import Parameter, Values, boolean, number
+from .op import Op
+
+_MAX_GIVEN = 1000
+_MLIR_FILE = re.compile(r"(?P<file>.+\.mlir(bc)?)", re.IGNORECASE | re.DOTALL)
+_MODEL_FILE = re.compile(r"(?P<file>.+\.py)(:(?P<function>\w+))?", re.DOTALL)
+_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?"
+_SHAPE = r"([0-9]+x)*([0-9]+|[a-z]+[0-9]+)"
+_GIVEN = re.compile(rf"(?P<text>_|{_NUMBER}|{_SHAPE})?(=?@(?P<file>.+))?", re.DOTALL)
+
+
+def escape(text: str) -> str:
+    """As in a URL, for what would end a word of a case. Accents stay as they are."""
+    return "".join(
+        quote(x, safe="", errors="surrogateescape") if x in " %,=[]@" or not x.isprintable() else x
+        for x in text
+    )
+
+
+def unescape(text: object) -> str:
+    plain = unquote(str(text), errors="surrogateescape")
+    if not plain or "\0" in plain:
+        raise UsageError("must be a name")
+    return plain
+
+
+def _name(given: object) -> str:
+    return escape(unescape(given).removeprefix("@"))
+
+
+def _path(given: object) -> str:
+    return escape(os.path.normpath(Path(unescape(given)).expanduser()))
+
+
+class Given(NamedTuple):
+    """What a user says of an argument or a result: a shape or a number, a file, or both."""
+
+    text: str
+    file: str | None
+
+    @classmethod
+    def parse(cls, given: object) -> Self:
+        text = unescape(given)
+        if "@" not in text and not _GIVEN.fullmatch(text) and "=" not in text and "." in text:
+            text = f"@{text}"
+        if not (found := _GIVEN.fullmatch(text)):
+            raise UsageError(
+                f"{text!r} is none of a shape (8x4), a file (@a.npy, 8x4=@a.bin), a scalar's "
+                "value, or _ to leave one out. A tensor's values come only from a file"
+            )
+        file = found["file"] and unescape(_path(escape(found["file"])))
+        return cls("" if found["text"] in (None, "_") else found["text"], file)
+
+    def __str__(self) -> str:
+        return f"{self.text}@{escape(self.file)}" if self.file else self.text or "_"
+
+
+def _givens(given: object) -> list[str]:
+    entries = given if isinstance(given, list) else [given]
+    if len(entries) > _MAX_GIVEN:
+        raise UsageError(f"has {len(entries)} entries; the limit is {_MAX_GIVEN}")
+    return [str(Given.parse(entry)) for entry in entries]
+
+
+def _moved(path: str, old: Path, new: Path) -> str:
+    """An absolute path stays so, unless it lies below the new folder."""
+    place = Path(os.path.normpath(old.absolute() / path))
+    is_kept = Path(path).is_absolute() and not place.is_relative_to(new.absolute())
+    return path if is_kept else os.path.relpath(place, new)
+
+
+_FILE = Parameter("file", _path, ("path",))
+_FUNCTION = Parameter("function", _name)
+_TOLERANCE = Parameter("tolerance", number(0, 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported(Op):
+    """Its texts are escaped, and its paths are relative to the case's root."""
+
+    family = "imported"
+
+    file: str
+    function: str | None = None
+    tolerance: float | None = None
+
+    @classmethod
+    def create(cls, given: Values) -> Self:
+        cls.require(given, "file")
+        return cls(**given)
+
+    def moved(self, old: Path, new: Path) -> Self:
+        """The same files, named from another folder."""
+        return replace(self, file=escape(_moved(unescape(self.file), old, new)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MlirFile(Imported):
+    name = "mlir"
+    parameters = (
+        _FILE,
+        _FUNCTION,
+        Parameter("inputs", _givens, ("input",), takes_list=True),
+        Parameter("expected", _givens, ("expected_output",), takes_list=True),
+        Parameter("static", boolean),
+        _TOLERANCE,
+    )
+
+    # Not `inputs`, which is a workload's method.
+    given: list[str] | None = None
+    expected: list[str] | None = None
+    static: bool = False
+
+    @classmethod
+    def create(cls, given: Values) -> Self:
+        return super().create({"given" if x == "inputs" else x: y for x, y in given.items()})
+
+    @property
+    def params(self) -> Values:
+        values = {**vars(self), "inputs": self.given, "static": self.static or None}
+        return {x.name: values[x.name] for x in self.parameters if values[x.name] is not None}
+
+    def moved(self, old: Path, new: Path) -> Self:
+        def move(entries: list[str] | None) -> list[str] | None:
+            parsed = map(Given.parse, entries or ())
+            return [str(Given(x.text, x.file and _moved(x.file, old, new))) for x in parsed] or None
+
+        return replace(
+            super().moved(old, new), given=move(self.given), expected=move(self.expected)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Imported):
+    name = "model"
+    has_forms = True
+    parameters = (_FILE, _FUNCTION, _TOLERANCE)
+
+    @property
+    def params(self) -> Values:
+        tolerance = {} if self.tolerance is None else {"tolerance": self.tolerance}
+        return {"file": self.file, "function": self.function or "build", **tolerance}
+
+    @property
+    def time_allowance(self) -> float:
+        return 5
+
+
+def file_entry(word: str) -> tuple[str, list[tuple[str, object]]] | None:
+    """The op and the parameters that a word such as a.mlir or model.py:build stands for."""
+    for kind, pattern in ((MlirFile, _MLIR_FILE), (Model, _MODEL_FILE)):
+        if found := pattern.fullmatch(word):
+            return kind.name, [item for item in found.groupdict().items() if item[1]]
+    return None

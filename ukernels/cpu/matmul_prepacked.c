@@ -1,0 +1,67 @@
+// The matmul kernel for weights: a B that the module packed once, when it was loaded.
+//
+// B is [N / TILE_N][K / DEPTH_GROUP][TILE_N][DEPTH_GROUP] in its own type, padded with zeros.
+// BLOCK_M x BLOCK_K of A is packed to stay in L2. Each panel of B meets all of that while the next
+// one is fetched, so weights stream from memory no faster than they must.
+#include "pack.h"
+
+_Static_assert(BATCH == 1, "the plan chose the wrong kernel");
+_Static_assert(BLOCK_K % VECTOR_DEPTH == 0, "packing writes whole vectors");
+_Static_assert(BLOCK_M % TILE_M == 0 && BLOCK_N % TILE_N == 0 && TILE_N % LANES == 0,
+               "only the last tile of C may be partial");
+
+typedef struct {
+  lane_t slivers[BLOCK_M / TILE_M * SLIVER_LANES];
+} scratch_t;
+
+typedef input_t panel_t;
+
+INLINE vector_t load_panel(const panel_t *panel, size_t lane) {
+  return load_along_depth(panel + lane * DEPTH_GROUP, VECTOR_DEPTH);
+}
+
+#define AHEAD_BYTES CEIL_DIV(TILE_N * DEPTH_GROUP * sizeof(input_t), BLOCK_M / TILE_M)
+
+#include "matmul.h"
+#include "matmul_tile.h"
+
+INLINE void sweep(const lane_t *restrict sliver, const panel_t *restrict panel, uintptr_t next,
+                  lane_t *c, const lane_t *start, size_t rows, size_t columns, size_t steps,
+                  int accumulate) {
+  size_t m = 0;
+  NO_UNROLL for (; m + TILE_M <= rows; m += TILE_M) {
+    size_t offset = m * C_STRIDE_M;
+    prefetch_tile(c, m + TILE_M < rows ? offset + TILE_M * C_STRIDE_M : TILE_N);
+    multiply_tile(sliver, panel, next, c + offset, start + offset, TILE_M, columns, steps,
+                  accumulate);
+    sliver += SLIVER_LANES;
+    next += steps * AHEAD_BYTES;
+  }
+  if (SIZE_M % TILE_M && m < rows)
+    multiply_tile(sliver, panel, next, c + m * C_STRIDE_M, start + m * C_STRIDE_M, SIZE_M % TILE_M,
+                  columns, steps, accumulate);
+}
+
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
+                           lane_t *c, const lane_t *initial, size_t rows, size_t columns,
+                           scratch_t *restrict scratch) {
+  NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
+    size_t depth = MIN(BLOCK_K, SIZE_K - k);
+    size_t steps = CEIL_DIV(depth, DEPTH_GROUP);
+    int accumulate = ACCUMULATE || k > 0;
+    const lane_t *start = ACCUMULATE && k == 0 ? initial : c;
+    NO_UNROLL for (size_t m = 0; m < rows; m += SLIVERS * TILE_M)
+      pack_a(scratch->slivers + m / TILE_M * SLIVER_LANES, a + m * A_STRIDE_M + k * A_STRIDE_K,
+             MIN(SLIVERS * TILE_M, rows - m), depth);
+    NO_UNROLL for (size_t n = 0; n < columns; n += TILE_N) {
+      size_t here = n * B_STRIDE_N + k * TILE_N;
+      size_t next = n + TILE_N < columns ? here + TILE_N * B_STRIDE_N : (k + BLOCK_K) * TILE_N;
+      uintptr_t ahead = (uintptr_t)b + next * sizeof *b;
+      if (SIZE_N % TILE_N == 0 || n + TILE_N <= columns)
+        sweep(scratch->slivers, b + here, ahead, c + n, start + n, rows, TILE_N, steps, accumulate);
+      else
+        sweep(scratch->slivers, b + here, ahead, c + n, start + n, rows, SIZE_N % TILE_N, steps,
+              accumulate);
+    }
+  }
+}
