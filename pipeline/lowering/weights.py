@@ -9,7 +9,8 @@ from ..errors import RowError
 from ..tensors import WEIGHTS_SCOPE, Signature, TensorType
 from .modules import functions_of, run_passes
 
-_PASSES = "inline,func.func(torch-iree-tm-tensor-to-linalg-ext),canonicalize,cse,symbol-dce"
+# The inliner leaves a function that holds an op of tm_tensor.
+_PASSES = "func.func(torch-iree-tm-tensor-to-linalg-ext),inline,canonicalize,cse,symbol-dce"
 
 
 def bind_weights(

@@ -34,10 +34,11 @@ SEVERAL = """\
 func.func @"odd name-1.0$"(%x: tensor<6xi64>, %n: i32, %y: tensor<f64>, %s: f32)
     -> (tensor<6xi64>, tensor<f64>, tensor<3xf32>) {
   %wide = arith.extsi %n : i32 to i64
-  %ns = tensor.splat %wide : tensor<6xi64>
+  %ns = linalg.fill ins(%wide : i64) outs(%x : tensor<6xi64>) -> tensor<6xi64>
   %sums = arith.addi %x, %ns : tensor<6xi64>
   %square = arith.mulf %y, %y : tensor<f64>
-  %ss = tensor.splat %s : tensor<3xf32>
+  %empty = tensor.empty() : tensor<3xf32>
+  %ss = linalg.fill ins(%s : f32) outs(%empty : tensor<3xf32>) -> tensor<3xf32>
   return %sums, %square, %ss : tensor<6xi64>, tensor<f64>, tensor<3xf32>
 }
 """
