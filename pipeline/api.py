@@ -1,6 +1,8 @@
 """The functions behind the command line, for use from Python. docs/api.md documents them."""
 
+import contextlib
 import dataclasses
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,25 +10,30 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from .bundles.building import write_bundle
+from .bundles.opening import bundle_named, open_bundle
 from .cases import Case, Cases, expand_cases
+from .cluster.connecting import connect
 from .context import Report, open_context
 from .errors import RowError, UsageError
-from .files import write_atomically
-from .forms import FORM, without_form
+from .files import open_atomically, open_for_reading, write_atomically
+from .forms import FORM
 from .gate.comparing import Gate
 from .gate.findings import FILE_NAME as COMPARISON_FILE
 from .gate.findings import Comparison, write_comparison
+from .host import MAX_THREADS
 from .importing.model import shapes_of
-from .importing.opening import open_cases, require_readable
+from .importing.opening import require_readable
 from .jobs import ROWS, Job
 from .locks import hold_host
 from .merging import merge_results
 from .outputs import claim_folder, newest_folder
+from .plans import open_plan
 from .provenance import empty_results
 from .results import FILE_NAME, Results, load_results
-from .runner import Plan, run_plan
+from .runner import run_plan
 from .settings import Settings
-from .sources import Subject, check_source, read_source, signature_of
+from .sources import check_source, read_source
 from .targets import Artifact, find_target
 from .targets.base import BINARY_FILE, LOG_FILE, parse_runtime, parse_variant
 from .targets.user_flags import dump_here
@@ -34,8 +41,7 @@ from .tracking.adding import Addition, add_to_matrix
 from .tracking.matrix import load_matrix
 from .tracking.rules import parse_threshold
 from .tracking.selection import Selection
-from .tracking.sharding import parse_shard
-from .workloads.imported import Imported, Model
+from .workloads.imported import Imported, Model, file_entry
 
 DEFAULT_THRESHOLD = 5.0
 DEFAULT_GATE_BUDGET = 10.0
@@ -53,55 +59,79 @@ def run(
     out: Path | str | None = None,
     mlir: Path | str | None = None,
     resume: bool = False,
+    scheduler: str | None = None,
     progress: Report | None = None,
     **options: Any,
 ) -> Results:
     """Compile, check and time. The other keywords are the fields of `Selection` and `Settings`."""
-    selecting = {field.name for field in dataclasses.fields(Selection)}
-    selection = Selection(cases=cases, **{k: v for k, v in options.items() if k in selecting})
-    settings = Settings(**{k: v for k, v in options.items() if k not in selecting})
-    matrix = selection.load_matrix()
-    shard = "{}/{}".format(*parse_shard(selection.shard)) if selection.shard else None
-    selected = {
-        "matrix": str(matrix.path.absolute()),
-        "suites": selection.suite_names,
-        "shard": shard,
-    }
-    plan = Plan(selection.jobs(matrix), matrix.known_failures, selected=selected)
+    selection, settings = _split_options(cases, options)
+    module, file = Path(mlir) if mlir else None, bundle_named(cases)
     if resume and not out:
         out = newest_folder()
         if (out / FILE_NAME).exists() and load_results(out).complete:
             raise UsageError(f"the newest run, {out}, is complete")
-    if mlir is not None and any(isinstance(job.case.spec, Imported) for job in plan.jobs):
-        raise UsageError("--mlir stands in for a generated module, not for a file's own")
-    with open_context(settings, progress) as context, open_cases(plan.jobs, context) as opened:
-        plan = dataclasses.replace(plan, opened=opened)
-        if mlir is not None:
-            chosen = {job.case for job in plan.jobs}
-            if len(chosen) != 1:
-                raise UsageError(f"--mlir stands in for one case, but {len(chosen)} are selected")
-            if out and Path(mlir).resolve().is_relative_to(Path(out, ROWS).resolve()):
-                raise UsageError(f"this run would move {mlir} aside; choose another --out")
-            source = read_source(Path(mlir))
-            with hold_host(context.report):
-                signature = signature_of(source, chosen.pop().workload.signature, context)
-            source = dataclasses.replace(source, keeps_f64=signature.has_f64)
-            name = Path(mlir).name
-            marked = [
-                dataclasses.replace(job, config={**without_form(job.config), "mlir": name})
-                for job in plan.jobs
-            ]
-            # The matrix's known failures are those of the generated module.
-            plan = Plan(list(dict.fromkeys(marked)), (), Subject(source, signature), selected)
-        with claim_folder(Path(out) if out else None, context.report, resume=resume) as folder:
-            if not resume:
-                return run_plan(plan, folder, context)
-            # A run that was stopped before its first row has left no file.
-            has_rows = (folder / FILE_NAME).exists()
-            earlier = (
-                load_results(folder) if has_rows else replace(empty_results(context), shard=shard)
-            )
-            return run_plan(plan, folder, context, earlier)
+    if module and out and module.resolve().is_relative_to(Path(out, ROWS).resolve()):
+        raise UsageError(f"this run would move {mlir} aside; choose another --out")
+    if file and (module or scheduler):
+        raise UsageError(f"{file} runs as it is and where it is, without --mlir or --scheduler")
+    with contextlib.ExitStack() as stack:
+        # The threads of a cluster's rows are those of its workers.
+        own = dataclasses.replace(settings, threads=None) if scheduler else settings
+        context = stack.enter_context(open_context(own, progress))
+        context = dataclasses.replace(context, settings=settings)
+        if file:
+            stream = stack.enter_context(open_for_reading(file))
+            plan, context = stack.enter_context(open_bundle(stream, str(file), selection, context))
+        else:
+            context.require_compiler()
+            plan = stack.enter_context(open_plan(selection, module, context))
+        spread = stack.enter_context(connect(scheduler, context)) if scheduler else None
+        claim = claim_folder(Path(out) if out else None, context.report, resume=resume)
+        folder = stack.enter_context(claim)
+        # A run that was stopped before its first row has left no file.
+        earlier = load_results(folder) if resume and (folder / FILE_NAME).exists() else None
+        if resume and not earlier:
+            earlier = replace(empty_results(context), **plan.selected)
+        return run_plan(plan, folder, context, earlier, spread)
+
+
+def bundle(
+    cases: Cases | None = None,
+    *,
+    output: Path | str,
+    mlir: Path | str | None = None,
+    progress: Report | None = None,
+    **options: Any,
+) -> Results:
+    """Compile into a file that `run` takes on another machine. None is written for no binary."""
+    selection, settings = _split_options(cases, options)
+    threads, output = settings.threads, Path(output)
+    if threads is not None and not 1 <= threads <= MAX_THREADS:
+        raise UsageError(f"--threads must be from 1 to {MAX_THREADS}, not {threads}")
+    if file_entry(output.name):
+        raise UsageError(f"{output} would be taken for a source file; name it like rows.ukb")
+    if output.is_dir() or not output.resolve().parent.is_dir():
+        raise UsageError(f"cannot write {output}: it is a folder, or its folder does not exist")
+    with (
+        open_context(dataclasses.replace(settings, threads=None), progress) as context,
+        tempfile.TemporaryFile() as scratch,
+    ):
+        context.require_compiler()
+        # The other machine may have more cores than this one.
+        context = dataclasses.replace(context, cpus=(*range(threads or len(context.cpus)),))
+        with open_plan(selection, Path(mlir) if mlir else None, context) as plan:
+            results = write_bundle(plan, scratch, context)
+        if results.exit_status() != 2:
+            scratch.seek(0)
+            with open_atomically(output) as file:
+                shutil.copyfileobj(scratch, file)
+    return results
+
+
+def _split_options(cases: Cases | None, options: Mapping[str, Any]) -> tuple[Selection, Settings]:
+    selecting = {field.name for field in dataclasses.fields(Selection)}
+    selection = Selection(cases=cases, **{k: v for k, v in options.items() if k in selecting})
+    return selection, Settings(**{k: v for k, v in options.items() if k not in selecting})
 
 
 def compare(
@@ -173,6 +203,7 @@ def compile_mlir(
         tempfile.TemporaryDirectory(prefix="ukbench-") as name,
     ):
         folder = Path(name)
+        context.require_compiler()
         keeps_f64 = check_source(source, context, "modules:exposes_f64")
         source = dataclasses.replace(source, keeps_f64=keeps_f64)
         try:

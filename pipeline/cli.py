@@ -13,6 +13,7 @@ import click
 
 from . import api
 from .aftermath import Aftermath
+from .bundles.command import bundle
 from .cases import parse_case
 from .coverage import coverage_table
 from .datasets import create_dataset
@@ -70,9 +71,7 @@ def cli() -> None:
 @click.option(
     "--cache",
     type=click.Choice(CACHES, case_sensitive=False),
-    default=Settings.cache,
-    show_default=True,
-    help="cold empties the CPU's caches before each timed call.",
+    help="cold empties the caches before each timed call. Default: warm, and cold on cuda.",
 )
 @click.option(
     "--roofline/--no-roofline",
@@ -91,6 +90,7 @@ def cli() -> None:
 @click.option("--check-runs", type=int, help="Checked calls before timing. Default: up to 10.")
 @click.option("--seed", default=Settings.seed, show_default=True, help="For the inputs.")
 @click.option("--resume", is_flag=True, help="Finish the run in --out, or else the newest.")
+@click.option("--scheduler", metavar="ADDRESS", help="Spread the cases over this Dask cluster.")
 @click.option("--base", type=PATH, help="Then compare with these results, as `compare` does.")
 @click.option("--history", type=PATH, help="Then add the run to this history.")
 @click.option("--reports/--no-reports", help="Then write report.html, .md, .csv and .xml (JUnit).")
@@ -106,6 +106,7 @@ def run(require_targets: bool, optional_targets: str, phases: bool, **options: A
     ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --target cpu,npu1-sim,npu4-sim
     ukbench run file.mlir --input 8x4 --input b.npy
     ukbench run model.py:build --baselines
+    ukbench run gpu.ukb
     """
     if options["cases"] and click.get_current_context().get_parameter_source("suite") == _PRESET:
         options["suite"] = ()
@@ -126,7 +127,7 @@ def merge(folders: Sequence[Path], out: Path) -> int:
     return 0 if results.complete else 2
 
 
-for _command in (compare, history, report, roofline):
+for _command in (bundle, compare, history, report, roofline):
     cli.add_command(_command)
 
 

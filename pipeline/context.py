@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .cache import Cache, default_cache_folder
 from .child import Workers
+from .errors import UsageError
 from .host import choose_cpus
 from .processes import Processes
 from .settings import Settings
@@ -25,6 +26,14 @@ class Context:
     cpus: tuple[int, ...]
     report: Report
     workers: Workers
+    # Whether what is only compiled here will be checked and timed on another machine.
+    is_bundling: bool = False
+
+    def require_compiler(self) -> None:
+        if not self.toolchain.compiles:
+            raise UsageError(
+                "iree-base-compiler is not installed, so this machine can only run bundles"
+            )
 
 
 @contextlib.contextmanager

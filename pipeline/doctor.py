@@ -10,9 +10,10 @@ from .context import Report, open_context
 from .errors import RowError
 from .host import available_memory
 from .jobs import expand_jobs
+from .plans import Plan
 from .provenance import tool_versions
 from .results import Row
-from .runner import Plan, run_plan
+from .runner import run_plan
 from .settings import Settings
 from .targets import TARGETS
 from .tracking.matrix import load_matrix
@@ -45,6 +46,9 @@ def diagnose(settings: Settings, say: Report) -> bool:
                 _section(f"target {target.name}", {error.status: error.message}, say)
         for warning in _timing_warnings(len(context.cpus)):
             say(f"warning: {warning}")
+        if not context.toolchain.compiles:
+            say("iree-base-compiler is not installed, so this machine can only run bundles")
+            return True
         jobs = [
             job
             for target in TARGETS.values()

@@ -1,31 +1,44 @@
 """Reading users' files, and writing ours so that no reader sees half of one."""
 
+import contextlib
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from .errors import UsageError
 
 
-def read_limited(path: Path, limit_bytes: int) -> bytes:
+def open_for_reading(path: Path) -> BinaryIO:
     try:
-        with path.open("rb") as file:
-            too_big = os.fstat(file.fileno()).st_size > limit_bytes
-            content = b"" if too_big else file.read(limit_bytes + 1)
+        return path.open("rb")
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_limited(path: Path, limit_bytes: int) -> bytes:
+    with open_for_reading(path) as file:
+        too_big = os.fstat(file.fileno()).st_size > limit_bytes
+        content = b"" if too_big else file.read(limit_bytes + 1)
     if too_big or len(content) > limit_bytes:
         raise UsageError(f"{path} is larger than the limit of {limit_bytes >> 20} MiB")
     return content
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    with open_atomically(path) as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def open_atomically(path: Path) -> Iterator[BinaryIO]:
     path = path.resolve()
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         if path.exists():

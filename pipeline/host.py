@@ -1,5 +1,6 @@
 """What this machine has: its CPU, the cores that a run may use, and its memory."""
 
+import hashlib
 import math
 import os
 import platform
@@ -28,6 +29,10 @@ def cpu_identity() -> tuple[str, tuple[str, ...]]:
     return f"{fields.get('model name', platform.machine())} ({detail})", (
         *sorted(features.split()),
     )
+
+
+def cpu_digest() -> str:
+    return hashlib.sha256(repr(cpu_identity()).encode()).hexdigest()[:16]
 
 
 def choose_cpus(threads: int | None) -> tuple[int, ...]:

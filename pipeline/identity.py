@@ -30,7 +30,8 @@ class Identity(Struct, frozen=True, kw_only=True, order=True):
 
     def __str__(self) -> str:
         config = f" [{spell_values(self.config)}]" if self.config else ""
-        runtime = f" {self.runtime}" if self.target == "cpu" and self.runtime != "prebuilt" else ""
+        has_choice = self.target in ("cpu", "cuda")
+        runtime = f" {self.runtime}" if has_choice and self.runtime != "prebuilt" else ""
         cache = f" {self.cache}" if self.cache != "warm" else ""
         return f"{self.case} on {self.target}{config}: {self.variant}{runtime}{cache}"
 
@@ -74,7 +75,8 @@ def machine_class(results: Results, row: Row) -> str:
     machine = row.machine or results.machine
     features = hashlib.sha256(" ".join(machine.get("features", ())).encode()).hexdigest()[:8]
     name = f"{machine.get('cpu')}, features {features}, {machine.get('logical_cpus')} CPUs"
-    return name if row.target == "cpu" else f"{name}, {row.target}"
+    device = row.device.name if row.device else row.target
+    return name if row.target == "cpu" else f"{name}, {device}"
 
 
 def metrics_of(row: Row) -> dict[str, float]:

@@ -88,6 +88,21 @@ class Torch(Library):
         return f"PyTorch {self.module.__version__}"
 
 
+class TorchOnDevice(Torch):
+    """What it wraps stays on the host, to be copied from."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self._device = device
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        element = getattr(self.module, np.dtype(dtype).name)
+        return self.module.empty(shape, dtype=element, device=self._device)
+
+    def unwrap(self, tensor: Any) -> Array:
+        return super().unwrap(tensor.cpu())
+
+
 LIBRARIES: dict[str, type[Library]] = {"numpy": NumPy, "torch": Torch}
 
 

@@ -72,7 +72,7 @@ def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
     regenerate = ["ukbench", "data", trial.job.case.id, f"--fill={dataset.fill}"]
     regenerate += [f"--seed={dataset.seed}", "-o", str(data)]
     call = call_flags(signature, data)
-    run = [f"--module={REBUILT_BINARY}", *trial.target.run_flags(trial.job.config, trial.context)]
+    run = [f"--module={REBUILT_BINARY}", *trial.run_flags]
     expect = ["--expected_rtol=0"]
     # The tool takes one threshold for a type, so it gets the widest of our ranges.
     thresholds: dict[str, float] = {}

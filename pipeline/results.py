@@ -34,6 +34,17 @@ class Build(Struct, frozen=True, kw_only=True):
     # Where timing needs a second binary: its further flags, and its digest.
     timing_flags: list[str] = []
     timing_binary_sha256: str | None = None
+    # A digest of the CPU that compiled it, if it was compiled for that very CPU.
+    host_cpu: str | None = None
+    # What the runtime must be told, for the row's `runtime`.
+    runtime_flags: list[str] = []
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    name: str
+    arch: str
+    # Of its memory, in theory.
+    peak_gbs: float | None
 
 
 class Usage(Struct, frozen=True, kw_only=True):
@@ -198,7 +209,7 @@ class Row(Struct, frozen=True, kw_only=True):
     lower_bound: LowerBound | None = None
     # What IREE's tools would be given to time it.
     run_flags: list[str] = []
-    # In merged results, where it is not that of the whole.
+    # In merged results and from a cluster, where it is not that of the whole.
     machine: dict[str, Any] | None = None
     family: str | None = None
     reference: str = "numpy"
@@ -207,6 +218,13 @@ class Row(Struct, frozen=True, kw_only=True):
     fits_in_cache: bool | None = None
     roofline: Roofline | None = None
     dispatch_times: list[DispatchTime] = []
+    device: Device | None = None
+
+    @property
+    def percent_of_peak(self) -> float | None:
+        """Of the bandwidth that its device's memory has in theory."""
+        peak = self.device and self.device.peak_gbs
+        return 100 * self.gbs / peak if peak and self.gbs else None
 
 
 class Results(Struct, frozen=True, kw_only=True):

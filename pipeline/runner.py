@@ -1,18 +1,14 @@
 """Runs jobs to rows, and keeps results.json current as it goes."""
 
 import dataclasses
-import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
-from .cases import Case
 from .context import Context
 from .errors import RowError
 from .examination import examine
@@ -23,15 +19,16 @@ from .libraries import installed_version
 from .locks import hold_host
 from .memory import require_memory
 from .pairing import with_comparisons
+from .plans import Plan
 from .provenance import empty_results
 from .reproducer import write_reproducer
 from .results import Results, Row, write_results
 from .resuming import finished_rows, require_same_run
 from .roofline.ceilings import Ceilings
 from .roofline.placing import with_roofline
-from .sources import Subject
 from .targets import find_target
-from .tracking.known_failures import KnownFailure, judge
+from .toolchain import bundled_toolchain
+from .tracking.known_failures import judge
 from .trial import Trial, bare_row
 
 # What one compiler process may need.
@@ -48,26 +45,25 @@ class Interrupted(KeyboardInterrupt):
         self.results = results
 
 
-@dataclass(frozen=True)
-class Plan:
-    jobs: Sequence[Job]
-    known_failures: Sequence[KnownFailure]
-    # A user's module, in place of the generated one.
-    subject: Subject | None = None
-    # The fields of the results that say what was selected.
-    selected: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    # For each case that names a file.
-    opened: Mapping[Case, Opened | RowError] = dataclasses.field(default_factory=dict)
+# Gives the rows of each group, as it is finished.
+RunGroups = Callable[[Sequence[Sequence[Job]], Plan, Path, Context], Iterator[list[Row]]]
 
 
-def run_plan(plan: Plan, out: Path, context: Context, earlier: Results | None = None) -> Results:
+def run_plan(
+    plan: Plan,
+    out: Path,
+    context: Context,
+    earlier: Results | None = None,
+    run_groups: RunGroups | None = None,
+) -> Results:
     """With `earlier`, it runs only what that interrupted run had not finished."""
     header = replace(empty_results(context), folder=str(out), **plan.selected)
-    groups = [list(jobs) for _, jobs in itertools.groupby(plan.jobs, lambda j: (j.case, j.target))]
+    groups = plan.groups
+    places = {(jobs[0].case.id, jobs[0].target): index for index, jobs in enumerate(groups)}
     if context.settings.baselines and not any(
         find_target(x[0].target).has_baselines for x in groups
     ):
-        context.report("baselines run on the CPU, so they are left out; add cpu to --target")
+        context.report("baselines run on cpu and cuda, so they are left out; add cpu to --target")
     elif context.settings.baselines and "torch" not in header.tools:
         context.report("PyTorch is not installed, so its baselines are left out")
     rows: list[Row] = []
@@ -79,12 +75,13 @@ def run_plan(plan: Plan, out: Path, context: Context, earlier: Results | None = 
         context.report(f"resuming after {len(rows)} rows")
     save_after = 0.0
     try:
-        for finished in _run_groups(groups, plan, out, context):
+        for finished in (run_groups or _run_groups)(groups, plan, out, context):
             rows += finished
             if rows and (began := time.monotonic()) >= save_after:
                 write_results(replace(header, rows=rows), out)
                 save_after = began + (time.monotonic() - began) / _SAVING_SHARE
         header = replace(header, complete=True)
+        rows.sort(key=lambda row: places[row.case, row.target])
     except KeyboardInterrupt:
         raise Interrupted(replace(header, rows=rows)) from None
     finally:
@@ -98,15 +95,17 @@ def _run_groups(
     groups: Sequence[Sequence[Job]], plan: Plan, out: Path, context: Context
 ) -> Iterator[list[Row]]:
     """Compile a few cases on all cores, then check and time them one by one, and so on."""
-    workers = max(1, min(usable_cpu_count(), available_memory() // _COMPILE_BYTES))
-    ceilings = Ceilings(context)
+    workers, ceilings = count_compilers(), Ceilings(context)
+    # The ceilings come from probes, which have to be compiled.
+    has_ceilings = context.settings.roofline and bundled_toolchain().compiles
     for first in range(0, len(groups), workers):
         due = groups[first : first + workers]
-        batch = [_trials(jobs, plan, out, context) for jobs in due]
-        context.report(f"[{first + 1}/{len(groups)}] compiling")
+        batch = [make_trials(jobs, plan, out, context) for jobs in due]
+        if not plan.built:
+            context.report(f"[{first + 1}/{len(groups)}] compiling")
         done = 0
         try:
-            _compile([trial for trials in batch for trial in trials], workers, context)
+            compile_trials([trial for trials in batch for trial in trials], plan, context)
             for jobs, trials in zip(due, batch, strict=True):
                 job = jobs[0]
                 context.report(f"[{first + done + 1}/{len(groups)}] {job.case} on {job.target}")
@@ -118,7 +117,7 @@ def _run_groups(
                 else:
                     examine(trials)
                     rows = _rows(trials, plan)
-                    if context.settings.roofline and trials[0].target.has_roofline:
+                    if has_ceilings and trials[0].target.has_roofline:
                         rows = [with_roofline(row, trials[0].workload, ceilings) for row in rows]
                 done += 1
                 yield rows
@@ -132,23 +131,28 @@ def _rows(trials: Sequence[Trial], plan: Plan) -> list[Row]:
     return [judge(row, trial.job, plan.known_failures) for row, trial in rows]
 
 
-def _trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) -> list[Trial]:
+def make_trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) -> list[Trial]:
     """None for a case whose file could not be opened."""
-    case, target, settings = jobs[0].case, find_target(jobs[0].target), context.settings
+    case, target = jobs[0].case, find_target(jobs[0].target)
     workload = plan.opened.get(case) or case.workload
     if isinstance(workload, RowError):
         return []
     context = target.own_context(context)
-    context = dataclasses.replace(context, settings=settings.allowing(case.spec.time_allowance))
+    settings = context.settings.allowing(case.spec.time_allowance)
+    context = dataclasses.replace(context, settings=settings)
     subject_for = (
         workload.subject if isinstance(workload, Opened) else partial(target.subject, workload)
     )
     subjects = {form: plan.subject or subject_for(form) for form in {job.form for job in jobs}}
+    for job in filter(plan.built.__contains__, jobs):
+        signature = subjects[job.form].signature
+        signature = dataclasses.replace(signature, outputs=plan.built[job].outputs)
+        subjects[job.form] = dataclasses.replace(subjects[job.form], signature=signature)
     trials = [Trial(job, workload, subjects[job.form], out, context) for job in jobs]
     if settings.compile_only:
         return trials
     has_baselines = settings.baselines and target.has_baselines
-    for baseline in workload.baselines() if has_baselines else ():
+    for baseline in target.baselines(workload) if has_baselines else ():
         if installed_version(baseline.library):
             job = Job(case, target.name, baseline.variant, {})
             trials.append(Trial(job, workload, trials[0].subject, out, context, baseline))
@@ -160,13 +164,20 @@ def _trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) -> lis
     return trials
 
 
-def _compile(trials: Sequence[Trial], workers: int, context: Context) -> None:
+def count_compilers() -> int:
+    return max(1, min(usable_cpu_count(), available_memory() // _COMPILE_BYTES))
+
+
+def compile_trials(trials: Sequence[Trial], plan: Plan, context: Context) -> None:
     def compile_one(trial: Trial) -> None:
-        trial.compile()
+        if trial.job in plan.built:
+            trial.adopt(plan.built[trial.job])
+        else:
+            trial.compile()
         if trial.has_folder and not trial.is_alive:
             write_reproducer(trial)
 
-    with hold_host(context.report), ThreadPoolExecutor(workers) as pool:
+    with hold_host(context.report), ThreadPoolExecutor(count_compilers()) as pool:
         try:
             list(pool.map(compile_one, trials))
         except BaseException:

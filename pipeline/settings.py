@@ -33,7 +33,7 @@ class Settings:
     vitis_dir: Path | str | None = None
     cache_dir: Path | str | None = None
     rebuild: bool = False
-    cache: str = "warm"
+    cache: str | None = None
     roofline: bool = True
     dispatches: bool | None = None
 
@@ -53,7 +53,7 @@ class Settings:
             value = getattr(self, name)
             if math.isnan(value) or not 0 < value <= _MAX_SECONDS:
                 raise UsageError(f"--{name} must be above 0 and at most {_MAX_SECONDS} seconds")
-        if self.cache not in CACHES:
+        if self.cache not in (*CACHES, None):
             raise UsageError(f"--cache must be {' or '.join(CACHES)}, not {self.cache!r}")
         if not 0 <= self.seed < 2**63:
             raise UsageError(f"--seed must be from 0 to 2^63 - 1, not {self.seed}")

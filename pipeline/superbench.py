@@ -7,6 +7,7 @@ from .errors import UsageError
 from .files import write_atomically
 from .identity import identity_of
 from .results import FAILURES, Results, Row
+from .targets.cuda.target import DEFAULT_BLOCK
 from .workloads.stream import Stream
 
 _TYPES = {"f32": "float", "f64": "double"}
@@ -16,8 +17,9 @@ _NO_RATIO = -1
 
 def metric_name(row: Row) -> str:
     """A CPU has no blocks, so the threads stand in their place."""
+    block = row.config.get("block", DEFAULT_BLOCK) if row.device else row.threads
     kernel, size, dtype = (row.params[name] for name in ("kernel", "size", "dtype"))
-    return f"STREAM_{kernel.upper()}_{_TYPES[dtype]}_buffer_{size}_block_{row.threads}"
+    return f"STREAM_{kernel.upper()}_{_TYPES[dtype]}_buffer_{size}_block_{block}"
 
 
 def write_superbench_results(results: Results, path: Path) -> int:
@@ -34,7 +36,7 @@ def write_superbench_results(results: Results, path: Path) -> int:
         metrics |= {
             f"{benchmark}/return_code": 0,
             f"{name}_bw": row.gbs,
-            f"{name}_ratio": _NO_RATIO,
+            f"{name}_ratio": round(row.percent_of_peak or _NO_RATIO, 2),
         }
     failed = (row for row in results.rows if row.op == Stream.name and row.status in FAILURES)
     metrics |= {f"{row.target}-stream:{row.variant}/return_code": 1 for row in failed}

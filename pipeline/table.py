@@ -79,6 +79,7 @@ _MEASURED: Columns = {
     "GFLOP/s": lambda row: "-" if row.gflops is None else format_figure(row.gflops),
     "GB/s": lambda row: "-" if row.gbs is None else format_figure(row.gbs),
     "of limit": lambda row: format_share(row.roofline) if row.roofline else "",
+    "of peak": lambda row: f"{row.percent_of_peak:.1f}%" if _shows_peak(row) else "",
     "vs off (95% interval)": lambda row: format_speedup(row.speedup) if row.speedup else "",
     "check": _check,
     "ukernel": _ukernel,
@@ -157,16 +158,26 @@ def _measures_bandwidth(row: Row) -> bool:
     return row.op in WORKLOADS and WORKLOADS[row.op].measures_bandwidth
 
 
+def _shows_peak(row: Row) -> bool:
+    return _measures_bandwidth(row) and row.percent_of_peak is not None
+
+
 def _measured_columns(rows: Sequence[Row]) -> Columns:
     is_wanted = {
         "GFLOP/s": not all(map(_measures_bandwidth, rows)),
         "GB/s": any(_measures_bandwidth(row) or (row.gbs and not row.flops) for row in rows),
         "of limit": any(row.roofline for row in rows),
+        "of peak": any(map(_shows_peak, rows)),
     }
     return {heading: cell for heading, cell in _MEASURED.items() if is_wanted.get(heading, True)}
 
 
 def render(results: Results, show_phases: bool = False) -> str:
+    summary = _summary(results, Path(results.folder or ""))
+    return "\n".join([*render_tables(results, show_phases), summary])
+
+
+def render_tables(results: Results, show_phases: bool = False) -> list[str]:
     out = Path(results.folder or "")
     real = [row for row in results.rows if find_target(row.target).checked == "binary"]
     lines = []
@@ -179,7 +190,7 @@ def render(results: Results, show_phases: bool = False) -> str:
     for checked, (title, columns) in _HOSTED_TABLES.items():
         if rows := [row for row in results.rows if find_target(row.target).checked == checked]:
             lines += [click.style(title, bold=True), *_table(rows, columns, show_phases, out), ""]
-    return "\n".join([*lines, _summary(results, out)])
+    return lines
 
 
 def _table(rows: Sequence[Row], columns: Columns, show_phases: bool, out: Path) -> Iterator[str]:
@@ -209,7 +220,8 @@ def _title(row: Row) -> str:
     options, name = without_form(row.config), Case(row.case, row.op, row.params).name
     config = f" [{spell_values(options)}]" if options else ""
     cache = f", {row.cache} cache" if row.cache != "warm" else ""
-    return f"{row.case}{f' ({name})' if name else ''} on {row.target}{config}{cache}"
+    where = f", at {row.machine['name']}" if row.machine and "name" in row.machine else ""
+    return f"{row.case}{f' ({name})' if name else ''} on {row.target}{config}{cache}{where}"
 
 
 def _summary(results: Results, out: Path) -> str:
@@ -219,6 +231,8 @@ def _summary(results: Results, out: Path) -> str:
     if threads:
         count = threads.get("cpu")
         how = f" on {count} thread{'s' * (count > 1)}" if count else ""
+        devices = dict.fromkeys(row.device.name for row in results.rows if row.device)
+        how += f"{' and' * bool(how)} on the {', '.join(devices)}" if devices else ""
         others = "Other times" if any(row.model for row in results.rows) else "Times"
         how = f" {others} are measured medians{how}."
     if any(row.model for row in results.rows):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .cache import digest_file
 from .errors import RowError, UsageError
+from .libraries import installed_version
 from .processes import Processes
 
 _VERSION_TIMEOUT_S = 60
@@ -27,6 +28,11 @@ class Toolchain:
     # Only pip's runtime has Python bindings that this process can load.
     is_bundled: bool
 
+    @property
+    def compiles(self) -> bool:
+        """A machine that only runs bundles has pip's runtime without its compiler."""
+        return bool(self.version)
+
     def tool(self, name: str) -> Path:
         if not os.access(self.folder / name, os.X_OK):
             raise RowError("unavailable", f"{name} is missing from {self.folder}")
@@ -42,10 +48,10 @@ def package_folder(name: str) -> Path:
 
 
 def bundled_toolchain() -> Toolchain:
+    scripts, version = Path(sysconfig.get_path("scripts")), installed_version("iree-base-compiler")
     # The binary itself: its launcher costs a Python start for each compile.
-    compiler = package_folder("iree.compiler") / "_mlir_libs/iree-compile"
-    version = importlib.metadata.version("iree-base-compiler")
-    return Toolchain(Path(sysconfig.get_path("scripts")), compiler, version, version, True)
+    folder = package_folder("iree.compiler") / "_mlir_libs" if version else scripts
+    return Toolchain(scripts, folder / "iree-compile", version or "", version or "", True)
 
 
 def runtime_of(toolchain: Toolchain) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import shutil
 import statistics
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,6 @@ from .context import Context
 from .datasets import Dataset
 from .errors import RowError, Status
 from .executors import Executor, Load, Request
-from .host import cache_bytes
 from .importing.opened import NOT_INDEPENDENT, Opened
 from .jobs import Job
 from .results import Check, DispatchTime, Phases, Row, Samples
@@ -22,8 +22,18 @@ from .sources import Subject
 from .spelling import describe_rewrite, format_bytes
 from .targets import Artifact, find_target
 from .targets.base import SOURCE_FILE
+from .tensors import Outputs
 from .workloads import OPS, Baseline, Workload
 from .workloads.base import Arithmetic
+
+
+@dataclasses.dataclass(frozen=True)
+class Built:
+    """What came of compiling a job on another machine."""
+
+    outcome: Artifact | RowError
+    folder: Path | None
+    outputs: Outputs
 
 
 class Trial:
@@ -67,6 +77,11 @@ class Trial:
         return self._artifact.arithmetic if self._artifact else "ieee"
 
     @property
+    def run_flags(self) -> list[str]:
+        own = self._artifact.build.runtime_flags if self._artifact else []
+        return [*self.target.run_flags(self.job.config, self.context), *own]
+
+    @property
     def can_run(self) -> bool:
         return self._executor is not None
 
@@ -97,6 +112,22 @@ class Trial:
 
         if self.baseline is None:
             self._attempt(step)
+
+    def adopt(self, built: Built) -> None:
+        """In place of compiling."""
+        if built.folder:
+            shutil.copytree(built.folder, self.folder)
+            self.has_folder = True
+        if isinstance(built.outcome, RowError):
+            self.failure = built.outcome
+        else:
+            self._artifact = built.outcome
+
+    def as_built(self) -> Built:
+        outcome = self.failure or self._artifact
+        assert outcome is not None
+        folder = self.folder if self.has_folder else None
+        return Built(outcome, folder, self.subject.signature.outputs)
 
     def start(self) -> None:
         def step() -> None:
@@ -207,7 +238,7 @@ class Trial:
 
     def _with_bandwidth(self, row: Row) -> Row:
         traffic = self.workload.traffic_bytes
-        capacity = cache_bytes(self.context.cpus) if self.target.has_roofline else None
+        capacity = self.target.cache_bytes(self.context)
         fits = traffic <= capacity if capacity else None
         is_misleading = fits and row.cache == "warm" and self.workload.measures_bandwidth
         note = f"its {format_bytes(traffic)} fit in the cache, so this is not memory's bandwidth"
@@ -215,6 +246,7 @@ class Trial:
             row,
             gbs=traffic / (row.time_us or math.inf) / 1e3,
             fits_in_cache=fits,
+            device=self.target.measured_device(self.context),
             message="; ".join(filter(None, [row.message, note if is_misleading else ""])),
         )
 
@@ -239,7 +271,7 @@ class Trial:
 
 
 def bare_row(job: Job, context: Context, status: Status, message: str) -> Row:
-    is_measured = find_target(job.target).checked == "binary"
+    target = find_target(job.target)
     return Row(
         case=job.case.id,
         op=job.case.op,
@@ -248,8 +280,8 @@ def bare_row(job: Job, context: Context, status: Status, message: str) -> Row:
         target=job.target,
         variant=job.variant,
         runtime=job.runtime,
-        threads=find_target(job.target).threads(context),
-        cache=context.settings.cache if is_measured else "warm",
+        threads=target.threads(context),
+        cache=(target.checked == "binary" and context.settings.cache) or target.default_cache,
         config=dict(job.config),
         status=status,
         message=message,

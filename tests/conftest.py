@@ -17,6 +17,8 @@ def private_cache_and_locks(tmp_path_factory):
         patch.setenv("UKBENCH_LOCK_DIR", str(own / "locks"))
         patch.setenv("ZIG_GLOBAL_CACHE_DIR", str(shared / "zig"))
         patch.setenv("ZIG_LOCAL_CACHE_DIR", str(shared / "zig"))
+        # A machine with a GPU gives the same results as one without.
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
         yield
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib.metadata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -33,7 +33,7 @@ def _runtime(flags: tuple[str, ...]) -> Any:
 
 
 @dataclass(frozen=True)
-class ModuleProgram:
+class CompiledModule:
     binary: Path
     driver: str
     flags: tuple[str, ...]
@@ -51,32 +51,27 @@ class ModuleProgram:
         _runtime(self.flags)
         return f"IREE runtime {importlib.metadata.version('iree-base-runtime')}"
 
-    @contextlib.contextmanager
-    def load(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Iterator["_LoadedModule"]:
-        runtime = _runtime(self.flags)
+
+class ModuleProgram(CompiledModule):
+    """On a device that shares the host's memory."""
+
+    def load(
+        self, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> contextlib.closing["_SharingFunction"]:
+        return contextlib.closing(_SharingFunction(self, inputs, outputs))
+
+
+class LoadedFunction:
+    """On a device of its own."""
+
+    def __init__(self, program: CompiledModule) -> None:
+        self.signature = signature = program.signature
+        self.runtime = runtime = _runtime(program.flags)
         # Not the cached driver: a new one starts new worker threads.
-        device = runtime._binding.create_hal_driver(self.driver).create_default_device()
-        loaded = _LoadedModule(runtime, device, self, inputs, outputs)
-        try:
-            yield loaded
-        finally:
-            loaded.unload()
-
-
-class _LoadedModule:
-    def __init__(
-        self,
-        runtime: Any,
-        device: Any,
-        program: ModuleProgram,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
-    ) -> None:
-        signature = program.signature
-        self._runtime, self._outputs, self._types = runtime, outputs, signature.results
+        self.device = runtime._binding.create_hal_driver(program.driver).create_default_device()
         instance = runtime.VmInstance()
         module = runtime.VmModule.copy_buffer(instance, program.binary.read_bytes())
-        modules = [runtime.create_hal_module(instance, device), module]
+        modules = [runtime.create_hal_module(instance, self.device), module]
         if signature.weights:
             index = runtime.ParameterIndex()
             index.load(signature.weights, mmap=False)
@@ -86,43 +81,79 @@ class _LoadedModule:
         self._function = module.lookup_function(signature.function)
         if self._function is None:
             raise RowError("run-error", f"the module exports no function {signature.function}")
-        storage = [output for output in outputs if all(output is not each for each in inputs)]
-        arguments = signature.with_scalars([*inputs, *storage])
-        self._arguments = runtime.VmVariantList(len(arguments))
+        self.unbind()
+
+    def unbind(self) -> None:
+        self._arguments = self.runtime.VmVariantList(0)
+        self._returned = self.runtime.VmVariantList(len(self.signature.results))
+
+    def bind(self, buffers: Sequence[Any]) -> None:
+        """The inputs, then the results' storage."""
+        signature = self.signature
+        types = [*signature.inputs, *(signature.results[i] for i in signature.stored_results)]
+        arguments = signature.with_scalars([*map(self._view, buffers, types)])
+        self._arguments = self.runtime.VmVariantList(len(arguments))
         for argument in arguments:
             if isinstance(argument, int):
                 self._arguments.push_int(argument)
             elif isinstance(argument, float):
                 self._arguments.push_float(argument)
             else:
-                self._arguments.push_ref(self._view(argument, device))
-        self._device = device
-        self._returned = runtime.VmVariantList(len(self._types))
+                self._arguments.push_ref(argument)
 
-    def _view(self, array: Array, device: Any) -> Any:
-        runtime = self._runtime
-        buffer = device.allocator.import_host_allocation(
-            as_bytes(array),
-            runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE,
-            runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING,
-        )
-        element_type = getattr(runtime.HalElementType, _ELEMENT_TYPES[array.dtype.name])
-        return runtime.HalBufferView(buffer, array.shape, element_type)
+    def _view(self, buffer: Any, tensor: TensorType) -> Any:
+        element_type = getattr(self.runtime.HalElementType, _ELEMENT_TYPES[tensor.numpy.name])
+        return self.runtime.HalBufferView(buffer, tensor.shape, element_type)
 
     def call(self) -> None:
         self._context.invoke(self._function, self._arguments, self._returned)
 
-    def take_results(self) -> Sequence[Array]:
-        returned, self._returned = self._returned, self._runtime.VmVariantList(len(self._types))
-        if self._outputs:
-            return self._outputs
-        return [self._read(returned, index, tensor) for index, tensor in enumerate(self._types)]
+    def take_returned(self) -> Callable[[int], Any]:
+        """Gives the buffer of each result, and frees them all with itself."""
+        returned = self._returned
+        self._returned = self.runtime.VmVariantList(len(self.signature.results))
 
-    def _read(self, returned: Any, index: int, tensor: TensorType) -> Array:
-        view = returned.get_as_object(index, self._runtime.HalBufferView)
-        array: Array = self._runtime.DeviceArray(self._device, view).to_host()
-        return array.view(tensor.numpy)
+        def buffer_of(index: int) -> Any:
+            view, tensor = (
+                returned.get_as_object(index, self.runtime.HalBufferView),
+                self.signature.results[index],
+            )
+            if tuple(view.shape) != tensor.shape:
+                raise RowError(
+                    "wrong", f"result {index} has shape {view.shape}, in place of {tensor}"
+                )
+            return view.get_buffer()
 
-    def unload(self) -> None:
+        return buffer_of
+
+    def read(self, buffer: Any, tensor: TensorType) -> Array:
+        """As bytes, since the bindings have no bf16."""
+        view = self._view(buffer, TensorType((tensor.nbytes,), "ui8"))
+        array: Array = self.runtime.DeviceArray(self.device, view).to_host()
+        return array.view(tensor.numpy).reshape(tensor.shape)
+
+    def close(self) -> None:
         # Buffers and executables must go before their device does.
-        del self._returned, self._arguments, self._function, self._context, self._device
+        del self._returned, self._arguments, self._function, self._context, self.device
+
+
+class _SharingFunction(LoadedFunction):
+    def __init__(
+        self, module: CompiledModule, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> None:
+        super().__init__(module)
+        self._outputs = outputs
+        storage = [output for output in outputs if all(output is not each for each in inputs)]
+        self.bind([*map(self._imported, [*inputs, *storage])])
+
+    def _imported(self, array: Array) -> Any:
+        memory, usage = self.runtime.MemoryType, self.runtime.BufferUsage
+        return self.device.allocator.import_host_allocation(
+            as_bytes(array),
+            memory.HOST_LOCAL | memory.DEVICE_VISIBLE,
+            usage.DEFAULT | usage.MAPPING,
+        )
+
+    def take_results(self) -> Sequence[Array]:
+        returned, types = self.take_returned(), self.signature.results
+        return self._outputs or [self.read(returned(i), each) for i, each in enumerate(types)]

@@ -37,6 +37,7 @@ class BaselineProgram:
     baseline: Baseline
     cpus: tuple[int, ...]
     updates: Mapping[int, int]
+    flags: tuple[str, ...] = ()
 
     @property
     def environment(self) -> Mapping[str, str]:

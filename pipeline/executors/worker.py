@@ -27,7 +27,7 @@ class Loaded(Protocol):
         """The last call's results, readable by the host."""
 
 
-class Program(Protocol):
+class Engine(Protocol):
     """Pickled into the worker."""
 
     @property
@@ -36,9 +36,15 @@ class Program(Protocol):
     @property
     def engine_module(self) -> str: ...
 
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """Those that hold for a whole process."""
+
     def start(self) -> str:
         """Set the engine up, once for a process, and describe it."""
 
+
+class Program(Engine, Protocol):
     def load(
         self, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> AbstractContextManager[Loaded]:
@@ -48,14 +54,17 @@ class Program(Protocol):
         """
 
 
-class WorkerExecutor(Executor):
-    def __init__(self, program: Program, signature: Signature, context: Context) -> None:
-        self._program, self._signature = program, signature
-        self._cpus, self._timeout_s = context.cpus, context.settings.timeout
+class ChildExecutor(Executor):
+    """`entry` is called in the worker with `arguments`, a request and the time limit."""
+
+    def __init__(
+        self, program: Engine, entry: str, arguments: Sequence[object], context: Context
+    ) -> None:
+        self._entry, self._arguments, self._timeout_s = entry, arguments, context.settings.timeout
         self._owns_child = not context.workers.is_shared
         preload = (__name__, program.engine_module)
         self._child = context.workers.get(
-            (program.engine_module, context.cpus),
+            (program.engine_module, program.flags, context.cpus),
             lambda: Child(
                 context.processes,
                 "the kernel",
@@ -67,10 +76,8 @@ class WorkerExecutor(Executor):
         )
 
     def load(self, request: Request) -> Load:
-        arguments = (self._program, self._signature, request, self._cpus, self._timeout_s)
-        load: Load = self._child.call(
-            "executors.worker:run_load", *arguments, timeout_s=self._timeout_s
-        )
+        arguments = (*self._arguments, request, self._timeout_s)
+        load: Load = self._child.call(self._entry, *arguments, timeout_s=self._timeout_s)
         return load
 
     def close(self) -> str:
@@ -80,21 +87,27 @@ class WorkerExecutor(Executor):
         return output
 
 
+class WorkerExecutor(ChildExecutor):
+    def __init__(self, program: Program, signature: Signature, context: Context) -> None:
+        arguments = (program, signature, context.cpus)
+        super().__init__(program, "executors.worker:run_load", arguments, context)
+
+
 @lru_cache(maxsize=1)
-def _checker(dataset: Dataset, result_count: int) -> Checker:
+def checker_for(dataset: Dataset, result_count: int) -> Checker:
     return Checker(dataset, result_count)
 
 
 def run_load(
     program: Program,
     signature: Signature,
-    request: Request,
     cpus: tuple[int, ...],
+    request: Request,
     timeout_s: float,
 ) -> Load:
     """Runs in the worker, whose CPUs are on one NUMA node; so are the pages it touches first."""
     engine = program.start()
-    checker = _checker(request.dataset, len(signature.results))
+    checker = checker_for(request.dataset, len(signature.results))
     sources = request.dataset.inputs()
     inputs, copies = (
         [fresh_buffer(tensor.shape, tensor.numpy) for tensor in tensors]

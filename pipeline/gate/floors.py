@@ -34,8 +34,8 @@ def violations(
 def _below_peak(
     row: Row, samples: Samples, peak_gflops: float | None, floor: float
 ) -> Iterator[tuple[Outcome, str]]:
-    """Without a peak of the rule's own, against the row's roofline."""
-    measured = row.roofline.percent if row.roofline else None
+    """Without a peak of the rule's own, against the row's roofline or its GPU's bandwidth."""
+    measured = row.roofline.percent if row.roofline else row.percent_of_peak
     percent = 100 * (row.gflops or 0) / peak_gflops if peak_gflops else measured
     if percent is None:
         yield "broken", "a rule sets a floor on its share of the peak, but it has no roofline"

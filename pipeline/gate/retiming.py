@@ -190,5 +190,5 @@ def _times(load: Load) -> dict[Metric, float]:
     if load.host_phases_us:
         # With the device wall of all the load's calls, since the last alone is far noisier.
         phases = load.host_phases_us
-        times["host total"] = phases.upload + times["device wall"] + phases.read_back
+        times["host total"] = phases.total - load.device_us[-1] + times["device wall"]
     return times

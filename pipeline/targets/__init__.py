@@ -12,6 +12,7 @@ from .ascend.chips import CHIPS
 from .ascend.target import AscendTarget
 from .base import Artifact, Target
 from .cpu.target import CpuTarget
+from .cuda.target import CudaTarget
 
 __all__ = ["TARGETS", "Artifact", "Target", "find_target", "parse_shared_config"]
 
@@ -20,6 +21,7 @@ _ALL = (
     *map(AieHardware, AIE_DEVICES.values()),
     *map(SimulatedAie, AIE_DEVICES.values()),
     *map(AscendTarget, CHIPS),
+    CudaTarget(),
 )
 TARGETS: dict[str, Target] = {target.name: target for target in _ALL}
 

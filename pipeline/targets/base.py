@@ -14,7 +14,7 @@ from ..errors import RowError, look_up
 from ..executors import Executor
 from ..forms import FORM
 from ..parameters import Parameter, Values, choice, parse_values
-from ..results import Build, DispatchTime, Estimate, LowerBound, Rewrite, Usage
+from ..results import Build, Device, DispatchTime, Estimate, LowerBound, Rewrite, Usage
 from ..sources import Source, Subject
 from ..tensors import Signature
 from ..workloads import Baseline, Op, Workload
@@ -70,7 +70,10 @@ class Target(ABC):
     # Only a binary is timed. Anything else runs on the host, whose time is not the device's.
     checked: ClassVar[Literal["binary", "simulation", "tiling"]] = "binary"
     has_baselines: ClassVar[bool] = False
-    # Whether its ceilings can be measured, and its caches are the host's.
+    # What running needs from pip, beside IREE's runtime.
+    run_packages: ClassVar[tuple[str, ...]] = ()
+    default_cache: ClassVar[str] = "warm"
+    # Whether its ceilings can be measured.
     has_roofline: ClassVar[bool] = False
     # A small case that `doctor` runs in each variant.
     probe: ClassVar[str]
@@ -125,6 +128,18 @@ class Target(ABC):
         """The host's cores do none of a device's work, so they must not part its rows."""
         return 1
 
+    def why_absent(self, context: Context) -> str:
+        """Empty if this machine has the device."""
+        return ""
+
+    def why_unrunnable(self, artifact: Artifact, context: Context) -> str:
+        """Empty if this machine can run what another has built."""
+        return self.why_absent(context)
+
+    def build_key(self, context: Context) -> str:
+        """What a build takes from this machine. Machines with one key make the same binaries."""
+        return ""
+
     def hold(self, context: Context) -> AbstractContextManager[None]:
         """Keep other runs off a device that is not the host's CPU."""
         return nullcontext()
@@ -151,6 +166,17 @@ class Target(ABC):
         context: Context,
     ) -> Executor:
         """Raises RowError if this machine cannot run the artifact."""
+
+    def baselines(self, workload: Workload) -> list[Baseline]:
+        return workload.baselines() if self.has_baselines else []
+
+    def cache_bytes(self, context: Context) -> int | None:
+        """Of the last level, on a machine that has run a row."""
+        return None
+
+    def measured_device(self, context: Context) -> Device | None:
+        """Where the target's name and the host's CPU do not tell it."""
+        return None
 
     def baseline_executor(
         self, baseline: Baseline, signature: Signature, context: Context

@@ -67,5 +67,5 @@ def _own_code() -> list[dict[str, str]]:
     return [
         digest_files(PACKAGE, [path for each in patterns for path in PACKAGE.glob(each)]),
         digest_files(MLIR, MLIR.glob("dispatch/*")),
-        digest_files(UKERNELS, UKERNELS.glob("cpu/*")),
+        digest_files(UKERNELS, [*UKERNELS.glob("cpu/*"), *UKERNELS.glob("cuda/*")]),
     ]

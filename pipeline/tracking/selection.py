@@ -39,6 +39,10 @@ class Selection:
     def suite_names(self) -> list[str]:
         return split_list(self.suite) or (["default"] if self.cases is None else [])
 
+    @property
+    def canonical_shard(self) -> str | None:
+        return "{}/{}".format(*parse_shard(self.shard)) if self.shard else None
+
     def load_matrix(self) -> Matrix:
         return load_matrix(Path(self.matrix) if self.matrix else None)
 

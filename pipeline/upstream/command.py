@@ -14,9 +14,10 @@ from ..context import open_context
 from ..errors import UsageError, look_up
 from ..jobs import Job
 from ..outputs import claim_folder
+from ..plans import Plan
 from ..reporting import progress, report_run
 from ..results import Results
-from ..runner import Plan, run_plan
+from ..runner import run_plan
 from ..settings import Settings
 from ..targets import TARGETS, find_target
 from ..targets.aie.devices import DEVICES

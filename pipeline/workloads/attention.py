@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -197,6 +197,9 @@ class Attention(Workload):
         if form == "fused" and variant != "custom" and has_blind_rows:
             return "IREE's code for the fused op gives NaN for a row that sees no key (iree#24175)"
         return ""
+
+    def gpu_baselines(self) -> list[Baseline]:
+        return [replace(attention_baselines(self)[-1], variant="torch")]
 
     def baselines(self) -> list[Baseline]:
         return attention_baselines(self)

@@ -103,3 +103,7 @@ class Workload(Op):
 
     def baselines(self) -> list[Baseline]:
         return []
+
+    def gpu_baselines(self) -> list[Baseline]:
+        """PyTorch's, with every tensor on the device."""
+        return []

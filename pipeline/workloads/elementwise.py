@@ -108,6 +108,9 @@ class Elementwise(Workload):
             np.copyto(values, zeros, where=(a == 0) & (b == 0))
         return [Expected(values)]
 
+    def gpu_baselines(self) -> list[Baseline]:
+        return [each for each in self.baselines() if each.library == "torch"]
+
     def baselines(self) -> list[Baseline]:
         function = self.operator.function
         # torch.equal compares whole tensors.

@@ -23,7 +23,7 @@ from ..tensors import (
 from .base import Baseline, Expected, Fill, Workload
 from .block_float import BLOCK, product_allowance
 from .fills import real_values, small_integers
-from .matmul_baselines import matmul_baselines
+from .matmul_baselines import cublas_baselines, matmul_baselines
 
 DEFAULT_SHIFT = 8
 DEFAULT_BLOCK = {"M0": 32, "N0": 32, "K0": 64}
@@ -246,6 +246,9 @@ class Matmul(Workload):
         # The reference holds C several times over in 64 bits. A baseline may widen to float64.
         widened = 16 * sum(each.size for each in self.signature.inputs) if baselines else 0
         return 40 * self.sums.size + widened
+
+    def gpu_baselines(self) -> list[Baseline]:
+        return cublas_baselines(self)
 
     def baselines(self) -> list[Baseline]:
         return matmul_baselines(self)

@@ -52,6 +52,24 @@ def matmul_baselines(op: "Matmul") -> list[Baseline]:
     return baselines
 
 
+def cublas_baselines(op: "Matmul") -> list[Baseline]:
+    """Only where one call of cuBLAS does all of the case."""
+    if op.layout == "blocked" or op.has_epilogue or op.acc != "f32":
+        return []
+    return [Baseline("torch", "torch", "cuBLAS", op.signature.results, partial(_cublas, op))]
+
+
+def _cublas(op: "Matmul", library: Library, inputs: Sequence[Any]) -> BaselineCall:
+    torch = library.module
+    multiply, (a, b) = torch.bmm if op.B > 1 else torch.mm, _oriented(op, *inputs)
+    widening = {} if op.dtype == "f32" else {"out_dtype": torch.float32}
+
+    def call(outputs: Sequence[Any]) -> None:
+        multiply(a, b, **widening, out=outputs[0])
+
+    return call
+
+
 def _unblocking(
     op: "Matmul", plain: Baseline, library: Library, inputs: Sequence[Any]
 ) -> BaselineCall:

@@ -90,6 +90,9 @@ class Stream(Workload):
         values = a * SCALAR if self.kernel in ("scale", "triad") else a
         return [Expected(values + others[0] if others else values)]
 
+    def gpu_baselines(self) -> list[Baseline]:
+        return [each for each in self.baselines() if each.library == "torch"]
+
     def baselines(self) -> list[Baseline]:
         methods = dict.fromkeys(("numpy", "torch"), _METHODS[self.kernel])
         if self.kernel == "triad":

@@ -52,7 +52,7 @@ def test_an_id_reads_back_and_a_named_case_shares_it(name):
 def test_another_target_passes_or_says_why_not(name, target):
     case = TARGETS[target].probe if name == "matmul" else EXAMPLES[name]
     rows = check(case, target=target, baselines=True)
-    assert tuple(rows) == TARGETS[target].variants
+    assert tuple(x for x in rows if (target, x) != ("cuda", "torch")) == TARGETS[target].variants
     for row in rows.values():
         assert (row.op, row.target, row.time_us) == (name, target, None)
         if row.status == "ok":

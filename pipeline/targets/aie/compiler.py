@@ -35,7 +35,7 @@ def compile_for_npu(
     device, options, settings = planner.device, planner.options, context.settings
     user_flags, named_files = anchor_paths(options.flags)
     flags = [*_flags(source, planner, install), *user_flags]
-    is_timed = not (settings.check_only or settings.compile_only)
+    is_timed = context.is_bundling or not (settings.check_only or settings.compile_only)
     timing_flags = _timing_flags(options) if is_timed and needs_timing_binary(options) else []
 
     def build(steps: BuildSteps) -> Artifact:

@@ -66,7 +66,7 @@ class AieHardware(AieTarget):
         will_run = not context.settings.compile_only
         planner = Planner(self.device, options, variant)
         planner.require_options()
-        self._require_possible(options, will_run)
+        self._require_possible(options, will_run or context.is_bundling)
         install = find_install(options.hal, context)
         self._require_present(install, options, variant, will_run)
         patient = dataclasses.replace(
@@ -108,6 +108,9 @@ class AieHardware(AieTarget):
                 "unavailable",
                 f"missing: {'; '.join(missing)}. {hint}, and {self.name}-sim runs on any machine",
             )
+
+    def why_absent(self, context: Context) -> str:
+        return presence.device_problem(self.device)
 
     def hold(self, context: Context) -> AbstractContextManager[None]:
         return hold_device("NPU", context.report)

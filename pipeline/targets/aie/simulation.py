@@ -15,8 +15,9 @@ from ..building import cached_artifact
 from ..cpu.compiler import device_flags, run_compiler
 from ..cpu.families import Family, choose_family
 from ..cpu.kernels import build_kernels
-from ..cpu.plan import EXECUTABLE_FORMATS, specialise
+from ..cpu.plan import EXECUTABLE_FORMATS
 from ..cpu.processor import resolve_processor
+from ..rewriting import specialise
 from ..steps import BuildSteps
 from .devices import Device
 from .planning import Plan, Product

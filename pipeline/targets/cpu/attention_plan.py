@@ -7,9 +7,10 @@ from ...lowering.attention import Attention, Loop
 from ...lowering.kernel import Interface, LeftToCompilerError, ValueType
 from ...sizes import ceil_div
 from ...tensors import is_integer
+from ..rewriting import specialise
 from .attention_tiling import Tiling, choose_tiling
 from .families import Family
-from .plan import Plan, specialise
+from .plan import Plan
 
 # The kernel compares key positions in 32-bit lanes.
 _MAX_KEYS = 2**31 - 1

@@ -1,7 +1,5 @@
 """Compiles MLIR for the CPU, through the cache, and records what the binary holds."""
 
-import hashlib
-import uuid
 from functools import partial
 from pathlib import Path
 
@@ -10,13 +8,15 @@ from msgspec.structs import replace
 from ...assets import UKERNELS
 from ...cache import digest_file
 from ...context import Context
-from ...errors import RowError, UsageError
+from ...errors import RowError
+from ...host import cpu_digest
 from ...libraries import installed_version
 from ...parameters import Values
 from ...results import Build, Rewrite
-from ...sources import KEEP_F64, Source, ask_mlir, converted_text
+from ...sources import KEEP_F64, Source
 from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
+from ..rewriting import LOWERED_FILE, lower, search_flags, source_key, what_was_left
 from ..steps import BuildSteps
 from ..user_flags import anchor_paths
 from .evidence import count_dispatches, replays_commands, tile_sizes, ukernel_kind, ukernels_in
@@ -25,8 +25,6 @@ from .kernels import build_kernels
 from .planning import plan_kernel
 from .processor import Processor, resolve_processor
 
-_LOWERED_FILE = "lowered.mlir"
-_MAX_REASONS = 10
 _STATISTICS = ".statistics.json"
 
 
@@ -49,14 +47,9 @@ def compile_for_cpu(
         *(RECORD_AT_EACH_CALL if runtime == STREAMED else ()),
         *[KEEP_F64] * source.keeps_f64,
         *extra_flags,
+        *search_flags(source),
     ]
-    inputs: list[object] = [hashlib.sha256(source.content).hexdigest(), variant, flags, named_files]
-    if source.links_files:
-        # The module links files of its own, which may have changed since any earlier build.
-        inputs.append(uuid.uuid4().hex)
-        places = [".", *([source.path.absolute().parent] if source.path else []), Path.cwd()]
-        flags += [f"--iree-hal-executable-object-search-path={place}" for place in places]
-
+    inputs: list[object] = [source_key(source), variant, flags, named_files]
     try:
         processor = resolve_processor([*device_flags(config["cpu"]), *extra_flags], context)
     except RowError as error:
@@ -74,47 +67,28 @@ def compile_for_cpu(
         rewrite, note = None, ""
         if variant == "custom":
             rewrite = _lower(source, config["family"], processor, steps, context)
-            note = _what_was_left(rewrite)
-        module = _LOWERED_FILE if rewrite and rewrite.taken else SOURCE_FILE
+            note = what_was_left(rewrite)
+        module = LOWERED_FILE if rewrite and rewrite.taken else SOURCE_FILE
         artifact = run_compiler(module, flags, processor, steps, context)
         if artifact.build.replays_commands is False and runtime != STREAMED:
             note = "; ".join(filter(None, [note, "IREE records its commands at each call"]))
         return replace(artifact, note=note, rewrite=rewrite)
 
-    return cached_artifact(folder, inputs, build, context)
+    artifact = cached_artifact(folder, inputs, build, context)
+    is_for_host = processor == resolve_processor(device_flags("host"), context)
+    host_cpu = cpu_digest() if is_for_host else None
+    return replace(artifact, build=replace(artifact.build, host_cpu=host_cpu))
 
 
 def _lower(
     source: Source, family_name: str, processor: Processor, steps: BuildSteps, context: Context
 ) -> Rewrite:
-    """Rewrite the module into _LOWERED_FILE, and build its kernels."""
     family = choose_family(processor.architecture, processor.features, family_name)
     choose = partial(plan_kernel, family=family, threads=len(context.cpus))
-    # Generic form is the syntax that other releases are most likely to share with ours.
-    generic_form = not context.toolchain.is_bundled
-    try:
-        content = converted_text(source, context) if source.needs_conversion else source.content
-        text, plans, left, taken = ask_mlir(
-            context, "rewrite:rewrite", content, choose, generic_form
-        )
-    except (RowError, UsageError) as error:
-        steps.log(f"{error}\n")
-        steps.record(["ukbench", "compile", SOURCE_FILE, "--ukernels=custom", "-o", REBUILT_BINARY])
-        status = error.status if isinstance(error, RowError) else "compile-error"
-        raise RowError(status, f"the ukernel rewrite failed: {error}") from None
-    if plans:
-        (steps.folder / _LOWERED_FILE).write_text(text, encoding="utf-8")
-        sources = {symbol: plan.c_source(symbol) for symbol, plan in plans.items()}
-        build_kernels(sources, family, UKERNELS / "cpu", steps)
-    return Rewrite(taken=taken, left=left)
-
-
-def _what_was_left(rewrite: Rewrite) -> str:
-    if rewrite.left:
-        more = len(rewrite.left) - _MAX_REASONS
-        reasons = rewrite.left[:_MAX_REASONS] + [f"and {more} more, in the results"] * (more > 0)
-        return f"left to IREE: {'; '.join(reasons)}"
-    return "" if rewrite.taken else "left to IREE: the module has no contraction, attention or task"
+    rewrite, plans = lower(source, "cpu", choose, steps, context)
+    sources = {symbol: plan.c_source(symbol) for symbol, plan in plans.items()}
+    build_kernels(sources, family, UKERNELS / "cpu", steps)
+    return rewrite
 
 
 def run_compiler(

@@ -1,14 +1,12 @@
 """Builds the C ukernels into objects that IREE can link."""
 
-import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...cache import digest_files
-from ...sources import SOURCE_DIGESTS
 from ...toolchain import package_folder
+from ..rewriting import keep_kernel_source
 from ..steps import BuildSteps
 from .families import Family
 
@@ -40,20 +38,7 @@ def build_kernels(
     with tempfile.TemporaryDirectory(prefix="ukbench-") as zig_cache:
         environment = {"ZIG_GLOBAL_CACHE_DIR": zig_cache, "ZIG_LOCAL_CACHE_DIR": zig_cache}
         for symbol, text in sources.items():
-            (steps.folder / f"{symbol}.c").write_text(text)
             arguments = ["cc", *compile_flags(family), "-Iukernels"]
             arguments += ["-c", f"{symbol}.c", "-o", f"{symbol}.o"]
-            _record_rebuild(symbol, arguments, steps)
+            keep_kernel_source(f"{symbol}.c", text, ["python-zig", *arguments], steps)
             steps.run([zig(), *arguments], environment)
-            files = [steps.folder / f"{symbol}.c", *sorted(steps.folder.glob("ukernels/*"))]
-            digests = digest_files(steps.folder, files)
-            listing = "".join(f"{digest}  {name}\n" for name, digest in digests.items())
-            (steps.folder / f"{symbol}{SOURCE_DIGESTS}").write_text(listing)
-
-
-def _record_rebuild(symbol: str, arguments: list[str], steps: BuildSteps) -> None:
-    """Only after an edit: with the object at hand, the script needs nothing but IREE's tools."""
-    digests = f"{symbol}{SOURCE_DIGESTS}"
-    steps.record_shell(f"if ! sha256sum --check --status {digests}; then")
-    steps.record_shell(f"  {shlex.join(['python-zig', *arguments])}")
-    steps.record_shell(f"  sha256sum {symbol}.c ukernels/* > {digests}\nfi")

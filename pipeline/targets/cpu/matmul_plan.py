@@ -8,8 +8,9 @@ from ...lowering.contraction import Contraction, Strides
 from ...lowering.kernel import Interface, LeftToCompilerError
 from ...sizes import ceil_div, round_up
 from ...tensors import TensorType
+from ..rewriting import specialise
 from .families import Family
-from .plan import Packing, Plan, even_block, specialise
+from .plan import Packing, Plan, even_block
 
 _ACCUMULATORS = {"f32": "f32", "bf16": "f32", "f16": "f32", "i8": "i32", "i32": "i32"}
 

@@ -8,9 +8,10 @@ from ...lowering.task import Task
 from ...paging import PagedShapes
 from ...sizes import ceil_div
 from ...tensors import TensorType
+from ..rewriting import specialise
 from .attention_tiling import Tiling, choose_tiling
 from .families import Family
-from .plan import Plan, even_block, specialise
+from .plan import Plan, even_block
 
 _PAGING = ("table", "lengths", "first", "first_page")
 # The arguments and the results of each.

@@ -66,12 +66,5 @@ class Plan(ABC):
         )
 
 
-def specialise(file: str, macros: Mapping[str, object], sizes: Mapping[str, int]) -> str:
-    """C that builds a file of ukernels/ for one problem. Sizes are as wide as size_t."""
-    values = {**macros, **{name: f"{size}ul" for name, size in sizes.items()}}
-    lines = [f"#define {name} {value}".rstrip() for name, value in values.items()]
-    return "\n".join([*lines, f'#include "{file}"', ""])
-
-
 def even_block(size: int, largest: int, multiple: int) -> int:
     return round_up(ceil_div(size, ceil_div(size, largest)), multiple)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from ...lowering.kernel import Interface
 from ...lowering.task import Task
 from ...tensors import TensorType
+from ..rewriting import specialise
 from .families import Family
-from .plan import Plan, specialise
+from .plan import Plan
 
 # Each with the type that it has in vector.h, and any instruction of its own.
 _PEAKS = {

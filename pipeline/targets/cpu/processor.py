@@ -33,15 +33,11 @@ class Processor:
         features = " ".join(sorted(self.features))
         return {"cpu": self.name, "architecture": self.architecture, "features": features}
 
-    def require_runs_on(self, host: "Processor") -> None:
+    def why_not_on(self, host: "Processor") -> str:
         missing = sorted(name for name in self.features - host.features if _ARITHMETIC.match(name))
-        if self.architecture != host.architecture or missing:
-            cause = ", ".join(missing) if self.architecture == host.architecture else "another ISA"
-            raise RowError(
-                "unavailable",
-                f"this CPU cannot run code for {self.name} ({self.architecture}), which needs "
-                f"{cause}; --compile-only builds it without running it",
-            )
+        cause = ", ".join(missing) if self.architecture == host.architecture else "another ISA"
+        own = f"{self.name} ({self.architecture})"
+        return cause and f"this CPU cannot run code for {own}, which needs {cause}"
 
 
 def resolve_processor(flags: Sequence[str], context: Context) -> Processor:

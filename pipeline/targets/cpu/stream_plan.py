@@ -6,11 +6,12 @@ from ...lowering.kernel import Interface
 from ...lowering.task import Task
 from ...sizes import ceil_div, round_up
 from ...tensors import TensorType
+from ..rewriting import specialise
 from .families import Family
-from .plan import Plan, specialise
+from .plan import Plan
 
 STREAM_TASKS = ("stream_copy", "stream_scale", "stream_add", "stream_triad")
-_ELEMENTS = {"f32": "float", "f64": "double"}
+C_ELEMENTS = {"f32": "float", "f64": "double"}
 # From here on the buffers outgrow the cache that a core can reach, so C would not stay there.
 _BYPASS_FROM_BYTES = 64 << 20
 # Less than this takes about as long as waking another worker.
@@ -64,7 +65,7 @@ class StreamPlan(Plan):
     def c_source(self, symbol: str) -> str:
         macros = {
             "KERNEL_NAME": symbol,
-            "ELEMENT": _ELEMENTS[self.buffer.dtype],
+            "ELEMENT": C_ELEMENTS[self.buffer.dtype],
             "VECTOR_BYTES": self.family.vector_bytes,
             "ADDS": len(self.operands) - 1,
             "BYPASSES": int(self.bypasses_cache),
@@ -77,7 +78,7 @@ class StreamPlan(Plan):
 def plan_stream(task: Task, family: Family, threads: int) -> StreamPlan:
     buffer, numbers = next(iter(task.results), None), dict(task.numbers)
     passes, scalar = numbers.get("passes", 1), float(numbers.get("scalar", 0))
-    if not buffer or buffer.dtype not in _ELEMENTS or not isinstance(passes, int) or passes < 1:
+    if not buffer or buffer.dtype not in C_ELEMENTS or not isinstance(passes, int) or passes < 1:
         raise task.misfit
     plan = StreamPlan(task.name.removeprefix("stream_"), buffer, scalar, passes, threads, family)
     task.require(plan.interface, "scalar", *numbers.keys() & {"passes"})

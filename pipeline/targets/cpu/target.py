@@ -1,6 +1,7 @@
 """The `cpu` target: its options, and how its artifacts and baselines run."""
 
 import contextlib
+import platform
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from ...errors import RowError, UsageError
 from ...executors import Executor, ToolsExecutor, WorkerExecutor
 from ...executors.bindings import ModuleProgram
 from ...executors.library import BaselineProgram
-from ...host import cpu_identity
+from ...host import cache_bytes, cpu_digest, cpu_identity
 from ...parameters import Parameter, Values, boolean, choice
 from ...results import DispatchTime
 from ...sources import Source
@@ -22,6 +23,7 @@ from ..base import BINARY_FILE, Artifact, Target
 from ..user_flags import FLAGS
 from .compiler import compile_for_cpu, device_flags
 from .families import FAMILY_NAMES, choose_family
+from .linux_features import listed_features
 from .processor import Processor, resolve_processor
 
 DRIVER = "local-task"
@@ -67,12 +69,25 @@ class CpuTarget(Target):
         signature: Signature,
         context: Context,
     ) -> Executor:
-        Processor.from_record(artifact.build.device).require_runs_on(_host(context))
+        if reason := self.why_unrunnable(artifact, context):
+            raise RowError("unavailable", f"{reason}; --compile-only builds it without running it")
         binary = folder.absolute() / BINARY_FILE
         if not context.toolchain.is_bundled:
             return ToolsExecutor(binary, self.run_flags(config, context), signature, context)
         program = ModuleProgram(binary, DRIVER, (topology_flag(context),), signature)
         return WorkerExecutor(program, signature, context)
+
+    def why_unrunnable(self, artifact: Artifact, context: Context) -> str:
+        wanted = Processor.from_record(artifact.build.device)
+        if context.toolchain.compiles:
+            return wanted.why_not_on(_host(context))
+        if artifact.build.host_cpu == cpu_digest():
+            return ""
+        features = listed_features(wanted.features, cpu_identity()[1])
+        return wanted.why_not_on(Processor("host", platform.machine(), features))
+
+    def build_key(self, context: Context) -> str:
+        return f"{cpu_digest()} {len(context.cpus)}"
 
     def baseline_executor(
         self, baseline: Baseline, signature: Signature, context: Context
@@ -87,6 +102,9 @@ class CpuTarget(Target):
         with contextlib.closing(tools):
             return tools.dispatch_times(dataset, call_s)
 
+    def cache_bytes(self, context: Context) -> int | None:
+        return cache_bytes(context.cpus)
+
     def threads(self, context: Context) -> int:
         return len(context.cpus)
 
@@ -94,6 +112,9 @@ class CpuTarget(Target):
         return [f"--device={DRIVER}", topology_flag(context)]
 
     def describe(self, context: Context) -> dict[str, str]:
+        threads = f"{len(context.cpus)}, on CPUs {', '.join(map(str, context.cpus))}"
+        if not context.toolchain.compiles:
+            return {"processor": cpu_identity()[0], "threads": threads}
         host = _host(context)
         try:
             family = choose_family(host.architecture, host.features).name
@@ -101,7 +122,7 @@ class CpuTarget(Target):
             family = error.message
         return {
             "processor": f"{cpu_identity()[0]}; to LLVM, {host.name}",
-            "threads": f"{len(context.cpus)}, on CPUs {', '.join(map(str, context.cpus))}",
+            "threads": threads,
             "ukernel family": family,
         }
 

@@ -6,9 +6,10 @@ from ...lowering.contraction import from_loops
 from ...lowering.kernel import Interface, ValueType
 from ...lowering.task import Task
 from ...tensors import TensorType
+from ..rewriting import specialise
 from .families import Family
 from .matmul_plan import MatmulPlan, plan_matmul
-from .plan import Plan, specialise
+from .plan import Plan
 
 TILE_TASKS = ("tile_products", "tile_products_into")
 

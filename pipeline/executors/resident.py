@@ -1,0 +1,117 @@
+"""Runs a program on a device that has a memory and a clock of its own."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import numpy as np
+
+from ..child import limit_time
+from ..context import Context
+from ..results import Phases
+from ..tensors import Array, Signature
+from .base import Load, Request
+from .worker import ChildExecutor, Engine, checker_for
+
+
+class Resident(Protocol):
+    def write_storage(self, storage: Sequence[Array]) -> None:
+        """Of the results that have storage of their own."""
+
+    def write_inputs(self, inputs: Sequence[Array]) -> None: ...
+
+    def call(self) -> None:
+        """It may return before the device has finished."""
+
+    def read_results(self) -> Sequence[Array]: ...
+
+
+class ResidentProgram(Engine, Protocol):
+    def load(self) -> AbstractContextManager[Resident]: ...
+
+
+class Clock(Protocol):
+    method: str
+
+    def settle(self, is_cold: bool) -> None:
+        """Leave the device idle, and if asked with an empty cache."""
+
+    def wait(self) -> None: ...
+
+    def span_us(self, call: Callable[[], None]) -> float:
+        """Of the work that the call gives the device, and waits for."""
+
+
+class ResidentExecutor(ChildExecutor):
+    def __init__(
+        self, program: ResidentProgram, clock: Clock, signature: Signature, context: Context
+    ) -> None:
+        arguments = (program, clock, signature)
+        super().__init__(program, "executors.resident:run_load", arguments, context)
+
+
+def run_load(
+    program: ResidentProgram, clock: Clock, signature: Signature, request: Request, timeout_s: float
+) -> Load:
+    """Of a timed load only the last call is checked: a read-back takes far longer than a call."""
+    engine = f"{program.start()}; {clock.method}"
+    checker, inputs = checker_for(request.dataset, len(signature.results)), request.dataset.inputs()
+    results = {index: signature.results[index] for index in signature.stored_results}
+    poison = [np.empty(tensor.shape, tensor.numpy) for tensor in results.values()]
+    for index, array in zip(results, poison, strict=True):
+        checker.poison(index, array)
+    device_us, verdicts, phases = [], [], None
+    count = request.warmup + request.calls
+    with program.load() as loaded:
+        deadline = time.monotonic() + request.budget_s
+        for index in range(count):
+            limit_time(timeout_s)
+            is_checked = not request.timed or index == count - 1
+            upload_us = _upload(loaded, clock, poison, inputs) if is_checked or not index else 0
+            clock.settle(request.is_cold)
+            host_us, span_us = _call(loaded, clock, request.timed)
+            device_us.append(span_us)
+            if is_checked:
+                began = time.perf_counter_ns()
+                outputs = loaded.read_results()
+                read_back = (time.perf_counter_ns() - began) / 1e3
+                launch = max(host_us - span_us, 0)
+                phases = Phases(upload=upload_us, launch=launch, wait=span_us, read_back=read_back)
+                limit_time(0)
+                verdicts.append(checker.check(outputs))
+                del outputs
+            if time.monotonic() > deadline:
+                break
+        limit_time(timeout_s)
+    return Load(device_us[request.warmup :], phases if request.timed else None, verdicts, engine)
+
+
+def _upload(
+    loaded: Resident, clock: Clock, poison: Sequence[Array], inputs: Sequence[Array]
+) -> float:
+    """Returns what the inputs took."""
+    loaded.write_storage(poison)
+    clock.wait()
+    began = time.perf_counter_ns()
+    loaded.write_inputs(inputs)
+    clock.wait()
+    return (time.perf_counter_ns() - began) / 1e3
+
+
+def _call(loaded: Resident, clock: Clock, is_timed: bool) -> tuple[float, float]:
+    """Its time on the host and on the device. A check needs no device clock, and has the host's."""
+    host_us = 0.0
+
+    def call() -> None:
+        nonlocal host_us
+        began = time.perf_counter_ns()
+        loaded.call()
+        clock.wait()
+        host_us = (time.perf_counter_ns() - began) / 1e3
+
+    if not is_timed:
+        call()
+        return host_us, host_us
+    span_us = clock.span_us(call)
+    return host_us, span_us

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: IREE's generated code, and our kernels as PTX."""

@@ -1,0 +1,34 @@
+"""The GPU of this machine, asked of a child process so that this one never holds a CUDA context."""
+
+import contextlib
+import os
+import threading
+
+from ...child import Child
+from ...context import Context
+from ...errors import RowError
+from .driver import Gpu
+
+_ASKING = threading.Lock()
+# By the variables that choose the driver and the device.
+_found: dict[tuple[str | None, ...], Gpu | str] = {}
+
+
+def find_gpu(context: Context) -> Gpu | str:
+    """Or why there is none."""
+    key = tuple(map(os.environ.get, ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH")))
+    with _ASKING:
+        if key not in _found:
+            child = Child(context.processes, "the CUDA driver", "unavailable")
+            with contextlib.closing(child):
+                try:
+                    _found[key] = child.call("targets.cuda.driver:describe_gpu", timeout_s=0)
+                except RowError as error:
+                    _found[key] = f"this machine has no usable GPU: {error}"
+    return _found[key]
+
+
+def require_gpu(context: Context) -> Gpu:
+    if isinstance(gpu := find_gpu(context), str):
+        raise RowError("unavailable", f"{gpu}; --compile-only and `ukbench bundle` need none")
+    return gpu

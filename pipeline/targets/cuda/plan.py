@@ -1,0 +1,47 @@
+"""A CUDA kernel that is ready to build: its source, and the launches that make one call."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...assets import render_mlir
+from ...lowering.kernel import Interface
+from ...tensors import TensorType
+
+# In a grid's first dimension.
+MAX_BLOCKS = 2**31 - 1
+
+
+class Launch(NamedTuple):
+    """The kernel takes a pointer for each tensor that it reads, then one for its result."""
+
+    suffix: str
+    reads: Sequence[str]
+    writes: str
+    result: TensorType
+    blocks: int
+    threads: int
+    shared_bytes: int = 0
+
+
+class Plan(ABC):
+    """Hashable: equal plans share one kernel."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def interface(self) -> Interface: ...
+
+    @property
+    @abstractmethod
+    def launches(self) -> list[Launch]: ...
+
+    @abstractmethod
+    def cuda_source(self, symbol: str) -> str: ...
+
+    def dispatch_mlir(self, symbol: str) -> str:
+        values = {"arguments": self.interface.arguments, "launches": self.launches}
+        return render_mlir("dispatch/cuda_kernel", symbol=symbol, **values)

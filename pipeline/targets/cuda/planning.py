@@ -1,0 +1,23 @@
+"""Picks the CUDA kernel for each kind of work that the rewrite finds."""
+
+from ...lowering.contraction import Contraction
+from ...lowering.kernel import LeftToCompilerError
+from ...lowering.task import Task
+from ...lowering.work import Work
+from ..cpu.stream_plan import STREAM_TASKS
+from .matmul_plan import plan_matmul
+from .plan import MAX_BLOCKS, Plan
+from .stream_plan import plan_stream
+
+
+def plan_kernel(work: Work, capability: int, block: int) -> Plan:
+    plan: Plan
+    if isinstance(work, Contraction):
+        plan = plan_matmul(work, capability)
+    elif isinstance(work, Task) and work.name in STREAM_TASKS:
+        plan = plan_stream(work, block)
+    else:
+        raise LeftToCompilerError("the CUDA ukernels are for matmul and STREAM")
+    if any(launch.blocks > MAX_BLOCKS for launch in plan.launches):
+        raise LeftToCompilerError(f"it needs more than the {MAX_BLOCKS} blocks of a grid")
+    return plan

@@ -1,0 +1,79 @@
+"""What every target with ukernels of ours does: rewrite a module, and keep the kernels' sources."""
+
+import hashlib
+import shlex
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from ..cache import digest_files
+from ..context import Context
+from ..errors import RowError, UsageError
+from ..lowering.kernel import K
+from ..lowering.work import Work
+from ..results import Rewrite
+from ..sources import SOURCE_DIGESTS, Source, ask_mlir, converted_text
+from .base import REBUILT_BINARY, SOURCE_FILE
+from .steps import BuildSteps
+
+LOWERED_FILE = "lowered.mlir"
+_MAX_REASONS = 10
+
+
+def source_key(source: Source) -> str:
+    """A module that links files of its own is never cached, since they may have changed."""
+    return uuid.uuid4().hex if source.links_files else hashlib.sha256(source.content).hexdigest()
+
+
+def search_flags(source: Source) -> list[str]:
+    places = [".", *([source.path.absolute().parent] if source.path else []), Path.cwd()]
+    return [f"--iree-hal-executable-object-search-path={x}" for x in places if source.links_files]
+
+
+def lower(
+    source: Source, target: str, choose: Callable[[Work], K], steps: BuildSteps, context: Context
+) -> tuple[Rewrite, dict[str, K]]:
+    """Write LOWERED_FILE if anything is taken. Also returns the kernels to build, by symbol."""
+    # Generic form is the syntax that other releases are most likely to share with ours.
+    generic_form = not context.toolchain.is_bundled
+    try:
+        content = converted_text(source, context) if source.needs_conversion else source.content
+        text, kernels, left, taken = ask_mlir(
+            context, "rewrite:rewrite", content, choose, generic_form
+        )
+    except (RowError, UsageError) as error:
+        steps.log(f"{error}\n")
+        options = [f"--target={target}", "--ukernels=custom"]
+        steps.record(["ukbench", "compile", SOURCE_FILE, *options, "-o", REBUILT_BINARY])
+        status = error.status if isinstance(error, RowError) else "compile-error"
+        raise RowError(status, f"the ukernel rewrite failed: {error}") from None
+    if kernels:
+        (steps.folder / LOWERED_FILE).write_text(text, encoding="utf-8")
+    return Rewrite(taken=taken, left=left), kernels
+
+
+def what_was_left(rewrite: Rewrite) -> str:
+    if rewrite.left:
+        more = len(rewrite.left) - _MAX_REASONS
+        reasons = rewrite.left[:_MAX_REASONS] + [f"and {more} more, in the results"] * (more > 0)
+        return f"left to IREE: {'; '.join(reasons)}"
+    return "" if rewrite.taken else "left to IREE: the module has no contraction, attention or task"
+
+
+def specialise(file: str, macros: Mapping[str, object], sizes: Mapping[str, int]) -> str:
+    """Source that builds a file of ukernels/ for one problem. Sizes are as wide as size_t."""
+    values = {**macros, **{name: f"{size}ul" for name, size in sizes.items()}}
+    lines = [f"#define {name} {value}".rstrip() for name, value in values.items()]
+    return "\n".join([*lines, f'#include "{file}"', ""])
+
+
+def keep_kernel_source(name: str, text: str, rebuild: Sequence[str], steps: BuildSteps) -> None:
+    """The script runs `rebuild` only after an edit, so it otherwise needs only IREE's tools."""
+    source = steps.folder / name
+    source.write_text(text)
+    digests = digest_files(steps.folder, [source, *sorted(steps.folder.glob("ukernels/*"))])
+    record = source.with_suffix(SOURCE_DIGESTS)
+    record.write_text("".join(f"{digest}  {file}\n" for file, digest in digests.items()))
+    steps.record_shell(f"if ! sha256sum --check --status {record.name}; then")
+    steps.record_shell(f"  {shlex.join(rebuild)}")
+    steps.record_shell(f"  sha256sum {name} ukernels/* > {record.name}\nfi")
