@@ -7,12 +7,15 @@ import click
 
 from . import api
 from .errors import UsageError
+from .gate.findings import Comparison
 from .gate.text import render_comparison
-from .history.store import add_run, load_history
+from .history.store import load_history, store_run
 from .outputs import REPORT_FILES
 from .reporting import progress
-from .reports.writing import write_report
+from .reports.contents import Contents
+from .reports.writing import write_reports
 from .results import Results, load_results
+from .tracking.matrix import load_matrix
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Aftermath:
 
     def require_inputs(self, out: Path | None) -> None:
         """Before the run, which may take an hour."""
+        if self.history and self.history.exists() and not self.history.is_dir():
+            raise UsageError(f"the history {self.history} is not a folder")
         if self.base:
             base = Path(load_results(self.base).folder or "").resolve()
             # `latest` is about to point to this run.
@@ -32,15 +37,25 @@ class Aftermath:
 
     def finish(self, results: Results) -> int:
         """Returns the gate's exit status."""
-        folder, comparison, history = Path(results.folder or ""), None, None
-        if self.base and results.rows:
-            comparison = api.compare(self.base, folder, progress=progress)
-            click.echo(f"\nAgainst {self.base}:\n{render_comparison(comparison)}")
-        if self.history and results.rows:
-            progress(f"added to the history as {add_run(results, self.history)}")
-            history = load_history(self.history, progress) if self.reports else None
-        for name in REPORT_FILES if self.reports else ():
-            write_report(results, folder / name, comparison=comparison, history=history)
-        if self.reports:
-            click.echo(f"Report: {folder / REPORT_FILES[0]}")
+        folder, comparison = Path(results.folder or ""), None
+        try:
+            if self.base and results.rows:
+                comparison = api.compare(self.base, folder, progress=progress)
+                click.echo(f"\nAgainst {self.base}:\n{render_comparison(comparison)}")
+            elif self.reports and results.matrix and load_matrix(Path(results.matrix)).rules:
+                progress("warning: there is no --base, so the matrix's rules are not applied")
+        finally:
+            self._keep(results, comparison)
         return comparison.exit_status() if comparison else 0
+
+    def _keep(self, results: Results, comparison: Comparison | None) -> None:
+        """Even of a run that could not be compared."""
+        folder, history = Path(results.folder or ""), None
+        if self.history and results.rows:
+            file, is_new = store_run(results, self.history)
+            progress(f"{'added to' if is_new else 'already in'} the history as {file}")
+            history = load_history(self.history, progress) if self.reports else None
+        if self.reports:
+            outputs = [folder / name for name in REPORT_FILES]
+            write_reports(Contents(results, comparison, history), outputs)
+            click.echo(f"Report: {outputs[0]}")

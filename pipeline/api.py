@@ -29,8 +29,8 @@ from .locks import hold_host
 from .merging import merge_results
 from .outputs import claim_folder, newest_folder
 from .plans import open_plan
-from .provenance import empty_results
 from .results import FILE_NAME, Results, load_results
+from .resuming import earlier_run
 from .runner import run_plan
 from .settings import Settings
 from .sources import check_source, read_source
@@ -86,12 +86,9 @@ def run(
             context.require_compiler()
             plan = stack.enter_context(open_plan(selection, module, context))
         spread = stack.enter_context(connect(scheduler, context)) if scheduler else None
+        earlier = earlier_run(Path(out), plan, context) if resume and out else None
         claim = claim_folder(Path(out) if out else None, context.report, resume=resume)
         folder = stack.enter_context(claim)
-        # A run that was stopped before its first row has left no file.
-        earlier = load_results(folder) if resume and (folder / FILE_NAME).exists() else None
-        if resume and not earlier:
-            earlier = replace(empty_results(context), **plan.selected)
         return run_plan(plan, folder, context, earlier, spread)
 
 
@@ -150,8 +147,12 @@ def compare(
     except UsageError as error:
         raise UsageError(f"--threshold {error}") from None
     before, after = load_results(base), load_results(new)
-    if not matrix and after.matrix and Path(after.matrix).is_file():
-        matrix = after.matrix
+    if not matrix and after.matrix and not Path(after.matrix).is_file():
+        raise UsageError(
+            f"{new} ran with the matrix {after.matrix}, which is not here. Its rules are part of "
+            "the gate, so name it with --matrix"
+        )
+    matrix = matrix or after.matrix
     tracked = load_matrix(Path(matrix) if matrix else None)
     with open_context(Settings(budget=budget), progress, share_workers=True) as context:
         gate = Gate(before, after, tracked, context, threshold, budget, retime_identical)

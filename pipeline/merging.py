@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from .context import Report
 from .errors import UsageError
 from .gate import findings
-from .identity import key_of
+from .identity import identity_of, key_of
 from .jobs import ROWS
 from .outputs import claim_folder
-from .results import Results, load_results, write_results
+from .results import Results, Row, load_results, write_results
 from .tracking.sharding import parse_shard
 
 
@@ -51,7 +51,8 @@ def merge_results(folders: Sequence[Path], out: Path, report: Report) -> Results
                 shutil.copytree(source / ROWS, out / ROWS, symlinks=True, dirs_exist_ok=True)
         write_results(merged, out)
         if compared := [each for each in comparisons if each]:
-            joined = _joined(compared, len(parts), merged.created)
+            left = [row for x, y in zip(parts, comparisons, strict=True) if not y for row in x.rows]
+            joined = _joined(compared, left, merged.created)
             findings.write_comparison(joined, out / findings.FILE_NAME)
     return merged
 
@@ -86,12 +87,14 @@ def _missing_shards(parts: Sequence[Results]) -> list[str]:
     return [f"{i}/{n}" for n in counts for i in range(1, n + 1) if (i, n) not in shards]
 
 
-def _joined(parts: Sequence[findings.Comparison], count: int, created: str) -> findings.Comparison:
+def _joined(
+    parts: Sequence[findings.Comparison], uncompared: Sequence[Row], created: str
+) -> findings.Comparison:
     notes = [note for part in parts for note in part.notes]
-    if len(parts) < count:
-        notes.append(f"Only {len(parts)} of the {count} merged runs were compared.")
-    order = get_args(findings.Outcome)
-    found = sorted(
-        (x for part in parts for x in part.findings), key=lambda x: order.index(x.outcome)
-    )
+    notes += ["Some of the merged runs were not compared."] * bool(uncompared)
+    found = [x for part in parts for x in part.findings] + [
+        findings.Finding(row=identity_of(x), outcome="not compared", message="its run never was")
+        for x in uncompared
+    ]
+    found.sort(key=lambda x: get_args(findings.Outcome).index(x.outcome))
     return replace(parts[0], new_created=created, notes=list(dict.fromkeys(notes)), findings=found)

@@ -70,7 +70,8 @@ def _set_aside(folder: Path, names: Iterable[str], report: Report) -> None:
         earlier = _new_folder(folder / "earlier", map(str, itertools.count(1)))
         for name in found:
             (folder / name).rename(earlier / name)
-        report(f"moved the earlier run to {earlier}")
+        what = "run" if {*found} & {FILE_NAME, ROWS} else "reports"
+        report(f"moved the earlier {what} to {earlier}")
 
 
 def _mark_latest(folder: Path) -> None:

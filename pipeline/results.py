@@ -1,5 +1,6 @@
 """The contents of results.json. docs/results.md documents each field."""
 
+import codecs
 import statistics
 from pathlib import Path
 from typing import Any, Literal
@@ -267,7 +268,7 @@ def write_results(results: Results, folder: Path) -> None:
 def load_results(path: Path | str) -> Results:
     """Read a results folder, or its results.json."""
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-    content = read_limited(file, _MAX_BYTES)
+    content = read_limited(file, _MAX_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
         version = msgspec.json.decode(content, type=_Version).format
         if version != FORMAT:

@@ -4,17 +4,33 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from .context import Context
 from .errors import UsageError
 from .identity import key_of
 from .jobs import Job
-from .results import Results, Row
+from .plans import Plan
+from .provenance import empty_results
+from .results import FILE_NAME, Results, Row, load_results
 from .targets.base import VARIANTS
 
 # They change nothing in a row.
 _FREE_SETTINGS = ("cache_dir", "rebuild", "timeout")
 
 
-def require_same_run(earlier: Results, header: Results, jobs: Sequence[Job]) -> None:
+def earlier_run(out: Path, plan: Plan, context: Context) -> Results:
+    header = replace(empty_results(context), **plan.selected)
+    # A run that was stopped before its first row has left no file.
+    if not (out / FILE_NAME).exists():
+        context.report(f"{out} has no results, so this starts from the beginning")
+        return header
+    earlier = load_results(out)
+    _require_same_run(earlier, header, plan.jobs)
+    return earlier
+
+
+def _require_same_run(earlier: Results, header: Results, jobs: Sequence[Job]) -> None:
     """Rows of two commits or machines in one file would be taken for one run's."""
 
     def aspects(results: Results) -> dict[str, object]:

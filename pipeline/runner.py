@@ -23,7 +23,7 @@ from .plans import Plan
 from .provenance import empty_results
 from .reproducer import write_reproducer
 from .results import Results, Row, write_results
-from .resuming import finished_rows, require_same_run
+from .resuming import finished_rows
 from .roofline.ceilings import Ceilings
 from .roofline.placing import with_roofline
 from .targets import find_target
@@ -68,7 +68,6 @@ def run_plan(
         context.report("PyTorch is not installed, so its baselines are left out")
     rows: list[Row] = []
     if earlier:
-        require_same_run(earlier, header, plan.jobs)
         header, kept = replace(header, created=earlier.created), finished_rows(earlier, groups, out)
         rows = [row for group in kept for row in group]
         groups = [jobs for jobs, group in zip(groups, kept, strict=True) if not group]

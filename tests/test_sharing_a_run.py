@@ -45,7 +45,7 @@ def test_shards_merge_into_the_whole_run(capsys):
         True,
         False,
     ]
-    assert "Only 1 of the 4" in Path("all/comparison.json").read_text()
+    assert "runs were not compared" in Path("all/comparison.json").read_text()
     # One shard is not blamed for the cases of the others.
     assert ukbench.compare("all", "s3").counts == {"same": 2}
 

@@ -28,6 +28,7 @@ jobs:
       # On this runner and with its own environment, so that both binaries can be timed here.
       - name: Build and run the base commit
         continue-on-error: true
+        timeout-minutes: 45
         run: |
           git worktree add --detach "$RUNNER_TEMP/base" "$BASE"
           cd "$RUNNER_TEMP/base"

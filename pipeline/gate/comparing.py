@@ -1,6 +1,7 @@
 """Pairs up the rows of two runs, and gives each pair its outcome."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_args
@@ -13,8 +14,9 @@ from ..identity import Identity, identity_of, key_of, machine_class, metrics_of
 from ..results import FAILURES, Results, Row
 from ..targets.base import VARIANTS
 from ..toolchain import Toolchain
+from ..tracking.matching import matches
 from ..tracking.matrix import Matrix
-from ..tracking.rules import rules_for
+from ..tracking.rules import Rule, rules_for
 from ..tracking.selection import Selection
 from .deciding import Judge
 from .differences import explain
@@ -25,6 +27,7 @@ from .retiming import NewFailureError, Side, choose_toolchains, retime, runtime_
 _RAN = ("ok", "compiled")
 _BY_WEIGHT: tuple[Verdict, ...] = ("slower", "faster", "undecided", "same")
 _METRICS_IN_A_ROW = 2
+_TRIED_OUT = ("flags", "mlir")
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Gate:
                 self.new.matrix not in (None, str(self.matrix.path.absolute()))
             ),
             f"Runtimes: {self._toolchains[1]}.": was_retimed and self._toolchains[1],
+            **{f"The rule for {x.match!r} matches no case.": True for x in self._idle_rules()},
         }
         return Comparison(
             base_commit=self.base.commit,
@@ -59,6 +63,14 @@ class Gate:
             notes=[text for text, holds in notes.items() if holds],
             findings=sorted(findings, key=lambda finding: order.index(finding.outcome)),
         )
+
+    def _idle_rules(self) -> Iterator[Rule]:
+        """Most likely mistyped, since not even another suite has a case for them."""
+        suites = [each for name in self.matrix.suites for each in self.matrix.with_included(name)]
+        for rule in self.matrix.rules:
+            is_used = any(map(rule.covers, self.new.rows))
+            if not is_used and not any(matches(x, rule.match) for y in suites for x in y.cases):
+                yield rule
 
     def _require_same_share(self) -> None:
         """A case that moved to another shard would be compared nowhere."""
@@ -72,7 +84,10 @@ class Gate:
 
     @cached_property
     def _base_rows(self) -> dict[Identity, Row]:
-        return {key_of(row): row for row in self.base.rows}
+        """By the key that each has in the newer run."""
+        rows = {key_of(row): row for row in self.base.rows}
+        renamed = _renamed(rows.keys(), {key_of(row) for row in self.new.rows})
+        return {renamed.get(key, key): row for key, row in rows.items()}
 
     @cached_property
     def _new_cases(self) -> dict[str, list[Row]]:
@@ -107,6 +122,8 @@ class Gate:
         sides = [Side(self.base, before), Side(self.new, row)]
         if cause := self._why_broken(before, row):
             verdict: dict[str, Any] = {"outcome": "broken", "message": cause}
+        elif before.status in FAILURES and row.status == "ok":
+            verdict = {"outcome": "new", "message": f"was {before.status}, and is repaired"}
         elif cause := self._why_apart(before, row):
             verdict = {"outcome": "not compared", "message": cause}
         else:
@@ -146,21 +163,24 @@ class Gate:
         return "a baseline is not our code" if after.variant not in VARIANTS else ""
 
     def _is_identical(self, before: Row, after: Row) -> bool:
+        """Apart from its run flags."""
         if self.retime_identical or not (before.build and after.build):
             return False
         ours, theirs = (
             (x.binary_sha256, x.timing_binary_sha256) for x in (before.build, after.build)
         )
-        # An older release recorded none.
-        has_same_flags = before.run_flags in (after.run_flags, [])
-        return ours == theirs and has_same_flags and runtime_id(self.base) == runtime_id(self.new)
+        return ours == theirs and runtime_id(self.base) == runtime_id(self.new)
 
     def _compare_times(self, sides: list[Side]) -> dict[str, Any]:
         before, after = sides[0].row, sides[1].row
         if after.timing != "measured":
             return _compare_figures(before, after)
         if self._is_identical(before, after):
-            return {"outcome": "same", "method": "identical"}
+            # An older release recorded none.
+            if before.run_flags in (after.run_flags, []):
+                return {"outcome": "same", "method": "identical"}
+            message = "only its run flags differ, and re-timing would give both sides the same"
+            return {"outcome": "undecided", "message": message}
         rules = rules_for(self.matrix.rules, after)
         thresholds = [x.threshold_percent for x in rules if x.threshold_percent is not None]
         judge = Judge(
@@ -227,6 +247,22 @@ class Gate:
         if not any(each.cases for name in suites for each in self.matrix.with_included(name)):
             return set()
         return {key_of(job) for job in Selection(suite=suites).jobs(self.matrix)}
+
+
+def _renamed(before: Set[Identity], after: Set[Identity]) -> dict[Identity, Identity]:
+    """A row that only got other flags, or another module, is still the row to compare it with."""
+
+    def by_the_rest(keys: Set[Identity]) -> dict[Identity, list[Identity]]:
+        groups: dict[Identity, list[Identity]] = {}
+        for key in keys:
+            rest = {name: x for name, x in key.config.items() if name not in _TRIED_OUT}
+            groups.setdefault(replace(key, config_json=json.dumps(rest)), []).append(key)
+        return groups
+
+    gone, come = by_the_rest(before - after), by_the_rest(after - before)
+    return {
+        x[0]: come[rest][0] for rest, x in gone.items() if len(x) == len(come.get(rest, ())) == 1
+    }
 
 
 def _compare_figures(before: Row, after: Row) -> dict[str, Any]:

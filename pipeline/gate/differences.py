@@ -11,10 +11,12 @@ def explain(base: Side, new: Side) -> list[str]:
     flags = [
         row.build.flags + row.build.timing_flags if row.build else [] for row in (before, after)
     ]
+    tiles = [row.build.tile_sizes if row.build else [] for row in (before, after)]
     return [
         *_lists("flags", *flags),
         *_lists("run flags", before.run_flags or after.run_flags, after.run_flags),
         *_lists("ukernels", before.ukernels_used, after.ukernels_used),
+        *(_lists("tile sizes", *tiles) if all(tiles) else ()),
         *_values(_facts(before), _facts(after)),
         *_values(base.results.tools, new.results.tools),
     ]
@@ -25,7 +27,6 @@ def _facts(row: Row) -> dict[str, object]:
     if build := row.build:
         facts |= {"dispatches": build.dispatches, "code bytes": build.code_bytes}
         facts |= {f"device {name}": x for name, x in build.device.items() if name != "features"}
-        facts["tile sizes"] = ", ".join(build.tile_sizes) or None
     for stage in row.plan:
         facts |= {f"{stage['stage']} {name.replace('_', ' ')}": x for name, x in stage.items()}
     return facts | {f"{name} bytes": x.used for name, x in row.resources.items()} | row.counts

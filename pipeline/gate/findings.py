@@ -65,9 +65,9 @@ class Comparison(Struct, frozen=True, kw_only=True):
         if counts["broken"] or counts["slower"]:
             return 1 if counts["broken"] else 3
         # Simulated rows compare anywhere, and must not hide that no real one did.
-        in_both = [x for x in self.findings if x.outcome not in ("new", "removed")]
-        real = [x for x in in_both if not is_simulated(x.row.target)]
-        return 0 if any(x.outcome != "not compared" for x in real or in_both) else 2
+        real = [x for x in self.findings if not is_simulated(x.row.target)]
+        outcomes = {x.outcome for x in real or self.findings}
+        return 0 if outcomes == {"new"} or outcomes & {"faster", "undecided", "same"} else 2
 
 
 def write_comparison(comparison: Comparison, path: Path) -> None:

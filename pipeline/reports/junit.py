@@ -105,6 +105,9 @@ def render_junit(contents: Contents) -> str:
     if not results.complete:
         case = _add(suite, "testcase", classname="ukbench", name="the run finished")
         _add(case, "error", message=wording.INTERRUPTED)
+    if contents.comparison and contents.comparison.exit_status() == 2:
+        case = _add(suite, "testcase", classname="ukbench", name="the gate compared something")
+        _add(case, "error", message="There was nothing to compare.")
     counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for name, tag in counted.items():
         suite.set(name, str(len(suite.findall(f".//{tag}"))))

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 
+from msgspec.structs import asdict
+
 from ..gate.findings import Finding
 from ..identity import identity_of
 from ..results import Row
@@ -73,4 +75,10 @@ def render_csv(contents: Contents) -> str:
             "commit": contents.results.commit,
         }
         writer.writerow({name: _as_text(value) for name, value in fields.items()})
+    for finding in contents.findings:
+        if finding.outcome == "broken" and finding.row not in contents.rows:
+            fields = {name: x for name, x in asdict(finding.row).items() if name in COLUMNS}
+            fields |= {"config": finding.row.config_json, "op": contents.op_of(finding.row)}
+            fields |= {"outcome": finding.outcome, "message": finding.message}
+            writer.writerow({name: _as_text(value) for name, value in fields.items()})
     return text.getvalue()

@@ -29,6 +29,7 @@ INTERRUPTED = "The run was interrupted, so rows are missing."
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_ALSO_TOLD: tuple[Outcome, ...] = ("faster", "undecided", "not compared")
 _TIMES = {"time_us": "device wall", "host_total_us": "host total"}
 
 
@@ -121,7 +122,9 @@ def headline(results: Results, comparison: Comparison | None) -> tuple[str, bool
         return "No row failed", False
     if comparison.exit_status() == 2:
         return "Nothing could be compared", True
-    others = "".join(f", {counts[x]} {x}" for x in ("faster", "undecided") if counts[x])
+    if counts.keys() == {"new"}:
+        return "Every row is new", False
+    others = "".join(f", {counts[x]} {x}" for x in _ALSO_TOLD if counts[x])
     return f"No confirmed slowdown{others}", False
 
 

@@ -6,13 +6,18 @@ from ..workloads import find_op
 
 
 def matches(case: Case, keyword: str) -> bool:
-    """Every word must be in the id or the name. NAME=VALUE must match whole: M=1 is not M=16."""
+    """Every word must be in the id or the name. NAME=VALUE must match whole: M=1 is not M=16.
+
+    Of a list, as in M=1,16, any value will do.
+    """
     name = keyword and case.name
     case_id = (f"{case.id} case={name}" if name else case.id).lower()
     for word in keyword.lower().split():
-        name, is_pair, value = word.rpartition("=")
-        word = f"{name}{is_pair}{DTYPE_ALIASES.get(value, value)}"
-        if word not in (case_id.split() if name and value else case_id) and not _is_op(word, case):
+        name, is_pair, values = word.rpartition("=")
+        listed = values.split(",") if name and "[" not in values else [values]
+        words = [f"{name}{is_pair}{DTYPE_ALIASES.get(value, value)}" for value in listed]
+        within = case_id.split() if name and values else case_id
+        if not any(each in within or _is_op(each, case) for each in words):
             return False
     return True
 

@@ -1,6 +1,7 @@
 """Reads a tracked matrix, and names the line of whatever is wrong in it."""
 
 import contextlib
+import re
 import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ LOCAL_MATRIX = Path("tracked.toml")
 _MAX_BYTES = 4 << 20
 _MAX_LIST = 100
 _MAX_RULES = 1000
+_COMPARABLE = r"off|builtin|custom|numpy|torch(-[a-z]+)?"
 _RULE_NUMBERS = {
     "threshold_percent": parse_threshold,
     "min_speedup": number(0.001, 1e6),
@@ -144,13 +146,15 @@ class _Reader:
                 raise UsageError("peak_gflops needs a min_percent_of_peak")
             if "over" in table and "min_speedup" not in table:
                 raise UsageError("`over` needs a min_speedup")
+            if not re.fullmatch(_COMPARABLE, over := str(table.get("over", "off")).lower()):
+                raise UsageError(f"`over` must be a variant or a baseline, not {over!r}")
             if not table.keys() & {*_RULE_NUMBERS, "require"}:
                 raise UsageError("the rule asks for nothing")
         return Rule(
             match=" ".join(self._each(at, table, "match", str)),
             targets=self._each(at, table, "target", lambda each: find_target(each).name),
             variants=self._each(at, table, "variant", parse_variant),
-            over=str(table.get("over", "off")).lower(),
+            over=over,
             require=self._each(at, table, "require", str),
             **numbers,
         )

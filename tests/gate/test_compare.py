@@ -80,13 +80,11 @@ def test_a_real_slowdown_is_confirmed_and_explained(capsys):
 
 
 def test_flags_and_tile_sizes_explain_a_difference():
-    for name, config in (("base", {}), ("new", {"data_tiling": False})):
+    for name, config in (("base", {}), ("new", {"flags": "--iree-opt-data-tiling=false"})):
         ukbench.run(SMALL, ukernels="off", config=config, out=name, **QUICK)
-    path = Path("new/results.json")
-    path.write_text(path.read_text().replace('"data_tiling": false', ""))
     (finding,) = ukbench.compare("base", "new", budget=0.01, threshold=900).findings
     assert "flags added: --iree-opt-data-tiling=false" in finding.differences
-    assert {"tile sizes", "code bytes", "dispatches"} <= {
+    assert {"tile sizes gone", "code bytes", "dispatches"} <= {
         x.partition(":")[0] for x in finding.differences
     }
 
@@ -121,6 +119,7 @@ def last(**fields):
         (last(ukernel_kind="fallback"), 1, "broken", "lost its ukernel"),
         (lambda x: x["rows"].pop(), 1, "broken", "still tracked, but absent"),
         (last(status="known-failure"), 0, "not compared", "now known-failure"),
+        (last(run_flags=["--other"]), 0, "undecided", "only its run flags differ"),
         (last(threads=63), 0, "not compared", "different thread counts"),
         (last(timing="modelled"), 0, "not compared", "kinds of timing: measured and modelled"),
         (lambda x: x["machine"].update(cpu="Another"), 2, "not compared", "different machines"),
@@ -143,6 +142,38 @@ def test_simulated_rows_do_not_hide_that_nothing_real_was_compared(runs):
     assert (status, found[-1]) == (2, ("same", ""))
 
 
+def test_real_rows_that_were_all_renamed_are_not_hidden_by_a_simulated_one(runs):
+    Path("tracked.toml").write_text("")
+    simulated = {"target": "npu1-sim", "timing": "modelled"}
+    for name in ("base", "new"):
+        runs(lambda x: x["rows"].append(x["rows"][0] | simulated), name)
+    runs(lambda x: [row.update(config={"cpu": "generic"}) for row in x["rows"][:-1]])
+    assert outcomes()[0] == 2
+
+
+def test_the_repair_of_a_broken_base_passes(runs):
+    runs(lambda x: [row.update(status="compile-error") for row in x["rows"]], "base")
+    assert outcomes() == (0, [("new", "was compile-error, and is repaired")] * 4)
+
+
+def test_a_matrix_that_is_gone_is_asked_for_and_a_mistyped_rule_is_named(runs):
+    runs(lambda x: x.update(matrix="/gone/tracked.toml"))
+    with pytest.raises(ukbench.UsageError, match="name it with --matrix"):
+        outcomes()
+    Path("tracked.toml").write_text(f'{MATRIX}[[rules]]\nmatch = "matmull"\nmin_speedup = 9\n')
+    notes = ukbench.compare("base", "new", matrix="tracked.toml").notes
+    assert "The rule for 'matmull' matches no case." in notes
+
+
+def test_a_run_that_cannot_be_compared_or_resumed_keeps_its_reports(runs, capsys):
+    runs(lambda x: x.update(shard="1/2"), "base")
+    line = "run -k M=16 --check-only --out out --reports --history history"
+    assert command(f"{line} --base base", capsys).status == 2
+    assert command(f"{line} --resume --seed 1", capsys).status == 2
+    assert Path("out/report.html").exists()
+    assert any(Path("history").rglob("*.json"))
+
+
 def test_an_unfinished_run_is_not_taken_for_a_changed_matrix(runs):
     Path("tracked.toml").write_text("")
     runs(lambda x: x.update(rows=x["rows"][:3], complete=False), "base")
@@ -156,18 +187,17 @@ def test_an_unfinished_run_is_not_taken_for_a_changed_matrix(runs):
 
 @pytest.mark.parametrize(("side", "outcome"), [("new", "broken"), ("base", "undecided")])
 def test_a_crash_while_re_timing_is_blamed_on_its_own_side(side, outcome, runs, monkeypatch):
-    runs(last(run_flags=["--other"]))
+    runs(lambda x: x["rows"][-1]["build"].update(timing_binary_sha256="other"))
     load = WorkerExecutor.load
 
     def crash(executor, request):
-        if executor._program.binary.is_relative_to(Path(side).absolute()):
+        if executor._arguments[0].binary.is_relative_to(Path(side).absolute()):
             raise ukbench.RowError("run-error", "killed by SIGSEGV")
         return load(executor, request)
 
     monkeypatch.setattr(WorkerExecutor, "load", crash)
     finding, *rest = ukbench.compare("base", "new").findings
     assert (finding.outcome, "SIGSEGV" in finding.message) == (outcome, True)
-    assert "run flags added: --other" in finding.differences
     assert [each.method for each in rest] == ["identical"] * 3
 
 
@@ -187,6 +217,7 @@ def test_results_from_before_runtimes_were_recorded_compare(runs):
     [
         ('variant = "custom"\nmin_speedup = 3', 3, "against off, and the floor is 3x"),
         ('variant = "custom"\nmin_speedup = 1.5', 0, ""),
+        ('match = "matmul M=16,999"\nmin_speedup = 3', 3, "the floor is 3x"),
         ('match = "M=999"\nmin_speedup = 3', 0, ""),
         ('min_speedup = 1\nover = "numpy"', 1, "against numpy, which has no time"),
         ("min_percent_of_peak = 50\npeak_gflops = 1e6", 3, "of peak, and the floor is 50%"),
@@ -227,7 +258,8 @@ def test_the_last_rule_that_matches_sets_the_threshold(runs, monkeypatch):
             "threshold_percent = \"__import__('os')\"",
             "tracked.toml:6: rules[0].threshold_percent: must be a number",
         ),
-        ("min_percent_of_peak = 50", "need each other"),
+        ("peak_gflops = 50", "needs a min_percent_of_peak"),
+        ('min_speedup = 1\nover = "numpyy"', "must be a variant or a baseline"),
         ('match = "bf16"', "asks for nothing"),
         ("treshold_percent = 5", "Did you mean 'threshold_percent'?"),
     ],
@@ -261,7 +293,8 @@ def test_the_ci_script_runs_compares_keeps_and_reports_in_one_call(runs):
     }
     finished = subprocess.run([*line, "-k", "M=16"], check=False, capture_output=True, text=True)
     assert finished.returncode == 1
-    assert "still tracked, but absent" in Path("new/report.md").read_text()
+    for name in ("report.md", "report.csv"):
+        assert "still tracked, but absent" in Path("new", name).read_text()
     assert (
         subprocess.run([*line, "--base=nowhere"], check=False, capture_output=True).returncode == 2
     )

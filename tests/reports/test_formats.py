@@ -80,7 +80,8 @@ def test_the_headline_claims_no_more_than_is_known(written, results, comparison)
 
     assert headline(good).endswith("No row failed")
     assert headline(good, "undecided").endswith("No confirmed slowdown, 1 undecided")
-    assert headline(good, "new").endswith("Nothing could be compared")
+    assert headline(good, "new", "removed").endswith("Nothing could be compared")
+    assert headline(good, "new").endswith("Every row is new")
     assert headline(replace(good, complete=False), "same").endswith("Interrupted")
     assert headline(replace(good, rows=[])).endswith("No row ran")
 
@@ -101,7 +102,7 @@ def test_csv_holds_no_formula(written, infested, results):
     assert {line[name][:5] for name in ("case", "op", "variant", "message", "commit")} == {"'=1+1"}
     messages = ["+1", "-1", "@SUM(A1)", "\t=1", " =1"]
     rows = [replace(results.rows[0], message=message) for message in messages]
-    lines = lines_of(written(".csv", results=replace(results, rows=rows)))
+    lines = lines_of(written(".csv", results=replace(results, rows=rows), comparison=None))
     assert [line["message"] for line in lines] == [f"'{message}" for message in messages]
 
 

@@ -51,7 +51,8 @@ def test_the_official_suites_hold_the_other_ops():
     others = [job.case.op for job in ukbench.list_jobs(ukernels="off") if job.case.op != "matmul"]
     assert others == ["attention", "attention", "paged_attention"]
     for suite in ("graphs-small", "graphs"):
-        assert {job.case.op for job in ukbench.list_jobs(suite=suite)} == {*WORKLOADS} - {"matmul"}
+        graphs = {name for name, op in WORKLOADS.items() if op.family in ("attention", "graph")}
+        assert {job.case.op for job in ukbench.list_jobs(suite=suite)} == graphs
     named = {job.case.id for job in ukbench.list_jobs(suite="graphs", keyword="paged Case2")}
     assert sorted(case.rpartition("=")[2] for case in named) == ["batch", "spmd", "unroll"]
 
