@@ -205,7 +205,7 @@ def compile_mlir(
     ):
         folder = Path(name)
         context.require_compiler()
-        keeps_f64 = check_source(source, context, "modules:exposes_f64")
+        keeps_f64 = check_source(source, context, "modules:needs_f64")
         source = dataclasses.replace(source, keeps_f64=keeps_f64)
         try:
             artifact = device.compile(source, variant, runtime, options, folder, context)
@@ -232,6 +232,7 @@ def add_cases(
     elif files := [case for case in chosen if isinstance(case.spec, Imported)]:
         # One that cannot be read would stop every later run of its suite.
         with open_context(Settings(), progress) as context:
+            context.require_compiler()
             for case in files:
                 require_readable(case, context)
     return add_to_matrix(chosen, suite, Path(matrix) if matrix else None)

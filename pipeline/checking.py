@@ -45,8 +45,9 @@ def allowed_range(expected: Expected, dtype: np.dtype[np.generic]) -> tuple[Arra
     """Rounding keeps order, so a sum within the bound rounds to between the rounded ends."""
     values, bound = expected.values, expected.bound
     ends = (values, values) if bound is None else (values - bound, values + bound)
+    rounding = np.dtype(np.float64) if dtype.kind in "iub" else dtype
     with np.errstate(over="ignore"):
-        low, high = (end.astype(dtype).astype(np.float64) for end in ends)
+        low, high = (end.astype(rounding).astype(np.float64) for end in ends)
     return low, high
 
 

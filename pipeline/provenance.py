@@ -22,7 +22,7 @@ def tool_versions(context: Context) -> dict[str, str]:
     packages = ("ukbench", *bundled_runtime, "ziglang", "numpy", "torch")
     return {
         "python": platform.python_version(),
-        "iree-compile": context.toolchain.version,
+        "iree-compile": context.toolchain.version or "not installed",
         **{name: version for name in packages if (version := installed_version(name))},
     }
 

@@ -36,7 +36,7 @@ class Source:
     objects: Mapping[str, bytes] = field(default_factory=dict)
     # The op that it was generated from.
     workload: Workload | None = None
-    # Whether a function takes or gives f64, which IREE would otherwise turn into f32.
+    # Whether it holds f64, which IREE would otherwise turn into f32.
     keeps_f64: bool = False
 
     @property
@@ -63,6 +63,8 @@ class Subject:
 
 def read_source(path: Path) -> Source:
     source = Source(read_limited(path, MAX_SOURCE_BYTES).removeprefix(codecs.BOM_UTF8), path)
+    if source.content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise UsageError(f"{path} is UTF-16; save it as UTF-8, which is what MLIR reads")
     if not source.links_files:
         return source
     linked = [

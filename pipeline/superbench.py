@@ -7,6 +7,7 @@ from .errors import UsageError
 from .files import write_atomically
 from .identity import identity_of
 from .results import FAILURES, Results, Row
+from .targets import find_target
 from .targets.cuda.target import DEFAULT_BLOCK
 from .workloads.stream import Stream
 
@@ -22,6 +23,11 @@ def metric_name(row: Row) -> str:
     return f"STREAM_{kernel.upper()}_{_TYPES[dtype]}_buffer_{size}_block_{block}"
 
 
+def _benchmark(row: Row) -> str:
+    is_usual = row.cache == find_target(row.target).default_cache
+    return f"{row.target}-stream:{row.variant}{'' if is_usual else f'-{row.cache}'}"
+
+
 def write_superbench_results(results: Results, path: Path) -> int:
     """Returns the number of rows."""
     rows = [row for row in results.rows if row.op == Stream.name and row.timing == "measured"]
@@ -29,7 +35,7 @@ def write_superbench_results(results: Results, path: Path) -> int:
         raise UsageError("there is no measured row of stream to export")
     metrics: dict[str, object] = {}
     for row in rows:
-        benchmark = f"{row.target}-stream:{row.variant}"
+        benchmark = _benchmark(row)
         name = f"{benchmark}/{metric_name(row)}"
         if f"{name}_bw" in metrics:
             raise UsageError(f"{identity_of(row)} would not be the only {name}; run them apart")
@@ -39,7 +45,7 @@ def write_superbench_results(results: Results, path: Path) -> int:
             f"{name}_ratio": round(row.percent_of_peak or _NO_RATIO, 2),
         }
     failed = (row for row in results.rows if row.op == Stream.name and row.status in FAILURES)
-    metrics |= {f"{row.target}-stream:{row.variant}/return_code": 1 for row in failed}
+    metrics |= {f"{_benchmark(row)}/return_code": 1 for row in failed}
     line = json.dumps({"node": results.machine.get("cpu"), **metrics})
     write_atomically(path, f"{line}\n".encode())
     return len(rows)

@@ -85,6 +85,8 @@ def bind_tensor(port: Port, given: Given, root: Path) -> tuple[TensorType, Array
     assert port.shape is not None
     sides = _spelled_shape(given.text, port) if given.text else port.shape
     path = root / given.file if given.file else None
+    if path and path.suffix.lower() == ".npz":
+        raise UsageError(f"{path} is an archive of arrays; save the one that is meant as .npy")
     array = _read_npy(path) if path and path.suffix.lower() == ".npy" else None
     if array is not None:
         if not _fits(array.shape, sides):

@@ -64,6 +64,10 @@ def build(path: Path, function: str) -> Flat:
     module, *rest = built
     keywords = rest.pop() if rest and isinstance(rest[-1], Mapping) else {}
     arguments = rest[0] if len(rest) == 1 and isinstance(rest[0], tuple | list) else rest
+    # Nested tensors turn padded positions to zero, which the exported graph does not.
+    for part in module.modules():
+        if isinstance(part, torch.nn.TransformerEncoder):
+            part.use_nested_tensor = False
     return Flat(module, arguments, keywords).eval()  # type: ignore[no-any-return]
 
 

@@ -16,3 +16,4 @@ class Exported:
     # Of the weights: all of them, and those that every call reads in full.
     weight_bytes: int
     read_bytes: int
+    note: str

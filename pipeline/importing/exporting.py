@@ -33,7 +33,15 @@ def export_model(path: Path, function: str, forms: Collection[str], folder: Path
     has_attention = any(node.target == ATTENTION for node in program.graph.nodes)
     # Without attention the forms are one module.
     needed = {form: has_attention and form == "fused" for form in forms}
-    lowered = {fused: _lower(program, fused) for fused in set(needed.values())}
+    lowered, note = {}, ""
+    for fused in set(needed.values()):
+        try:
+            lowered[fused] = _lower(program, fused)
+        except RowError as error:
+            if not fused:
+                raise
+            lowered[fused] = _lower(program, keeps_attention=False)
+            note = f"its attention is decomposed in every variant, since whole, {error}"
     weights = {key: x for each, _ in lowered.values() for key, x in _weights(each).items()}
     _write_weights(weights, folder / WEIGHTS_FILE)
     modules = {
@@ -46,6 +54,7 @@ def export_model(path: Path, function: str, forms: Collection[str], folder: Path
         results=tuple(map(tensor_type, results)),
         weight_bytes=sum(each.nbytes for each in weights.values()),
         read_bytes=_read_bytes(program),
+        note=note,
     )
 
 
@@ -104,7 +113,10 @@ def _lower(program: Any, keeps_attention: bool) -> tuple[Any, str]:
             raise RowError("unsupported", "the model changes its inputs or buffers as it runs")
         _normalise_attention(program.graph_module)
         module = fx.stateless_fx_import(
-            program.graph_module, output_type="linalg-on-tensors", model_name="forward"
+            program.graph_module,
+            output_type="linalg-on-tensors",
+            model_name="forward",
+            backend_legal_ops=["aten.scaled_dot_product_attention"] if keeps_attention else None,
         )
     except RowError:
         raise
@@ -118,16 +130,24 @@ def _lower(program: Any, keeps_attention: bool) -> tuple[Any, str]:
 
 
 def _normalise_attention(module: Any) -> None:
-    """torch-mlir takes only the default scale, so any other goes into the queries."""
+    """torch-mlir takes only the default scale, and only a mask of the queries' rank."""
+
+    def prepare(node: Any, index: int, op: Any, argument: object) -> None:
+        operand = node.args[index]
+        with module.graph.inserting_before(node):
+            prepared = module.graph.call_function(op, (operand, argument))
+        prepared.meta = {"val": op(operand.meta["val"], argument)}
+        node.update_arg(index, prepared)
+
     for node in [node for node in module.graph.nodes if node.target == ATTENTION]:
-        query, scale = node.args[0], node.kwargs.get("scale")
-        factor = 1 if scale is None else scale * math.sqrt(query.meta["val"].shape[-1])
+        query, scale = node.args[0].meta["val"], node.kwargs.get("scale")
+        factor = 1 if scale is None else scale * math.sqrt(query.shape[-1])
         node.kwargs = {name: value for name, value in node.kwargs.items() if name != "scale"}
         if not math.isclose(factor, 1):
-            with module.graph.inserting_before(node):
-                scaled = module.graph.call_function(torch.ops.aten.mul.Scalar, (query, factor))
-            scaled.meta = dict(query.meta)
-            node.update_arg(0, scaled)
+            prepare(node, 0, torch.ops.aten.mul.Scalar, factor)
+        if len(node.args) > 3 and node.args[3] is not None:
+            for _ in range(query.ndim - node.args[3].meta["val"].ndim):
+                prepare(node, 3, torch.ops.aten.unsqueeze.default, 0)
     module.recompile()
 
 

@@ -17,8 +17,6 @@ from .arguments import NOTHING, bind_inputs, bind_tensor, commented_inputs
 from .opened import Opened
 from .plain_build import PlainBuild
 
-_UNCOUNTED = Census(0, None, None)
-
 
 def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> Opened:
     source = read_source(root / unescape(op.file))
@@ -41,11 +39,15 @@ def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> Open
         for each in signature.with_scalars([*signature.inputs, *storage])
     ]
     source = _isolated(source, entry, shapes if op.static else [], context)
+    census = _census(source, entry, shapes, context)
+    if census.changes_globals:
+        raise RowError("unsupported", "it changes a global as it runs, so no two calls are alike")
+    source = replace(source, keeps_f64=source.keeps_f64 or census.computes_in_f64)
     plain = PlainBuild(source, scratch, context)
     opened = Opened(
         sources={None: source},
         entry=signature,
-        census=_census(source, entry, shapes, context),
+        census=census,
         given=arrays,
         compute=lambda inputs: expected or plain.results(opened.entry, inputs),
         reference_kind="given" if expected else "iree",
@@ -110,6 +112,6 @@ def _census(
         census: Census = ask_mlir(
             context, "counting:take_census", content, source.name, entry.name, shapes
         )
-    except (RowError, UsageError):
-        return _UNCOUNTED
+    except RowError:
+        return Census()
     return census

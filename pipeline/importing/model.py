@@ -29,6 +29,8 @@ def open_model(
     exported: Exported = _ask_torch(
         context, "exporting:export_model", path, function, forms, scratch
     )
+    if exported.note:
+        context.report(f"{path}: {exported.note}")
     weights = str(scratch / WEIGHTS_FILE) if (scratch / WEIGHTS_FILE).exists() else None
     signature = Signature(exported.inputs, exported.results, weights=weights)
     generic_form = not context.toolchain.is_bundled
@@ -44,8 +46,9 @@ def open_model(
         return [map_tensor(scratch / f"{kind}{i}.bin", each) for i, each in enumerate(tensors)]
 
     eager = partial(_eager, path.absolute(), function)
+    keeps_f64 = signature.has_f64 or census.computes_in_f64
     return Opened(
-        sources={form: Source(x, keeps_f64=signature.has_f64) for form, x in texts.items()},
+        sources={form: Source(text, keeps_f64=keeps_f64) for form, text in texts.items()},
         entry=signature,
         census=census,
         given=stored("input", exported.inputs),

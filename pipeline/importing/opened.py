@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from typing import Self
 
 import numpy as np
@@ -64,7 +65,9 @@ class Opened(Workload):
 
     @property
     def traffic_bytes(self) -> int:
-        return self.entry.nbytes + self.read_bytes
+        inputs = enumerate(self.entry.inputs)
+        tables = sum(each.nbytes for index, each in inputs if index in self.census.looked_up)
+        return self.entry.nbytes - tables + self.read_bytes
 
     def subject(self, form: str | None) -> Subject:
         return Subject(self.sources[form], self.entry)
@@ -80,7 +83,8 @@ class Opened(Workload):
         return [_generated(tensor, rng) if array is None else array for tensor, array in pairs]
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
-        expected = [*map(self._with_bound, self.compute(inputs), self.entry.results)]
+        roughest = chain(self.census.roughest_floats, repeat(None))
+        expected = [*map(self._with_bound, self.compute(inputs), self.entry.results, roughest)]
         if all(np.isnan(each.values).all() for each in expected):
             advice = (
                 "give inputs that suit it, with --input" if fill == "real" else "see its inputs"
@@ -90,21 +94,31 @@ class Opened(Workload):
             )
         return expected
 
-    def _with_bound(self, result: Array, tensor: TensorType) -> Expected:
-        if is_integer(tensor.dtype):
+    def _with_bound(self, result: Array, tensor: TensorType, roughest: str | None) -> Expected:
+        tolerance = self.tolerance
+        if is_integer(tensor.dtype) and not (tolerance and roughest):
             return Expected(np.array(result, tensor.numpy))
-        floats = (tensor.dtype, self.census.roughest_float or tensor.dtype)
-        tolerance = max(TOLERANCES[x] for x in floats) if self.tolerance is None else self.tolerance
+        if tolerance is None:
+            tolerance = max(TOLERANCES[x] for x in (tensor.dtype, roughest or tensor.dtype))
         values = np.array(result, np.float64)
         sizes = np.where(np.isfinite(values), np.abs(values), 0)
         # A result near zero is a difference of terms the size of a typical one. A mask's huge
         # constant counts once among the distinct values, however often it stands there.
         distinct = np.unique(sizes.reshape(-1)[:: sizes.size // _SAMPLED | 1])
         typical = distinct[(len(distinct) - 1) * 9 // 10]
-        return Expected(values, np.asarray(tolerance * (sizes + typical)))
+        bound = np.asarray(tolerance * (sizes + typical))
+        return Expected(
+            np.array(result, tensor.numpy) if is_integer(tensor.dtype) else values, bound
+        )
 
     def known_cause(self, form: str | None, variant: str) -> str:
-        return "If this program is only that inexact, raise --tolerance"
+        notes = [NOT_INDEPENDENT] * (self.reference_kind == "iree")
+        if narrow := self.census.narrow_sums:
+            notes.append(f"it keeps sums in {narrow}, so their order changes the result")
+        if any(self.census.roughest_floats):
+            notes.append("if this program is only that inexact, raise --tolerance")
+        text = "; ".join(notes)
+        return text[:1].upper() + text[1:]
 
     def baselines(self) -> list[Baseline]:
         return list(self.peers)

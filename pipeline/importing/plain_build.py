@@ -12,6 +12,7 @@ from ..context import Context
 from ..datasets import map_tensor, write_tensor
 from ..errors import RowError
 from ..executors.tools import call_flags
+from ..parameters import Values
 from ..sources import Source
 from ..targets import find_target
 from ..targets.base import BINARY_FILE, PREBUILT
@@ -31,8 +32,15 @@ class PlainBuild:
 
     @cached_property
     def _binary(self) -> Path:
+        try:
+            return self._build(_CONFIG)
+        except RowError:
+            # Without packing, IREE fails on some modules, such as one that sums into an operand.
+            return self._build({**_CONFIG, "data_tiling": True})
+
+    def _build(self, config: Values) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        find_target("cpu").compile(self.source, "off", PREBUILT, _CONFIG, folder, self.context)
+        find_target("cpu").compile(self.source, "off", PREBUILT, config, folder, self.context)
         return folder / BINARY_FILE
 
     def results(self, signature: Signature, inputs: Sequence[Array]) -> list[Array]:

@@ -21,9 +21,12 @@ from .values import (
     yielded,
 )
 
+_QUANTISED = "linalg.quantized_"
+
 
 def is_contraction(op: Any) -> bool:
-    return bool(op.name.startswith("linalg.") and linalg.isa_contraction_op(op))
+    is_linalg = op.name.startswith("linalg.")
+    return bool(op.name.startswith(_QUANTISED) or (is_linalg and linalg.isa_contraction_op(op)))
 
 
 def describe_contraction(op: Any) -> Iterator[tuple[Contraction, list[Any]]]:
@@ -32,6 +35,8 @@ def describe_contraction(op: Any) -> Iterator[tuple[Contraction, list[Any]]]:
     The last is the op as it stands. Raises LeftToCompilerError if that is no static matmul.
     """
     require_host_scope(op)
+    if op.name.startswith(_QUANTISED):
+        raise LeftToCompilerError("it subtracts zero points")
     if not _is_multiply_add(op.regions[0].blocks[0]):
         raise LeftToCompilerError("its body is not a signed multiply and add in the result's type")
     for operand in op.operands:

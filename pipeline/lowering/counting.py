@@ -1,6 +1,5 @@
 """Counts the arithmetic of one call of a user's function."""
 
-import contextlib
 import math
 from typing import Any
 
@@ -10,58 +9,55 @@ from iree.compiler.dialects import linalg
 from ..tensors import ELEMENT_TYPES, numpy_dtype
 from . import attention_matching
 from .contraction_matching import is_contraction
+from .dataflow import changes_globals, looked_up, roughest_floats
 from .entry import Census
 from .entry_points import Shapes, specialise
 from .kernel import LeftToCompilerError
-from .modules import functions_of, parse_module, run_passes
+from .modules import computes_in_f64, functions_of, parse_module, run_passes
 from .operands import sources_of
-from .values import find_ops
 
-_ROUGHEST_FIRST = ("bf16", "f16", "f32", "f64")
+_CONVOLUTIONS = ("linalg.conv", "linalg.depthwise_conv")
 
 
 def take_census(content: bytes, name: str, function: str, shapes: Shapes) -> Census:
-    """Of contractions, convolutions and attention with known sizes, outside loops and branches."""
+    """It counts contractions, convolutions and attention, outside loops and branches."""
     with ir.Context() as context, ir.Location.unknown():
         context.allow_unregistered_dialects = True
         module = parse_module(content, name)
-        # A module that these passes cannot take is still for the compiler to judge.
-        with contextlib.suppress(ir.MLIRError):
-            specialise(module, function, shapes)
-            run_passes(module, "cse")
+        specialise(module, name, function, shapes)
+        run_passes(module, "cse")
         functions = functions_of(module)
         # IREE gives a function of the torch dialect a wrapper that waits for it.
-        body = functions.get(f"{function}$async", functions[function]).regions[0].blocks[0]
+        entry = functions.get(f"{function}$async", functions[function])
+        body = entry.regions[0].blocks[0]
         counted = [(op, flops) for op in body.operations if (flops := _flops(op.operation))]
         types = {str(sources_of(op.operands[0], [])[-1][0].type.element_type) for op, _ in counted}
-        rounded = {
-            str(getattr(result.type, "element_type", result.type))
-            for op in find_ops(module, _rounds)
-            for result in op.results
+        known = sorted(types & ELEMENT_TYPES.keys(), key=lambda x: (numpy_dtype(x).itemsize, x))
+        sums = {
+            str(x.results[0].type.element_type) for x, _ in counted if x.name.startswith("linalg.")
         }
-    known = sorted(types & ELEMENT_TYPES.keys(), key=lambda x: (numpy_dtype(x).itemsize, x))
-    return Census(
-        sum(flops for _, flops in counted),
-        next(iter(known), None),
-        next((dtype for dtype in _ROUGHEST_FIRST if dtype in rounded), None),
-    )
-
-
-def _rounds(op: Any) -> bool:
-    is_exact = op.name in ("arith.constant", "arith.select", "arith.bitcast", "arith.negf")
-    is_arithmetic = op.name.startswith(("arith.", "math.", "iree_linalg_ext.", "linalg.softmax"))
-    return bool(is_arithmetic and not is_exact)
+        return Census(
+            flops=sum(flops for _, flops in counted),
+            compute_type=next(iter(known), None),
+            narrow_sums=min(sums & {"bf16", "f16"}, default=None),
+            roughest_floats=roughest_floats(module, entry),
+            computes_in_f64=computes_in_f64(module),
+            looked_up=looked_up(entry),
+            changes_globals=changes_globals(module),
+        )
 
 
 def _flops(op: Any) -> int:
     if op.name == attention_matching.OP_NAME:
         return _attention_flops(op)
-    if not (is_contraction(op) or (op.name.startswith("linalg.conv") and op.regions)):
+    if not (is_contraction(op) or (op.name.startswith(_CONVOLUTIONS) and op.regions)):
         return 0
     sizes = {
         ir.AffineDimExpr(index).position: max(side, 0)
         for operand, indexing in zip(op.operands, linalg.get_indexing_maps(op), strict=True)
-        for index, side in zip(indexing.value.results, operand.type.shape, strict=True)
+        for index, side in zip(
+            indexing.value.results, getattr(operand.type, "shape", ()), strict=True
+        )
         if isinstance(index, ir.AffineDimExpr)
     }
     return 2 * math.prod(sizes.values())

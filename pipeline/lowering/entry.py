@@ -29,8 +29,14 @@ class Entry:
 class Census:
     """What one call does at the least."""
 
-    flops: int
+    flops: int = 0
     # The narrowest among the operands of what was counted.
-    compute_type: str | None
-    # The narrowest float that a value is rounded to.
-    roughest_float: str | None
+    compute_type: str | None = None
+    # A 16-bit float that a contraction keeps its sums in.
+    narrow_sums: str | None = None
+    # For each result, the narrowest float that a value it depends on is rounded to.
+    roughest_floats: tuple[str | None, ...] = ()
+    computes_in_f64: bool = False
+    # The tensor arguments, counted among themselves, that it reads a part of at most.
+    looked_up: frozenset[int] = frozenset()
+    changes_globals: bool = False

@@ -1,5 +1,6 @@
 """Finds the function of a user's module that a case runs, and cuts the module down to it."""
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from iree.compiler import ir
 from ..errors import UsageError
 from ..tensors import ELEMENT_TYPES
 from .entry import Entry, Port
-from .modules import functions_of, is_public, parse_module, run_passes
+from .modules import first_diagnostic, functions_of, is_public, parse_module, run_passes
 
 Shapes = Sequence[tuple[int, ...] | None]
 
@@ -85,15 +86,18 @@ def isolate(content: bytes, name: str, function: str, shapes: Shapes, generic_fo
             if key != function:
                 op.attributes["sym_visibility"] = ir.StringAttr.get("private")
         if shapes:
-            specialise(module, function, shapes)
+            specialise(module, name, function, shapes)
         run_passes(module, "symbol-dce")
         text = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=generic_form)
     safe_name = re.sub(r"[^\w./-]", "_", name, flags=re.ASCII)
     return str(text).replace('loc("-":', f"loc({json.dumps(safe_name)}:").encode()
 
 
-def specialise(module: Any, name: str, shapes: Shapes) -> None:
+def specialise(module: Any, file: str, name: str, shapes: Shapes) -> None:
     """Give a function's dynamic tensors these shapes, and spread them through its body."""
+    # A module that cannot be inlined is still for the compiler to judge.
+    with contextlib.suppress(ir.MLIRError):
+        run_passes(module, "inline")
     function = functions_of(module)[name]
     block = function.regions[0].blocks[0]
     for value, shape in zip(block.arguments, shapes, strict=True):
@@ -106,4 +110,10 @@ def specialise(module: Any, name: str, shapes: Shapes) -> None:
     results = function.attributes["function_type"].value.results
     new_type = ir.FunctionType.get([value.type for value in block.arguments], results)
     function.attributes["function_type"] = ir.TypeAttr.get(new_type)
-    run_passes(module, "inline,canonicalize,resolve-ranked-shaped-type-result-dims,canonicalize")
+    try:
+        run_passes(module, "canonicalize,resolve-ranked-shaped-type-result-dims,canonicalize")
+    except ir.MLIRError as error:
+        # At run time nothing would stop the reads past a buffer's end.
+        raise UsageError(
+            f"the sizes do not fit each other: {file}{first_diagnostic(error)}"
+        ) from None

@@ -7,6 +7,7 @@ from iree.compiler import ir, passmanager
 
 from ..errors import UsageError
 from ..tensors import Outputs, Signature
+from .values import find_ops
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,13 @@ def parse_module(content: bytes, name: str) -> Any:
     try:
         return ir.Module.parse(content)
     except ir.MLIRError as error:
-        diagnostic = error.error_diagnostics[0]
-        raise UsageError(
-            f"{name}{line_suffix(diagnostic.location)}: {diagnostic.message}"
-        ) from None
+        raise UsageError(f"{name}{first_diagnostic(error)}") from None
+
+
+def first_diagnostic(error: Any) -> str:
+    """As it follows a file's name."""
+    diagnostic = error.error_diagnostics[0]
+    return f"{line_suffix(diagnostic.location)}: {diagnostic.message}"
 
 
 def line_suffix(location: Any) -> str:
@@ -90,10 +94,15 @@ def _read_main(module: Any, name: str) -> _Function:
     return _Function(arguments, results, stores)
 
 
-def exposes_f64(content: bytes, name: str) -> bool:
-    """Whether a public function takes or gives it."""
+def computes_in_f64(module: Any) -> bool:
+    """A constant alone does not count: front ends write those in f64, and narrow them."""
+    makers = find_ops(module, lambda op: any("f64" in str(each.type) for each in op.results))
+    return any(not op.name.endswith(".constant") for op in makers)
+
+
+def needs_f64(content: bytes, name: str) -> bool:
     with ir.Context() as context:
         context.allow_unregistered_dialects = True
         module = parse_module(content, name)
-        public = filter(is_public, functions_of(module).values())
-        return any("f64" in str(each.attributes["function_type"]) for each in public)
+        types = (str(each.attributes["function_type"]) for each in functions_of(module).values())
+        return any("f64" in each for each in types) or computes_in_f64(module)

@@ -78,7 +78,9 @@ def _draw(caption: str, placed: Sequence[tuple[Row, Roofline]]) -> Drawing:
             peaks[each.compute_type] = max(each.peak_gflops, peaks.get(each.compute_type, 0))
     slopes = {"memory": max(each.memory_gbs for _, each in placed)}
     if cached := [
-        x.working_set_gbs for row, x in placed if x.working_set_gbs and row.fits_in_cache
+        x.working_set_gbs
+        for row, x in placed
+        if x.working_set_gbs and row.fits_in_cache and row.cache == "warm"
     ]:
         slopes["fastest cache"] = max(cached)
     ridges = [peak / slope for peak in peaks.values() for slope in slopes.values()]

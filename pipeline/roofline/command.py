@@ -18,6 +18,7 @@ from .ceilings import COMPUTE_TYPES, SMALLEST_SWEEP, Ceilings
 def roofline(**options: Any) -> None:
     """Measure this machine's ceilings, which the runs of the next day are held to."""
     with open_context(Settings(**options), progress) as context:
+        context.require_compiler()
         ceilings = Ceilings(context)
         lines = [f"On {ceilings.threads} thread{'s' * (ceilings.threads > 1)}:"]
         for dtype in COMPUTE_TYPES:

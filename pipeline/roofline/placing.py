@@ -29,7 +29,7 @@ def with_roofline(row: Row, workload: Workload, ceilings: Ceilings) -> Row:
         note = f"{excess}, which was measured without this CPU's {feature}"
     else:
         note = f"a fault of measurement: {excess}. Work may have been folded away or skipped"
-    message = "; ".join(filter(None, [row.message, note]))
+    message = "; ".join(filter(None, [note, row.message]))
     return replace(row, message=message, roofline=replace(roofline, is_fault=not feature))
 
 

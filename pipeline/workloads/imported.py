@@ -51,7 +51,7 @@ class Given(NamedTuple):
     @classmethod
     def parse(cls, given: object) -> Self:
         text = unescape(given)
-        if "@" not in text and not _GIVEN.fullmatch(text) and "=" not in text and "." in text:
+        if not _GIVEN.fullmatch(text) and "=" not in text and "." in text:
             text = f"@{text}"
         if not (found := _GIVEN.fullmatch(text)):
             raise UsageError(

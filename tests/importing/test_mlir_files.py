@@ -92,7 +92,8 @@ def test_a_function_among_several_with_scalars_and_several_results(capsys):
     inputs = "--input x.npy --input -3 --input @y.npy --input -1.5"
     expected = "--expected 0.npy --expected 1.npy --expected 2.npy --tolerance 0"
     row = run_off(f"a.mlir --function 'odd name-1.0$' {inputs} {expected}", capsys)
-    assert (row.reference, row.message, row.flops, row.checks[0].fill) == ("given", "", 0, "given")
+    assert (row.reference, row.flops, row.checks[0].fill) == ("given", 0, "given")
+    assert "not independent" not in row.message
     assert ukbench.parse_case(row.case).id == row.case
     assert "[SUCCESS]" in reproduce(row).stdout
 

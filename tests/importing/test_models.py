@@ -123,3 +123,27 @@ def build(): return Branch(), torch.ones(3)
     failed, other = ukbench.run(cases, ukernels="off", check_only=True, out="out").rows
     assert (failed.status, other.status) == ("compile-error", "ok")
     assert "torch.export failed: my model.py:5" in failed.message
+
+
+def test_masks_of_any_rank_padding_and_f64_inside_all_match_eager_pytorch():
+    text = """
+import torch
+from torch.nn.functional import scaled_dot_product_attention as attend
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        layer = torch.nn.TransformerEncoderLayer(16, 2, 8, batch_first=True)
+        self.encoder = torch.nn.TransformerEncoder(layer, 1)
+    def forward(self, x, padding, mask):
+        q = x.view(2, 1, 12, 16)
+        kept = ((x.double() + 1e8) - 1e8).float()
+        encoded = self.encoder(x, src_key_padding_mask=padding)
+        return encoded, attend(q, q, q), attend(q, q, q, mask), kept
+def build():
+    padding = torch.arange(12) > torch.tensor([[7], [11]])
+    return Net(), (torch.randn(2, 12, 16), padding, torch.randn(12, 12))
+"""
+    rows = check(saved(text), ukernels="custom", baselines=True)
+    assert {row.status for row in rows.values()} == {"ok"}, [x.message for x in rows.values()]
+    source = Path("out", rows["custom"].folder, "lowered.mlir").read_text()
+    assert source.count("flow.dispatch @ukbench_attention") == 3

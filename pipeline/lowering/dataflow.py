@@ -1,0 +1,67 @@
+"""Follows a user's values: what each result was rounded to, and what is only looked up in."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from iree.compiler import ir
+
+from .modules import functions_of
+from .values import find_ops
+
+_ROUGHEST_FIRST = ("bf16", "f16", "f32", "f64")
+_LOOKUPS = (
+    "tensor.dim",
+    "tensor.extract",
+    "tensor.extract_slice",
+    "tensor.gather",
+    "iree_linalg_ext.gather",
+)
+_VIEWS = ("tensor.cast", "tensor.collapse_shape", "tensor.expand_shape")
+_STORES = ("util.global.store", "ml_program.global_store")
+
+
+def roughest_floats(module: Any, function: Any) -> tuple[str | None, ...]:
+    """For each result. Where calls or branches hide the flow, anything may reach it."""
+    blocks = function.regions[0].blocks
+    if len(blocks) > 1 or find_ops(function, lambda op: op.name.endswith(".call")):
+        count = len(function.attributes["function_type"].value.results)
+        return (_roughest(find_ops(module, _rounds)),) * count
+    *body, terminator = blocks[0].operations
+    roughest: dict[Any, str | None] = {}
+    for op in body:
+        inner = find_ops(op, lambda _: True)
+        found = {roughest.get(value) for each in inner for value in each.operands}
+        roughest |= dict.fromkeys(op.results, _roughest(filter(_rounds, inner), found))
+    return tuple(roughest.get(value) for value in terminator.operands)
+
+
+def _rounds(op: Any) -> bool:
+    is_exact = op.name in ("arith.constant", "arith.select", "arith.bitcast", "arith.negf")
+    is_arithmetic = op.name.startswith(("arith.", "math.", "iree_linalg_ext.", "linalg.softmax"))
+    return bool(is_arithmetic and not is_exact)
+
+
+def _roughest(ops: Iterable[Any], others: Iterable[str | None] = ()) -> str | None:
+    types = {str(getattr(x.type, "element_type", x.type)) for op in ops for x in op.results}
+    return next((dtype for dtype in _ROUGHEST_FIRST if dtype in {*types, *others}), None)
+
+
+def looked_up(function: Any) -> frozenset[int]:
+    arguments = function.regions[0].blocks[0].arguments
+    tensors = [each for each in arguments if isinstance(each.type, ir.RankedTensorType)]
+    return frozenset(index for index, each in enumerate(tensors) if _is_looked_up(each))
+
+
+def _is_looked_up(value: Any) -> bool:
+    return all(
+        _is_looked_up(use.owner.results[0])
+        if use.owner.name in _VIEWS
+        else use.owner.name in _LOOKUPS and use.operand_number == 0
+        for use in value.uses
+    )
+
+
+def changes_globals(module: Any) -> bool:
+    """In a call, not when the module loads."""
+    functions = functions_of(module).values()
+    return any(find_ops(each, lambda op: op.name.startswith(_STORES)) for each in functions)
