@@ -4,7 +4,6 @@ import shutil
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
 
 from msgspec.structs import replace
 
@@ -96,5 +95,5 @@ def _joined(
         findings.Finding(row=identity_of(x), outcome="not compared", message="its run never was")
         for x in uncompared
     ]
-    found.sort(key=lambda x: get_args(findings.Outcome).index(x.outcome))
+    found.sort(key=lambda x: findings.OUTCOMES.index(x.outcome))
     return replace(parts[0], new_created=created, notes=list(dict.fromkeys(notes)), findings=found)

@@ -1,21 +1,19 @@
 """`ukbench compare`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from .. import api
+from ..options import PATH
 from ..reporting import progress
 from .text import render_comparison
 
-_PATH = click.Path(path_type=Path)
-
 
 @click.command()
-@click.argument("base", type=_PATH)
-@click.argument("new", type=_PATH)
-@click.option("--matrix", type=_PATH, help="For the rules. Default: the one that NEW ran with.")
+@click.argument("base", type=PATH)
+@click.argument("new", type=PATH)
+@click.option("--matrix", type=PATH, help="For the rules. Default: the one that NEW ran with.")
 @click.option(
     "--threshold",
     default=api.DEFAULT_THRESHOLD,

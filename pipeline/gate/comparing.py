@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -20,7 +20,7 @@ from ..tracking.rules import Rule, rules_for
 from ..tracking.selection import Selection
 from .deciding import Judge
 from .differences import explain
-from .findings import Change, Comparison, Finding, Metric, Outcome, Verdict
+from .findings import OUTCOMES, Change, Comparison, Finding, Metric, Verdict
 from .floors import violations
 from .retiming import NewFailureError, Side, choose_toolchains, retime, runtime_id
 
@@ -45,7 +45,6 @@ class Gate:
         self._require_same_share()
         findings = [self._with_rules(self._finding(row), row) for row in self.new.rows]
         findings += self._absent()
-        order = get_args(Outcome)
         was_retimed = any(finding.method in ("re-timed", "stored") for finding in findings)
         notes = {
             "The base run is incomplete.": not self.base.complete,
@@ -61,7 +60,7 @@ class Gate:
             new_commit=self.new.commit,
             new_created=self.new.created,
             notes=[text for text, holds in notes.items() if holds],
-            findings=sorted(findings, key=lambda finding: order.index(finding.outcome)),
+            findings=sorted(findings, key=lambda finding: OUTCOMES.index(finding.outcome)),
         )
 
     def _idle_rules(self) -> Iterator[Rule]:
@@ -217,7 +216,7 @@ class Gate:
         for outcome, message in violations(row, self._new_cases[row.case], rules):
             finding = replace(
                 finding,
-                outcome=min(outcome, finding.outcome, key=get_args(Outcome).index),
+                outcome=min(outcome, finding.outcome, key=OUTCOMES.index),
                 message="; ".join(filter(None, [finding.message, message])),
             )
         return finding

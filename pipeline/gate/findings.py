@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 from msgspec import Struct
@@ -21,6 +21,7 @@ Verdict = Literal["slower", "faster", "same", "undecided"]
 Outcome = Literal[
     "broken", "slower", "faster", "undecided", "not compared", "new", "removed", "same"
 ]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 
 class Change(Struct, frozen=True, kw_only=True):

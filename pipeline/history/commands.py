@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from ..errors import UsageError, look_up
+from ..options import PATH
 from ..results import load_results
 from ..upstream.history_file import read_upstream_history
 from .records import TIMES
@@ -15,11 +16,10 @@ from .series import History, Step
 from .steps import find_steps
 from .store import DEFAULT_FOLDER, import_runs, load_history, store_run
 
-_PATH = click.Path(path_type=Path)
 _folder = click.option(
     "--history",
     "folder",
-    type=_PATH,
+    type=PATH,
     metavar="DIR",
     default=DEFAULT_FOLDER,
     show_default=True,
@@ -41,7 +41,7 @@ def history() -> None:
 
 
 @history.command()
-@click.argument("results", type=_PATH, metavar="DIR")
+@click.argument("results", type=PATH, metavar="DIR")
 @_folder
 def add(results: Path, folder: Path) -> None:
     """Add the run in the results folder DIR."""
@@ -53,7 +53,7 @@ def add(results: Path, folder: Path) -> None:
 
 
 @history.command("import")
-@click.argument("file", type=_PATH)
+@click.argument("file", type=PATH)
 @_folder
 def import_command(file: Path, folder: Path) -> None:
     """Add the runs in a history FILE of iree-amd-aie."""

@@ -11,13 +11,12 @@ from typing import Any
 from iree.compiler import ir
 
 from .kernel import Interface, LeftToCompilerError
-from .values import find_ops, producer
+from .values import FUNCTIONS, find_ops, producer
 
 _VIEWS = (
     *("tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape", "tensor.cast"),
     *("tensor.extract_slice", "tensor.bitcast", "flow.tensor.reshape", "flow.tensor.slice"),
 )
-_FUNCTIONS = ("func.func", "util.func")
 
 
 class Aliasing:
@@ -62,7 +61,7 @@ def _function_of(value: Any) -> Any:
     if not isinstance(value, ir.BlockArgument):
         return None
     owner = value.owner.owner.operation
-    return owner if owner.name in _FUNCTIONS and value.owner == owner.regions[0].blocks[0] else None
+    return owner if owner.name in FUNCTIONS and value.owner == owner.regions[0].blocks[0] else None
 
 
 def _is_storage(value: Any) -> bool:

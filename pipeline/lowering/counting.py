@@ -13,7 +13,7 @@ from .dataflow import changes_globals, looked_up, roughest_floats
 from .entry import Census
 from .entry_points import Shapes, specialise
 from .kernel import LeftToCompilerError
-from .modules import computes_in_f64, functions_of, parse_module, run_passes
+from .modules import computes_in_f64, functions_of, open_module, run_passes
 from .operands import sources_of
 
 _CONVOLUTIONS = ("linalg.conv", "linalg.depthwise_conv")
@@ -21,9 +21,7 @@ _CONVOLUTIONS = ("linalg.conv", "linalg.depthwise_conv")
 
 def take_census(content: bytes, name: str, function: str, shapes: Shapes) -> Census:
     """It counts contractions, convolutions and attention, outside loops and branches."""
-    with ir.Context() as context, ir.Location.unknown():
-        context.allow_unregistered_dialects = True
-        module = parse_module(content, name)
+    with open_module(content, name) as module:
         specialise(module, name, function, shapes)
         run_passes(module, "cse")
         functions = functions_of(module)

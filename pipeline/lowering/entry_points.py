@@ -12,7 +12,7 @@ from iree.compiler import ir
 from ..errors import UsageError
 from ..tensors import ELEMENT_TYPES
 from .entry import Entry, Port
-from .modules import first_diagnostic, functions_of, is_public, parse_module, run_passes
+from .modules import first_diagnostic, functions_of, is_public, open_module, run_passes
 
 Shapes = Sequence[tuple[int, ...] | None]
 
@@ -22,9 +22,7 @@ _TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[([0-9?,]*)\],(\w+)>")
 
 
 def read_entry(content: bytes, name: str, wanted: str | None) -> Entry:
-    with ir.Context() as context:
-        context.allow_unregistered_dialects = True
-        module = parse_module(content, name)
+    with open_module(content, name) as module:
         public = {key: op for key, op in functions_of(module).items() if is_public(op)}
         chosen = _choose(list(public), wanted, name)
         function = public[chosen]
@@ -79,9 +77,7 @@ def _port(value_type: Any, place: str, scalars: Sequence[str]) -> Port:
 
 def isolate(content: bytes, name: str, function: str, shapes: Shapes, generic_form: bool) -> bytes:
     """Without the other public functions, and for any `shapes`. Locations stay the file's."""
-    with ir.Context() as context, ir.Location.unknown():
-        context.allow_unregistered_dialects = True
-        module = parse_module(content, name)
+    with open_module(content, name) as module:
         for key, op in functions_of(module).items():
             if key != function:
                 op.attributes["sym_visibility"] = ir.StringAttr.get("private")

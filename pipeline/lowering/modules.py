@@ -1,5 +1,7 @@
 """Parses MLIR, and reads what a module's entry point takes and gives."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +9,7 @@ from iree.compiler import ir, passmanager
 
 from ..errors import UsageError
 from ..tensors import Outputs, Signature
-from .values import find_ops
+from .values import FUNCTIONS, find_ops
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,14 @@ def parse_module(content: bytes, name: str) -> Any:
         return ir.Module.parse(content)
     except ir.MLIRError as error:
         raise UsageError(f"{name}{first_diagnostic(error)}") from None
+
+
+@contextlib.contextmanager
+def open_module(content: bytes, name: str) -> Iterator[Any]:
+    """A user's module, which may hold dialects that only their own compiler knows."""
+    with ir.Context() as context, ir.Location.unknown():
+        context.allow_unregistered_dialects = True
+        yield parse_module(content, name)
 
 
 def first_diagnostic(error: Any) -> str:
@@ -43,7 +53,7 @@ def functions_of(module: Any) -> dict[str, Any]:
     return {
         op.attributes["sym_name"].value: op.operation
         for op in module.body.operations
-        if op.operation.name in ("func.func", "util.func") and op.regions[0].blocks
+        if op.operation.name in FUNCTIONS and op.regions[0].blocks
     }
 
 
@@ -58,9 +68,8 @@ def run_passes(module: Any, passes: str) -> None:
 
 def match_entry_point(content: bytes, name: str, wanted: Signature) -> Outputs:
     """Check that `main` fits a case, and say who owns its results."""
-    with ir.Context() as context:
-        context.allow_unregistered_dialects = True
-        found = _read_main(parse_module(content, name), name)
+    with open_module(content, name) as module:
+        found = _read_main(module, name)
     inputs, results = [*map(str, wanted.inputs)], [*map(str, wanted.results)]
     plain: list[int | None] = [None] * len(inputs)
     if found == _Function(inputs, results, plain):
@@ -101,8 +110,6 @@ def computes_in_f64(module: Any) -> bool:
 
 
 def needs_f64(content: bytes, name: str) -> bool:
-    with ir.Context() as context:
-        context.allow_unregistered_dialects = True
-        module = parse_module(content, name)
+    with open_module(content, name) as module:
         types = (str(each.attributes["function_type"]) for each in functions_of(module).values())
         return any("f64" in each for each in types) or computes_in_f64(module)

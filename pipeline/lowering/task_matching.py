@@ -7,7 +7,7 @@ from iree.compiler import ir
 from ..tensors import DTYPES
 from .kernel import LeftToCompilerError
 from .task import Task
-from .values import require_host_scope, tensor_type
+from .values import FUNCTIONS, require_host_scope, tensor_type
 
 _PREFIX = "ukbench."
 _MARK = "ukbench.kernel"
@@ -15,8 +15,7 @@ _TYPES = (*DTYPES, "f64")
 
 
 def is_task(op: Any) -> bool:
-    is_function = op.name in ("func.func", "util.func")
-    return is_function and _MARK in op.attributes and len(op.regions[0].blocks) == 1
+    return op.name in FUNCTIONS and _MARK in op.attributes and len(op.regions[0].blocks) == 1
 
 
 def describe_task(function: Any) -> Task:

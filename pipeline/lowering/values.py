@@ -8,7 +8,8 @@ from iree.compiler import ir
 from ..tensors import DTYPES, TensorType
 from .kernel import LeftToCompilerError
 
-_HOST_SCOPES = ("builtin.module", "func.func", "util.func", "scf.for", "scf.if", "scf.while")
+FUNCTIONS = ("func.func", "util.func")
+_HOST_SCOPES = ("builtin.module", *FUNCTIONS, "scf.for", "scf.if", "scf.while")
 
 
 def find_ops(module: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:

@@ -6,16 +6,15 @@ import click
 
 from ..gate.findings import load_comparison
 from ..history.store import load_history
+from ..options import PATH
 from ..reporting import progress
 from ..results import load_results
 from .contents import Contents
 from .writing import FORMATS, write_reports
 
-_PATH = click.Path(path_type=Path)
-
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=_PATH)
+@click.argument("folder", metavar="DIR", type=PATH)
 @click.option(
     "--history",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -25,7 +24,7 @@ _PATH = click.Path(path_type=Path)
     "-o",
     "--output",
     "outputs",
-    type=_PATH,
+    type=PATH,
     multiple=True,
     required=True,
     help="A file to write: .html, .md, .csv, or .xml for JUnit. Repeatable.",

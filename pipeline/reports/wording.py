@@ -6,10 +6,9 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import get_args
 
 from .. import results as stored
-from ..gate.findings import Change, Comparison, Finding, Outcome
+from ..gate.findings import OUTCOMES, Change, Comparison, Finding, Outcome
 from ..history.series import Series, Step
 from ..reproducer import SCRIPT
 from ..results import FAILURES, Results, Row
@@ -22,7 +21,6 @@ from ..spelling import (
     format_usage,
 )
 
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 INTERRUPTED = "The run was interrupted, so rows are missing."
 
 # What XML or UTF-8 cannot hold, terminal controls, and the marks that reorder text on screen.

@@ -6,8 +6,6 @@ from pathlib import Path
 from ..errors import UsageError, look_up
 from ..files import write_atomically
 from ..gate import findings
-from ..gate.findings import Comparison
-from ..history.series import History
 from ..results import FILE_NAME, Results
 from .contents import Contents
 from .junit import render_junit
@@ -46,15 +44,3 @@ def write_reports(contents: Contents, outputs: Sequence[Path], format: str | Non
         if output.exists() and not output.is_file():
             raise UsageError(f"cannot write {output}: it is not a regular file")
         write_atomically(output, render(contents).encode())
-
-
-def write_report(
-    results: Results,
-    output: Path,
-    *,
-    comparison: Comparison | None = None,
-    history: History | None = None,
-    format: str | None = None,
-) -> None:
-    """Write html, markdown, csv or junit: by the suffix of `output`, unless `format` is given."""
-    write_reports(Contents(results, comparison, history), [Path(output)], format)

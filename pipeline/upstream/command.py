@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ..context import open_context
 from ..errors import UsageError, look_up
 from ..jobs import Job
+from ..options import PATH
 from ..outputs import claim_folder
 from ..plans import Plan
 from ..reporting import progress, report_run
@@ -25,16 +26,15 @@ from ..tracking.selection import Selection, split_list
 from .names import UNMATCHED_LABELS, UpstreamTest
 from .results_file import has_npu_times, write_upstream_results
 
-_PATH = click.Path(path_type=Path)
 _GRID = {"device_rows": "n_core_rows", "device_cols": "n_core_cols"}
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.argument("output_dir", type=_PATH)
-@click.argument("iree_dir", type=_PATH)
+@click.argument("output_dir", type=PATH)
+@click.argument("iree_dir", type=PATH)
 @click.option("--target_device", required=True, help="npu1_4col or npu4; or npu1-sim, npu4-sim.")
-@click.option("--peano_dir", type=_PATH, help="The llvm-aie folder.")
-@click.option("--vitis_dir", type=_PATH, help="Without it, tests that need Chess are left out.")
+@click.option("--peano_dir", type=PATH, help="The llvm-aie folder.")
+@click.option("--vitis_dir", type=PATH, help="Without it, tests that need Chess are left out.")
 @click.option("--tests", default="All", show_default=True, help="Names or labels, with commas.")
 @click.option("--skip_tests", default="", help="Names or labels, with commas.")
 @click.option("--do_not_run_aie", is_flag=True, help="Only compile.")
@@ -45,7 +45,7 @@ _GRID = {"device_rows": "n_core_rows", "device_cols": "n_core_cols"}
 @click.option("--xrt_dir", expose_value=False, help="Accepted and not used.")
 @click.option("--reset_npu_between_runs", is_flag=True, hidden=True)
 @click.option("-v", "--verbose", count=True, help="Show progress and the selected tests.")
-@click.option("--matrix", type=_PATH, help="Another tracked matrix with an `aie` suite.")
+@click.option("--matrix", type=PATH, help="Another tracked matrix with an `aie` suite.")
 def upstream_command(output_dir: Path, verbose: int, **options: Any) -> int:
     """Run the `aie` suite with the options of iree-amd-aie's own script.
 

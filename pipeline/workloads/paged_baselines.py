@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..libraries import Library
 from ..paging import PagedShapes
+from ..sizes import ceil_div
 from ..tensors import numpy_dtype
 from .base import Baseline, BaselineCall
 
@@ -55,7 +56,7 @@ class TorchPaging:
         shape = (pages, *shapes.pool.shape[1:])
         self._buffers = [library.empty(shape, numpy_dtype(dtype)) for _ in range(2)]
         self._narrow = None if dtype == shapes.dtype else library.empty(shape, shapes.pool.numpy)
-        self._parts = -(-self._torch.get_num_threads() // shapes.Hkv)
+        self._parts = ceil_div(self._torch.get_num_threads(), shapes.Hkv)
 
     def __call__(self, out: Any, q: Any, keys: Any, values: Any, table: Any, lengths: Any) -> None:
         torch, shape = self._torch, self._shapes.q.shape
@@ -75,7 +76,7 @@ class TorchPaging:
         page = self._shapes.P
         for first in range(0, length, self._pages * page):
             count = min(length - first, self._pages * page)
-            own = entries[first // page : -(-(first + count) // page)]
+            own = entries[first // page : ceil_div(first + count, page)]
             tokens = [self._gather(*pair, own) for pair in zip(pools, self._buffers, strict=True)]
             even = count - count % self._parts
             for start, stop, parts in ((0, even, self._parts), (even, count, 1)):

@@ -11,6 +11,7 @@ from ..assets import render_mlir
 from ..errors import UsageError
 from ..paging import PagedShapes
 from ..parameters import Parameter, Values, integer
+from ..sizes import ceil_div
 from ..tensors import Array, Signature, TensorType
 from .base import Baseline, Expected, Fill, Workload
 from .heads import HEAD_PARAMETERS, PAGE_SIZE, require_groups
@@ -105,7 +106,7 @@ class Qwen3Decode(Workload):
 
     @property
     def shapes(self) -> PagedShapes:
-        width, pages = (-(-tokens // self.P) for tokens in (self.capacity, self.context))
+        width, pages = (ceil_div(tokens, self.P) for tokens in (self.capacity, self.context))
         sizes = (self.B, self.Hkv, self.H // self.Hkv, self.D, self.P, self.B * width, width)
         return PagedShapes(*sizes, "bf16", self.B, pages)
 

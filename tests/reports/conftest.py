@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from ukbench.gate.findings import Change, Comparison, Finding
 from ukbench.history.series import History, Run, Series
 from ukbench.identity import identity_of
-from ukbench.reports.writing import write_report
+from ukbench.reports.contents import Contents
+from ukbench.reports.writing import write_reports
 from ukbench.results import LowerBound, Results, Row, Speedup
 
 BASE = Row(
@@ -106,7 +107,7 @@ def written(results, comparison, history):
     def write(suffix, **changed):
         path = Path(f"report{suffix}").absolute()
         inputs = {"results": results, "comparison": comparison, "history": history, **changed}
-        write_report(output=path, **inputs)
+        write_reports(Contents(**inputs), [path])
         return path
 
     return write
