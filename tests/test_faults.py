@@ -17,6 +17,7 @@ ONLY_BUILTIN = 'case "$*" in *ukernels=all*) {} ;; esac'
 
 
 def test_a_compiler_crash_costs_one_row(tmp_path):
+    """https://github.com/iree-org/iree/issues/23277"""
     crash = ONLY_BUILTIN.format('echo "Assertion tile > 0 failed" >&2; kill -SEGV $$')
     rows = check(
         ukernels="builtin,off", iree_dir=stand_in_toolchain(tmp_path / "iree", compile=crash)

@@ -127,6 +127,7 @@ def test_a_ceiling_is_measured_once_a_day():
 
 
 def test_cold_rows_say_so_and_are_not_compared_with_warm_ones(capsys):
+    """https://github.com/meta-pytorch/tritonbench/pull/519"""
     options = {"ukernels": "off", "roofline": False, **QUICK}
     case = "stream kernel=copy size=1MiB"
     (warm,), (cold,) = (ukbench.run(case, cache=x, out=x, **options).rows for x in ("warm", "cold"))

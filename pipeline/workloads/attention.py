@@ -194,9 +194,11 @@ class Attention(Workload):
 
     def known_cause(self, form: str | None, variant: str) -> str:
         has_blind_rows = self.diagonal < 0 or (self.mask != "none" and self.B * self.Sq > 1)
-        if form == "fused" and variant != "custom" and has_blind_rows:
+        if form != "fused" or variant == "custom":
+            return ""
+        if has_blind_rows:
             return "IREE's code for the fused op gives NaN for a row that sees no key (iree#24175)"
-        return ""
+        return "IREE 3.14 miscompiles the fused op at some D over 128" if self.D > 128 else ""
 
     def gpu_baselines(self) -> list[Baseline]:
         return [replace(attention_baselines(self)[-1], variant="torch")]

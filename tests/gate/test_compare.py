@@ -49,6 +49,7 @@ def outcomes(**options):
 
 
 def test_an_identical_binary_is_never_blamed(runs, monkeypatch, capsys):
+    """https://github.com/NVIDIA/warp/issues/1142"""
     runs(lambda x: [row.update(time_us=1.3 * row["time_us"]) for row in x["rows"]])
     monkeypatch.setattr(comparing, "retime", None)
     status, out, _ = command("compare base new", capsys)

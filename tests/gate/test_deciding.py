@@ -49,7 +49,7 @@ def test_noise_alone_seldom_fails_and_a_tenth_is_caught(noise):
 
 
 def test_of_200_noisy_cases_only_the_planted_one_is_blamed():
-    """As in NVIDIA/warp issue 1142, where a plain 10% gate tripped on unchanged code."""
+    """https://github.com/NVIDIA/warp/issues/1142"""
     rng = np.random.default_rng(1142)
     factors = [1.3 if index == 77 else 1 for index in range(200)]
     found = [verdicts(sessions(rng, NOISES["5%"], factor), tests=400) for factor in factors]

@@ -193,7 +193,7 @@ def test_what_no_kernel_computes_is_left_with_its_reason(text, reason):
 
 
 def test_dynamic_attention_is_left_to_iree_which_passes_or_names_its_error():
-    """iree-org/iree#23277."""
+    """https://github.com/iree-org/iree/issues/23277"""
     text = module(sizes=dict.fromkeys(SIZES, "?"))
     assert "dynamic sizes" in rewrite(text.encode(), CHOOSE, False)[2][0]
     q, k, v = np.random.default_rng(0).standard_normal((3, 1, 3, 4), "f")

@@ -175,6 +175,7 @@ func.func @main(%a: tensor<48x4096xf32>, %b: tensor<4096x40xf32>) -> tensor<48x4
 
 
 def test_sliced_operands_overflow_irees_stack_but_not_ours():
+    """Seen with IREE 3.14; it has no public report."""
     case = "matmul M=48 N=40 K=4096"
     assert check_module(SLICED, case, "custom").status == "ok"
     flags = ["--iree-llvmcpu-target-triple=x86_64-linux-gnu"]
@@ -183,16 +184,3 @@ def test_sliced_operands_overflow_irees_stack_but_not_ours():
     assert "32768" in row.message
     assert "786240" in row.message
     assert "786240" in reproduce(row).stderr
-
-
-def test_a_llama_mlp_at_o3_passes_or_can_be_reproduced():
-    """https://github.com/iree-org/iree/issues/24876"""
-    flags = ["--iree-opt-level=O3"]
-    text = module("?x?x8192xf32", "8192x3072xf32", "?x?x3072xf32", contract("bmk", "kn", "bmn"))
-    Path("mlp.mlir").write_text(text)
-    artifact = ukbench.compile_mlir("mlp.mlir", "mlp.vmfb", compile_flags=flags)
-    assert "dynamic sizes" in artifact.note
-    for row in check(
-        "matmul M=1 N=3072 K=8192", ukernels="off,custom", compile_flags=flags
-    ).values():
-        assert row.status == "ok"

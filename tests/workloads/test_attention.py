@@ -53,6 +53,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("case", [f"{SHORT}bf16", f"{LONG}bf16", f"{LONG}f32"])
 def test_each_planted_fault_is_caught(case):
+    """https://github.com/Xilinx/mlir-air/issues/1427"""
     op, _ = datasets(case)
     assert fills_that_catch(case, partial(flash, weight_type=op.signature.inputs[0].numpy)) == []
     for name, fault in FAULTS.items():
@@ -83,6 +84,7 @@ def test_an_f32_case_refuses_weights_rounded_to_16_bits():
 
 
 def test_logits_are_near_100_and_the_reference_stays_finite():
+    """https://github.com/iree-org/iree/pull/24829"""
     case = "attention S=16 D=16"
     op, data = datasets(case)
     (q, k, _), (expected,) = data["integers"]
@@ -234,7 +236,7 @@ def test_a_fault_planted_in_the_module_gets_no_time(right, wrong):
 
 @pytest.mark.parametrize("mask", ["bool", "additive"])
 def test_a_fully_masked_row_gives_zero_and_nan_never_passes(mask):
-    """iree-org/iree#24175: IREE's own code for the fused op gives NaN there."""
+    """https://github.com/iree-org/iree/issues/24175. IREE's code for the fused op gives NaN."""
     case = f"attention S=8 D=8 mask={mask}"
     assert not datasets(case)[1]["real"][1][0].values[0, 0, 0].any()
     rows = check(case, ukernels="off,custom", config={"form": "fused"})
@@ -243,7 +245,7 @@ def test_a_fully_masked_row_gives_zero_and_nan_never_passes(mask):
 
 
 def test_a_stack_overrun_is_a_compile_error_with_both_numbers():
-    """iree-org/iree#16421."""
+    """https://github.com/iree-org/iree/issues/16421"""
     flags = ["--iree-llvmcpu-stack-allocation-limit=16"]
     row = check("attention S=128 D=64 dtype=f16", ukernels="builtin", compile_flags=flags)[
         "builtin"

@@ -55,12 +55,14 @@ def test_stream_moves_128_bits_at_a_time(dtype, access):
     ("arch", "used"), [("sm_90", "sm_80"), ("9.0a", "sm_80"), ("120", "sm_86")]
 )
 def test_a_chip_that_iree_lacks_is_a_recorded_fallback(arch, used):
+    """https://github.com/iree-org/iree/issues/22147"""
     row = compiled("matmul M=64 N=64 K=64 dtype=f32", ukernels="off", config={"arch": arch})["off"]
     assert row.build.device == {"arch": used}
     assert f"built for {used}, since IREE has no {row.config['arch']}" in row.message
 
 
 def test_a_large_f32_matmul_fits_the_shared_memory_of_sm_86():
+    """https://github.com/iree-org/iree/issues/19575"""
     rows = compiled("matmul M=4096 N=4096 K=4096 dtype=f32", config={"arch": "sm_86"})
     assert "takes bf16 or f16" in rows["custom"].message
     assert rows["custom"].ukernels_used == []
