@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 # Another IREE release, for the tests of --iree-dir.
 OTHER_IREE := .venv-iree-3.12
 
+# Every compile and kernel runs in a child, which would otherwise compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: setup setup-ci bench lint browser test test-full
 
 setup: $(VENV)/.installed

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import add_cases, bundle, compare, compile_mlir, list_jobs, merge, run
+    from .api import add_cases, bundle, compare, compile_mlir, list_jobs, merge, run, tune
     from .cases import Case, parse_case
     from .errors import RowError, UsageError
     from .pairing import speedup
@@ -28,6 +28,7 @@ __all__ = [
     "parse_case",
     "run",
     "speedup",
+    "tune",
 ]
 
 

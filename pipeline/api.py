@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .bundles.building import write_bundle
+from .bundles.building import holds_binaries, write_bundle
 from .bundles.opening import bundle_named, open_bundle
 from .cases import Case, Cases, expand_cases
 from .cluster.connecting import connect
@@ -41,10 +41,13 @@ from .tracking.adding import Addition, add_to_matrix
 from .tracking.matrix import load_matrix
 from .tracking.rules import parse_threshold
 from .tracking.selection import Selection
+from .tuning.searching import Tuned, tune_case
+from .tuning.store import load_choices
 from .workloads.imported import Imported, Model, file_entry
 
 DEFAULT_THRESHOLD = 5.0
 DEFAULT_GATE_BUDGET = 10.0
+DEFAULT_TUNING_BUDGET = 60.0
 
 
 def list_jobs(cases: Cases | None = None, **selection: Any) -> list[Job]:
@@ -118,11 +121,35 @@ def bundle(
         context = dataclasses.replace(context, cpus=(*range(threads or len(context.cpus)),))
         with open_plan(selection, Path(mlir) if mlir else None, context) as plan:
             results = write_bundle(plan, scratch, context)
-        if results.exit_status() != 2:
+        if holds_binaries(results):
             scratch.seek(0)
             with open_atomically(output) as file:
                 shutil.copyfileobj(scratch, file)
     return results
+
+
+def tune(
+    cases: Cases | None = None,
+    *,
+    budget: float = DEFAULT_TUNING_BUDGET,
+    progress: Report | None = None,
+    **options: Any,
+) -> list[Tuned]:
+    """Search each case's CPU ukernels for `budget` seconds, and store what wins."""
+    fixed = {"target": "cpu", "ukernels": "custom", "runtime": "prebuilt", "dispatches": False}
+    selection, settings = _split_options(
+        cases, {"check_runs": 2, **options, **fixed, "budget": budget}
+    )
+    with open_context(settings, progress) as context:
+        context.require_compiler()
+        with open_plan(selection, None, context) as plan:
+            outcomes = []
+            for index, job in enumerate(plan.jobs):
+                context.report(f"[{index + 1}/{len(plan.jobs)}] tuning {job.case}")
+                # An earlier case may have had the same kernel.
+                current = dataclasses.replace(context, choices=load_choices())
+                outcomes.append(tune_case(job, plan, budget, current))
+    return outcomes
 
 
 def _split_options(cases: Cases | None, options: Mapping[str, Any]) -> tuple[Selection, Settings]:
@@ -154,7 +181,9 @@ def compare(
         )
     matrix = matrix or after.matrix
     tracked = load_matrix(Path(matrix) if matrix else None)
-    with open_context(Settings(budget=budget), progress, share_workers=True) as context:
+    with open_context(
+        Settings(budget=budget, tuning=False), progress, share_workers=True
+    ) as context:
         gate = Gate(before, after, tracked, context, threshold, budget, retime_identical)
         comparison = gate.compare()
     write_comparison(comparison, Path(after.folder or "", COMPARISON_FILE))

@@ -44,6 +44,7 @@ from .superbench import write_superbench_results
 from .targets import find_target
 from .tracking.matrix import load_matrix
 from .tracking.selection import split_list
+from .tuning.command import tune
 from .upstream.results_file import write_upstream_results
 from .workloads.base import FILLS, Fill
 
@@ -58,7 +59,9 @@ def cli() -> None:
 
 @cli.command()
 @selection_options
-@click.option("--baselines", is_flag=True, help="Also run NumPy and, if installed, PyTorch.")
+@click.option(
+    "--baselines", is_flag=True, help="Also run NumPy and, if installed, PyTorch and ONNX Runtime."
+)
 @click.option("--check-only", is_flag=True, help="Compile and check, but do not time.")
 @click.option("--compile-only", is_flag=True, help="Compile, but do not run.")
 @click.option("--mlir", type=PATH, help="Run one case with this module in place of its own.")
@@ -127,7 +130,7 @@ def merge(folders: Sequence[Path], out: Path) -> int:
     return 0 if results.complete else 2
 
 
-for _command in (bundle, compare, history, report, roofline):
+for _command in (bundle, compare, history, report, roofline, tune):
     cli.add_command(_command)
 
 

@@ -12,6 +12,7 @@ from .host import choose_cpus
 from .processes import Processes
 from .settings import Settings
 from .toolchain import Toolchain, bundled_toolchain, find_toolchain
+from .tuning.store import Choice, load_choices
 
 Report = Callable[[str], None]
 
@@ -28,6 +29,8 @@ class Context:
     workers: Workers
     # Whether what is only compiled here will be checked and timed on another machine.
     is_bundling: bool = False
+    # The kernel parameters to build with, in place of the defaults.
+    choices: tuple[Choice, ...] = ()
 
     def require_compiler(self) -> None:
         if not self.toolchain.compiles:
@@ -53,4 +56,5 @@ def open_context(
             choose_cpus(settings.threads),
             report or (lambda _: None),
             workers,
+            choices=load_choices() if settings.tuning else (),
         )

@@ -1,14 +1,19 @@
 """Reading users' files, and writing ours so that no reader sees half of one."""
 
+import codecs
 import contextlib
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
+
+import msgspec
 
 from .errors import UsageError
+
+T = TypeVar("T")
 
 
 def open_for_reading(path: Path) -> BinaryIO:
@@ -34,6 +39,9 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @contextlib.contextmanager
 def open_atomically(path: Path) -> Iterator[BinaryIO]:
+    # Replacing /dev/stdout or /dev/null would break the machine for everyone.
+    if path.exists() and not path.is_file():
+        raise UsageError(f"cannot write {path}: it is not a regular file")
     path = path.resolve()
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
@@ -49,3 +57,18 @@ def open_atomically(path: Path) -> Iterator[BinaryIO]:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+def decode_stored(content: bytes, kind: type[T], format: int, name: object) -> T:
+    """A JSON file of ours. Its format is read first, since a later one may have other fields."""
+    content = content.removeprefix(codecs.BOM_UTF8)
+    try:
+        if (version := msgspec.json.decode(content, type=_Version).format) != format:
+            raise UsageError(f"{name} has format {version}; this ukbench reads format {format}")
+        return msgspec.json.decode(content, type=kind)
+    except (UnicodeError, RecursionError) as error:
+        raise msgspec.DecodeError(str(error)) from None

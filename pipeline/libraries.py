@@ -1,4 +1,4 @@
-"""NumPy and PyTorch behind the few calls in which they differ, so a baseline is written once."""
+"""The libraries behind the few calls in which they differ, so a baseline is written once."""
 
 import importlib.metadata
 import os
@@ -65,6 +65,32 @@ class NumPy(Library):
         return ", ".join([f"NumPy {np.__version__}", *pools, *forced])
 
 
+class OnnxRuntime(NumPy):
+    """It runs on NumPy's arrays."""
+
+    def __init__(self) -> None:
+        import onnxruntime
+
+        self._runtime = onnxruntime
+        self._cpus = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, self._cpus[:1])
+
+    def session(self, graph: str) -> Any:
+        """Of a graph in ONNX's text syntax, with a thread on each of the process's CPUs."""
+        import onnx.parser
+
+        options = self._runtime.SessionOptions()
+        options.intra_op_num_threads = len(self._cpus)
+        if others := ";".join(str(cpu + 1) for cpu in self._cpus[1:]):
+            options.add_session_config_entry("session.intra_op_thread_affinities", others)
+        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph}')
+        providers = ["CPUExecutionProvider"]
+        return self._runtime.InferenceSession(model.SerializeToString(), options, providers)
+
+    def describe(self) -> str:
+        return f"ONNX Runtime {self._runtime.__version__}"
+
+
 class Torch(Library):
     def __init__(self) -> None:
         import torch
@@ -103,7 +129,7 @@ class TorchOnDevice(Torch):
         return super().unwrap(tensor.cpu())
 
 
-LIBRARIES: dict[str, type[Library]] = {"numpy": NumPy, "torch": Torch}
+LIBRARIES: dict[str, type[Library]] = {"numpy": NumPy, "torch": Torch, "onnxruntime": OnnxRuntime}
 
 
 def installed_version(distribution: str) -> str | None:

@@ -107,12 +107,15 @@ config_options = _together(
         help="An extra flag for iree-compile. Repeatable.",
     ),
 )
-selection_options = _together(
+case_options = _together(
     click.argument("cases", nargs=-1, callback=one_text),
     file_options,
     click.option("--suite", multiple=True, metavar="NAME,...", help="Suites of the matrix."),
     click.option("-k", "keyword", default="", help="Only cases whose id holds all these words."),
     matrix_option,
+)
+selection_options = _together(
+    case_options,
     click.option("--target", multiple=True, metavar="T,...", help="Default: the suite's, or cpu."),
     click.option(
         "--ukernels",
@@ -129,8 +132,14 @@ selection_options = _together(
     config_options,
     click.option("--shard", metavar="I/N", help="Only this share of the cases, as in 2/4."),
 )
-building_options = _together(
+machine_options = _together(
     click.option("--threads", type=int, help="Default: the cores of one NUMA node."),
+    click.option(
+        "--cache-dir", type=PATH, help="Default: $UKBENCH_CACHE_DIR, or the user's cache."
+    ),
+)
+building_options = _together(
+    machine_options,
     click.option(
         "--timeout",
         default=Settings.timeout,
@@ -138,8 +147,8 @@ building_options = _together(
         help="Seconds that one compile or one call may take; large graphs get a multiple.",
     ),
     toolchain_options,
-    click.option(
-        "--cache-dir", type=PATH, help="Default: $UKBENCH_CACHE_DIR, or the user's cache."
-    ),
     click.option("--rebuild", is_flag=True, help="Compile even what the cache holds."),
+    click.option(
+        "--tuning/--no-tuning", default=True, help="Use what `tune` stored on this machine."
+    ),
 )

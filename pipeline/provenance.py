@@ -19,7 +19,7 @@ _GIT_TIMEOUT_S = 10
 
 def tool_versions(context: Context) -> dict[str, str]:
     bundled_runtime = ["iree-base-runtime"] if context.toolchain.is_bundled else []
-    packages = ("ukbench", *bundled_runtime, "ziglang", "numpy", "torch")
+    packages = ("ukbench", *bundled_runtime, "ziglang", "numpy", "torch", "onnxruntime")
     return {
         "python": platform.python_version(),
         "iree-compile": context.toolchain.version or "not installed",

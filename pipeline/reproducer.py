@@ -12,7 +12,7 @@ from .datasets import Dataset, write_tensor
 from .executors.tools import call_flags, write_poison
 from .importing.kept import keep
 from .importing.opened import Opened
-from .targets.base import BUILD_SCRIPT, REBUILT_BINARY
+from .targets.base import BINARY_FILE, BUILD_SCRIPT, REBUILT_BINARY
 from .tensors import Signature, is_integer
 from .trial import Trial
 
@@ -53,7 +53,12 @@ def write_reproducer(trial: Trial) -> None:
         "fi",
         'cd "$(dirname "$0")"',
         f'PATH="${{IREE_BIN:+$IREE_BIN:}}"{shlex.quote(":".join(tool_folders))}":$PATH"',
-        f"sh {BUILD_SCRIPT}",
+        "if command -v iree-compile > /dev/null; then",
+        f"  sh {BUILD_SCRIPT}",
+        "else",
+        f"  echo 'There is no iree-compile here, so this runs {BINARY_FILE} as it was built.' >&2",
+        f"  cp {BINARY_FILE} {REBUILT_BINARY}",
+        "fi",
     ]
     if trial.dataset is not None:
         lines += _run_lines(trial, trial.dataset)

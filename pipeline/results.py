@@ -1,7 +1,7 @@
 """The contents of results.json. docs/results.md documents each field."""
 
-import codecs
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,13 +9,15 @@ import msgspec
 from msgspec import Struct
 
 from .errors import Status, UsageError
-from .files import read_limited, write_atomically
+from .files import decode_stored, read_limited, write_atomically
 from .tensors import Outputs
 
 FORMAT = 1
 FILE_NAME = "results.json"
 _MAX_BYTES = 2 << 30
 FAILURES: tuple[Status, ...] = ("wrong", "compile-error", "run-error", "timeout")
+
+KernelParameters = dict[str, int | str]
 
 
 class Build(Struct, frozen=True, kw_only=True):
@@ -39,6 +41,8 @@ class Build(Struct, frozen=True, kw_only=True):
     host_cpu: str | None = None
     # What the runtime must be told, for the row's `runtime`.
     runtime_flags: list[str] = []
+    # For each problem whose kernel has the parameters that `tune` stored.
+    tuned: dict[str, KernelParameters] = {}
 
 
 class Device(Struct, frozen=True, kw_only=True):
@@ -247,6 +251,12 @@ class Results(Struct, frozen=True, kw_only=True):
     folder: str | None = None
     rows: list[Row]
 
+    def cpu_of(self, rows: Sequence[Row]) -> str | None:
+        """On a cluster, the whole's machine is only the client's."""
+        ran = [row for row in rows if row.checked] or rows
+        machines = [row.machine or self.machine for row in ran] or [self.machine]
+        return "; ".join(dict.fromkeys(x["cpu"] for x in machines if x.get("cpu"))) or None
+
     def exit_status(self, require_targets: bool = False) -> int:
         """0 all well; 1 a row failed, or a known failure passed; 2 nothing ran."""
         statuses = {row.status for row in self.rows}
@@ -268,16 +278,8 @@ def write_results(results: Results, folder: Path) -> None:
 def load_results(path: Path | str) -> Results:
     """Read a results folder, or its results.json."""
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-    content = read_limited(file, _MAX_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
-        version = msgspec.json.decode(content, type=_Version).format
-        if version != FORMAT:
-            raise UsageError(f"{file} has format {version}; this ukbench reads format {FORMAT}")
-        results = msgspec.json.decode(content, type=Results)
+        results = decode_stored(read_limited(file, _MAX_BYTES), Results, FORMAT, file)
         return msgspec.structs.replace(results, folder=str(file.parent))
     except msgspec.DecodeError as error:
         raise UsageError(f"{file} is not a results file: {error}") from None
-
-
-class _Version(Struct):
-    format: int

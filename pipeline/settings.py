@@ -36,6 +36,7 @@ class Settings:
     cache: str | None = None
     roofline: bool = True
     dispatches: bool | None = None
+    tuning: bool = True
 
     def allowing(self, timeouts: float) -> Self:
         """For a case that may take this many times as long as others."""

@@ -46,6 +46,6 @@ def write_superbench_results(results: Results, path: Path) -> int:
         }
     failed = (row for row in results.rows if row.op == Stream.name and row.status in FAILURES)
     metrics |= {f"{_benchmark(row)}/return_code": 1 for row in failed}
-    line = json.dumps({"node": results.machine.get("cpu"), **metrics})
+    line = json.dumps({"node": results.cpu_of(rows), **metrics})
     write_atomically(path, f"{line}\n".encode())
     return len(rows)

@@ -126,3 +126,9 @@ def test_threads_stay_on_one_numa_node_and_off_shared_cores(tmp_path, monkeypatc
         host.choose_cpus(7)
     (tmp_path / "cpu.max").write_text("200000 100000")
     assert host.choose_cpus(None) == (3, 4)
+
+
+def test_onnx_runtime_is_a_baseline_for_i8_and_is_exact():
+    options = {"ukernels": "off", "baselines": True, "check_only": True, "check_runs": 2}
+    rows = ukbench.run("matmul B=2 M=9 N=33 K=300 dtype=i8", out="out", **options).rows
+    assert [row.status for row in rows if row.variant == "onnxruntime"] == ["ok"]

@@ -117,3 +117,8 @@ def _entry(job: Job, built: Built, program: str | None, plan: Plan) -> Entry:
         program=program,
         known_failures=[(x.error, x.reason) for x in plan.known_failures if x.covers(job)],
     )
+
+
+def holds_binaries(results: Results) -> bool:
+    """Whether a bundle of these rows is worth writing. A shard may be empty."""
+    return any(row.status == "compiled" for row in results.rows) or results.exit_status() == 0

@@ -11,6 +11,7 @@ from ..reporting import progress
 from ..settings import Settings
 from ..spelling import format_bytes
 from ..table import render_tables
+from .building import holds_binaries
 
 
 @click.command()
@@ -29,7 +30,7 @@ def bundle(output: Path, **options: Any) -> int:
     results = api.bundle(output=output, progress=progress, **options)
     compiled = sum(row.status == "compiled" for row in results.rows)
     click.echo("\n".join(render_tables(results)))
-    if results.exit_status() == 2:
+    if not holds_binaries(results):
         progress(f"ukbench: no row compiled, so {output} was not written")
     else:
         size = format_bytes(output.stat().st_size)

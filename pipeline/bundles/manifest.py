@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ..errors import Status, UsageError
+from ..files import decode_stored
 from ..targets import Artifact
 from ..tensors import Outputs
 
@@ -47,15 +48,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     entries: list[Entry]
 
 
-class _Version(Struct):
-    format: int
-
-
 def read_manifest(folder: Path, name: str) -> Manifest:
     try:
-        content = (folder / FILE_NAME).read_bytes()
-        if (version := msgspec.json.decode(content, type=_Version).format) != FORMAT:
-            raise UsageError(f"{name} has format {version}; this ukbench reads format {FORMAT}")
-        return msgspec.json.decode(content, type=Manifest)
+        return decode_stored((folder / FILE_NAME).read_bytes(), Manifest, FORMAT, name)
     except (OSError, msgspec.DecodeError) as error:
         raise UsageError(f"{name} is damaged, or is no bundle: {error}") from None

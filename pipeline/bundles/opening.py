@@ -40,14 +40,19 @@ def bundle_named(cases: Cases | None) -> Path | None:
     """A bundle may have any name but that of an MLIR or a Python file."""
     if not isinstance(cases, str | Path) or file_entry(text := str(cases)):
         return None
+    if os.path.isfile(text):  # noqa: PTH113 - never raises
+        return Path(text)
+    if text.count(".ukb") > 1:
+        raise UsageError("run one bundle at a time; `ukbench merge` joins their results")
     is_one_path = len(text.split()) == 1 and "=" not in text and bool({*text} & {*"./"})
-    return Path(text) if is_one_path or os.path.isfile(text) else None  # noqa: PTH113 - never raises
+    return Path(text) if is_one_path or text.endswith(".ukb") else None
 
 
 @contextlib.contextmanager
 def open_bundle(
-    file: BinaryIO, name: str, selection: Selection, context: Context
+    file: BinaryIO, name: str, selection: Selection, context: Context, as_whole: bool = True
 ) -> Iterator[tuple[Plan, Context]]:
+    """Unless `as_whole`, a row that cannot run here is only `unavailable` itself."""
     if selection.suite or selection.config or selection.compile_flags:
         raise UsageError(f"{name} is compiled, so it takes no --suite, --config or --compile-flag")
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
@@ -55,7 +60,9 @@ def open_bundle(
         manifest = read_manifest(Path(scratch), name)
         entries = {_job(entry, name): entry for entry in manifest.entries}
         entries = {job: entries[job] for job in _selected([*entries], selection, name)}
-        if not context.settings.compile_only:
+        if not manifest.entries and not manifest.shard:
+            raise UsageError(f"{name} holds no rows")
+        if as_whole and not context.settings.compile_only:
             _require_runnable(manifest, entries, name, context)
         tools = {x: manifest.tools[x] for x in _COMPILING_TOOLS if x in manifest.tools}
         selected = {

@@ -18,12 +18,10 @@ from distributed.comm import CommClosedError
 from msgspec.structs import replace
 
 from ..bundles.archive import pack, unpack
-from ..bundles.building import runtime_version
 from ..bundles.programs import save_program
 from ..context import Context
 from ..errors import RowError, Status, UsageError
 from ..jobs import ROWS, Job
-from ..libraries import installed_version
 from ..plans import Plan
 from ..results import Row, load_results
 from ..tracking.known_failures import judge
@@ -71,7 +69,10 @@ class _Lab:
     def run(self) -> Iterator[list[Row]]:
         idle_polls = 0
         while self.waiting or any(group for _, group in self.running.values()):
-            addresses = set(self.client.nthreads())
+            try:
+                addresses = set(self.client.nthreads())
+            except OSError as error:
+                raise CommClosedError(error) from None
             yield from self._collect(addresses)
             for address in sorted(addresses - self.running.keys() - self.unfit.keys()):
                 yield from self._assign(address)
@@ -111,11 +112,10 @@ class _Lab:
 
     def _accept(self, address: str, group: _Group | None, result: Any) -> Iterator[list[Row]]:
         if group is None:
-            own = (installed_version("ukbench"), runtime_version(self.context))
-            if result.versions == own:
+            if result.versions == (own := tasks.own_versions(self.context)):
                 self.facts[address] = result
             else:
-                self._leave_out(address, "it has ukbench {} and IREE {}".format(*result.versions))
+                self._leave_out(address, f"it has {result.versions}, not {own}")
         elif group.bundle is None:
             group.bundle, group.build_key = result, self.facts[address].build_keys[group.target]
             self.waiting.insert(0, group)
@@ -198,6 +198,8 @@ class _Lab:
             results = load_results(name)
             if Path(name, ROWS).is_dir():
                 shutil.copytree(Path(name, ROWS), self.out / ROWS, dirs_exist_ok=True)
+        if self.context.settings.baselines and "torch" not in results.tools:
+            self.context.report(f"{facts.name} has no PyTorch, so its baselines are left out")
         machine = {**results.machine, "name": facts.name}
         return [replace(row, machine=machine) for row in results.rows]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import io
 import socket
 import tempfile
@@ -12,11 +13,13 @@ from pathlib import Path
 
 import distributed
 
+from ..assets import MLIR, PACKAGE, UKERNELS
 from ..bundles.archive import pack, unpack
 from ..bundles.building import runtime_version, write_bundle
 from ..bundles.opening import open_bundle
 from ..bundles.programs import load_program
-from ..context import open_context
+from ..cache import digest_files
+from ..context import Context, open_context
 from ..libraries import installed_version
 from ..plans import Plan
 from ..runner import run_plan
@@ -32,18 +35,25 @@ class Facts:
     """Of a worker. The last two are by target."""
 
     name: str
-    # Of ukbench and of IREE's runtime.
-    versions: tuple[str | None, str]
+    versions: str
     compiles: bool
     absences: dict[str, str]
     build_keys: dict[str, str]
+
+
+def own_versions(context: Context) -> str:
+    """Two checkouts have one version number, and a worker builds from its own kernels."""
+    sources = {PACKAGE: "**/*.py", MLIR: "*/*.jinja", UKERNELS: "*/*"}
+    files = [sorted(digest_files(x, x.glob(pattern)).items()) for x, pattern in sources.items()]
+    digest = hashlib.sha256(repr(files).encode()).hexdigest()[:8]
+    return f"ukbench {installed_version('ukbench')} ({digest}) and IREE {runtime_version(context)}"
 
 
 def survey(targets: Sequence[str], settings: Settings) -> Facts:
     with open_context(settings) as context:
         return Facts(
             name=f"{socket.gethostname()} ({distributed.get_worker().name})",
-            versions=(installed_version("ukbench"), runtime_version(context)),
+            versions=own_versions(context),
             compiles=context.toolchain.compiles,
             absences={x: find_target(x).why_absent(context) for x in targets},
             build_keys={x: find_target(x).build_key(context) for x in targets},
@@ -65,7 +75,10 @@ def examine(bundle: bytes, settings: Settings) -> bytes:
     with (
         whole_worker(),
         open_context(settings) as own,
-        open_bundle(io.BytesIO(bundle), "the bundle", Selection(), own) as (plan, context),
+        open_bundle(io.BytesIO(bundle), "the bundle", Selection(), own, as_whole=False) as (
+            plan,
+            context,
+        ),
         tempfile.TemporaryDirectory(prefix="ukbench-") as out,
     ):
         run_plan(plan, Path(out), context)

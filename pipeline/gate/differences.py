@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..results import Row
+from ..spelling import spell_parameters
 from .retiming import Side
 
 
@@ -17,9 +18,14 @@ def explain(base: Side, new: Side) -> list[str]:
         *_lists("run flags", before.run_flags or after.run_flags, after.run_flags),
         *_lists("ukernels", before.ukernels_used, after.ukernels_used),
         *(_lists("tile sizes", *tiles) if all(tiles) else ()),
+        *_lists("tuning", *map(_tuning, (before, after))),
         *_values(_facts(before), _facts(after)),
         *_values(base.results.tools, new.results.tools),
     ]
+
+
+def _tuning(row: Row) -> list[str]:
+    return [*map(spell_parameters, row.build.tuned.values())] if row.build else []
 
 
 def _facts(row: Row) -> dict[str, object]:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from ..errors import UsageError
-from ..files import read_limited, write_atomically
+from ..files import decode_stored, read_limited, write_atomically
 from ..identity import Identity, is_simulated
 
 FORMAT = 1
@@ -81,9 +81,7 @@ def load_comparison(folder: Path, created: str) -> Comparison | None:
     if not path.exists():
         return None
     try:
-        comparison = msgspec.json.decode(read_limited(path, _MAX_BYTES), type=Comparison)
+        comparison = decode_stored(read_limited(path, _MAX_BYTES), Comparison, FORMAT, path)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path} is not a comparison: {error}") from None
-    if comparison.format != FORMAT:
-        raise UsageError(f"{path} has format {comparison.format}; this ukbench reads {FORMAT}")
     return comparison if comparison.new_created == created else None

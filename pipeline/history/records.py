@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from ..errors import UsageError
-from ..files import read_limited
+from ..files import decode_stored, read_limited
 from ..identity import Identity, identity_of, machine_class, metrics_of
 from ..results import Results
 
@@ -59,16 +59,9 @@ def record_of(results: Results) -> Record:
 def read_record(file: Path) -> Record:
     content = read_limited(file, _MAX_BYTES)
     try:
-        version = msgspec.json.decode(content, type=_Version).format
-        if version != FORMAT:
-            raise UsageError(f"{file} has format {version}; this ukbench reads format {FORMAT}")
-        record = msgspec.json.decode(content, type=Record)
+        record = decode_stored(content, Record, FORMAT, file)
         for config in {entry.row.config_json for entry in record.rows}:
             msgspec.json.decode(config, type=dict)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UsageError(f"{file} is damaged: {error}") from None
     return record
-
-
-class _Version(Struct):
-    format: int

@@ -40,7 +40,4 @@ def write_reports(contents: Contents, outputs: Sequence[Path], format: str | Non
     """A bad name stops all of them before any is written."""
     renderers = [_renderer(contents.results, output, format) for output in outputs]
     for output, render in zip(outputs, renderers, strict=True):
-        # Replacing /dev/stdout or /dev/null would break the machine for everyone.
-        if output.exists() and not output.is_file():
-            raise UsageError(f"cannot write {output}: it is not a regular file")
         write_atomically(output, render(contents).encode())

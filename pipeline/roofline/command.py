@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from ..context import open_context
-from ..options import PATH
+from ..options import machine_options
 from ..reporting import progress
 from ..settings import Settings
 from ..spelling import format_bytes, format_figure
@@ -13,8 +13,7 @@ from .ceilings import COMPUTE_TYPES, SMALLEST_SWEEP, Ceilings
 
 
 @click.command()
-@click.option("--threads", type=int, help="Default: the cores of one NUMA node.")
-@click.option("--cache-dir", type=PATH, help="Default: $UKBENCH_CACHE_DIR, or the user's cache.")
+@machine_options
 def roofline(**options: Any) -> None:
     """Measure this machine's ceilings, which the runs of the next day are held to."""
     with open_context(Settings(**options), progress) as context:

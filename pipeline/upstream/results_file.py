@@ -29,7 +29,7 @@ def write_upstream_results(results: Results, path: Path) -> int:
             f"{count} rows differ only in what iree-amd-aie's names leave out, and would all be "
             f"{name}; run them apart"
         )
-    document = {"commit_hash": results.commit, "cpu": results.machine.get("cpu"), "tests": tests}
+    document = {"commit_hash": results.commit, "cpu": results.cpu_of(results.rows), "tests": tests}
     write_atomically(path, json.dumps(document, indent=2).encode())
     return len(tests)
 

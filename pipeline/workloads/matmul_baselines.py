@@ -1,6 +1,6 @@
-"""The fastest ways found to do a matmul case in NumPy and PyTorch.
+"""The fastest ways found to do a matmul case in NumPy, PyTorch and ONNX Runtime.
 
-Only their f32 and f64 matmuls reach a BLAS on every CPU, so other types go through those.
+In the first two, only f32 and f64 matmuls reach a BLAS on every CPU, so other types go through those.
 The conversions are timed, and write into buffers that are allocated once.
 """
 
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..libraries import Library
+from ..host import cpu_identity
+from ..libraries import Library, OnnxRuntime, installed_version
 from ..tensors import DTYPES
 from .base import Baseline, BaselineCall
 
@@ -49,7 +50,47 @@ def matmul_baselines(op: "Matmul") -> list[Baseline]:
         baselines.append(Baseline("torch-native", "torch", method, narrow, native))
     elif op.bias == "none" and op.dtype == "i8" and op.out == "i32" and op.B == 1:
         baselines.append(Baseline("torch-native", "torch", "_int_mm", results, native))
+    if op.dtype == "i8" and not op.has_epilogue and not op.transpose_a and not op.transpose_b:
+        baselines += _onnx_baselines(op)
     return baselines
+
+
+def _onnx_baselines(op: "Matmul") -> list[Baseline]:
+    """Its fastest kernel that is exact: without VNNI, that for u8 x i8 saturates."""
+    features = set(cpu_identity()[1])
+    if "sse2" not in features:
+        types = ("int8", "int8")
+    else:
+        types = ("uint8", "int8" if features & {"avx512_vnni", "avx_vnni"} else "uint8")
+    method, prepare = f"MatMulInteger on {' x '.join(types)}", partial(_matmul_integer, op, types)
+    baseline = Baseline("onnxruntime", "onnxruntime", method, op.signature.results, prepare)
+    return [baseline] if installed_version("onnx") else []
+
+
+def _matmul_integer(
+    op: "Matmul", types: Sequence[str], library: Library, inputs: Sequence[Any]
+) -> BaselineCall:
+    """The shift to u8 is not timed, since its users would quantise to u8 in the first place."""
+    assert isinstance(library, OnnxRuntime)
+    a, b = (f"{name}{list(array.shape)}" for name, array in zip(types, inputs, strict=True))
+    zeros = [128 * (name == "uint8") for name in types]
+    session = library.session(
+        f"matmul ({a} a, {b} b) => (int32{list(op.sums.shape)} c) "
+        f"<{types[0]} a_zero = {{{zeros[0]}}}, {types[1]} b_zero = {{{zeros[1]}}}> "
+        "{ c = MatMulInteger(a, b, a_zero, b_zero) }"
+    )
+    binding, operands = session.io_binding(), {}
+    for name, array, zero in zip("ab", inputs, zeros, strict=True):
+        operands[name] = library.empty(array.shape, np.uint8) if zero else array
+        if zero:
+            np.bitwise_xor(array.view(np.uint8), zero, out=operands[name])
+        binding.bind_cpu_input(name, operands[name])
+
+    def call(outputs: Sequence[Any]) -> None:
+        binding.bind_output("c", "cpu", 0, np.int32, outputs[0].shape, outputs[0].ctypes.data)
+        session.run_with_iobinding(binding)
+
+    return call
 
 
 def cublas_baselines(op: "Matmul") -> list[Baseline]:

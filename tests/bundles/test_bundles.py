@@ -203,3 +203,19 @@ def test_it_lists_the_packages_that_it_needs(bundle):
     needed = zipfile.ZipFile(bundle).read("requirements.txt").decode()
     assert f"iree-base-runtime=={importlib.metadata.version('iree-base-runtime')}" in needed
     assert not any(name in needed for name in ("compiler", "zig", "torch"))
+
+
+def test_a_bundle_in_which_nothing_compiled_replaces_no_other(capsys):
+    Path("good.ukb").write_text("earlier")
+    line = "bundle add n=4 --ukernels off --compile-flag=--iree-bogus -o good.ukb"
+    outcome = command(line, capsys)
+    assert (outcome.status, "was not written" in outcome.err) == (1, True)
+    assert Path("good.ukb").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"), [(["my lab.ukb"], "cannot read"), (["a.ukb", "b.ukb"], "one bundle at")]
+)
+def test_bundles_that_cannot_be_run_are_not_taken_for_ops(words, cause, capsys):
+    outcome = command(["run", *words], capsys)
+    assert (outcome.status, cause in outcome.err) == (2, True), outcome.err

@@ -1,6 +1,7 @@
 """With real worker processes on the loopback address."""
 
 import os
+import shutil
 import signal
 import socket
 import time
@@ -90,3 +91,11 @@ def test_a_scheduler_that_is_not_there_is_bad_input(capsys, monkeypatch):
         status, _, err = command(f"run {SMALL} --scheduler {address}", capsys)
     assert (status, f"no Dask scheduler at {address}" in err) == (2, True)
     assert not Path("ukbench-results").exists()
+
+
+def test_a_worker_with_other_kernels_is_left_out(lab, monkeypatch):
+    shutil.copytree(tasks.UKERNELS, "edited")
+    Path("edited/cpu/matmul.h").write_text("// An edit.")
+    monkeypatch.setattr(tasks, "UKERNELS", Path("edited"))
+    (row,) = ukbench.run(SMALL, ukernels="custom", scheduler=lab.scheduler.address, out="out").rows
+    assert (row.status, "it has ukbench" in row.message) == ("unavailable", True)

@@ -1,23 +1,25 @@
 """The flash attention kernel, specialised for one op's sizes and strides."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 from ...lowering.attention import Attention, Loop
 from ...lowering.kernel import Interface, LeftToCompilerError, ValueType
+from ...results import KernelParameters
 from ...sizes import ceil_div
 from ...tensors import is_integer
 from ..rewriting import specialise
-from .attention_tiling import Tiling, choose_tiling
+from .attention_tiling import Tiling, choose_tiling, fit_tiling
 from .families import Family
-from .plan import Plan
+from .plan import Tunable
 
 # The kernel compares key positions in 32-bit lanes.
 _MAX_KEYS = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class AttentionPlan(Plan):
+class AttentionPlan(Tunable):
     is_spaced = True
 
     work: Attention
@@ -38,6 +40,28 @@ class AttentionPlan(Plan):
         arguments: dict[str, ValueType] = {"q": work.q, "k": work.k, "v": work.v}
         arguments |= {"scale": work.scale_type, **({"mask": work.mask} if work.mask else {})}
         return Interface(arguments, {"out": work.out}, [*arguments, "out"])
+
+    @property
+    def problem(self) -> str:
+        work = self.work
+        return (
+            f"attention {work.q.dtype} heads={work.head_count} rows={work.row_count} "
+            f"keys={work.keys.size} D={work.key_depth.size} Dv={work.value_depth.size}"
+            + " causal" * any(loop.keys_gained for loop in work.rows)
+            + " masked" * bool(work.mask)
+        )
+
+    @property
+    def parameters(self) -> KernelParameters:
+        return dict(self.tiling._asdict())
+
+    def adjusted(self, parameters: KernelParameters) -> Self | None:
+        depths = (self.work.key_depth.size, self.work.value_depth.size)
+        tiling = fit_tiling(parameters, self.work.row_count, depths, self.family)
+        return replace(self, tiling=tiling) if tiling else None
+
+    def changes(self) -> Iterator[KernelParameters]:
+        return self.tiling.changes(self.family)
 
     def c_source(self, symbol: str) -> str:
         work = self.work

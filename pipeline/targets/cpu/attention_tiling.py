@@ -1,12 +1,14 @@
 """Chooses the tiles and blocks that the attention kernels share, from the sizes alone."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...lowering.kernel import LeftToCompilerError
+from ...results import KernelParameters
 from ...sizes import ceil_div, round_up
 from .families import Family
-from .plan import even_block
+from .plan import MAX_SCRATCH_LANES, even_block, read_sizes, scaled
 
 # Each scratch slot holds some hundred rows of this length.
 _MAX_DEPTH = 4096
@@ -33,6 +35,25 @@ class Tiling(NamedTuple):
     def __str__(self) -> str:
         return f"{self.tile_scalars}x{self.tile_rows}"
 
+    def changes(self, family: Family) -> Iterator[KernelParameters]:
+        yield from scaled({"block_keys": self.block_keys, "block_rows": self.block_rows})
+        for scalars, rows in family.tiles:
+            yield {"tile_rows": rows, "tile_scalars": min(scalars, _MAX_TILE_SCALARS)}
+
+
+def fit_tiling(
+    parameters: KernelParameters, rows: int, depths: tuple[int, int], family: Family
+) -> Tiling | None:
+    if not (sizes := read_sizes(parameters, Tiling._fields)):
+        return None
+    tile_rows, scalars, block_rows, keys = sizes
+    tile_rows = even_block(rows, round_up(tile_rows, family.lanes), family.lanes)
+    block_rows = even_block(rows, round_up(block_rows, tile_rows), tile_rows)
+    keys = round_up(keys, math.lcm(scalars, family.lanes))
+    fits_registers = scalars <= _MAX_TILE_SCALARS and scalars * tile_rows <= family.tile_lanes
+    fits_scratch = (block_rows + keys) * sum(depths) + keys * tile_rows <= MAX_SCRATCH_LANES
+    return Tiling(tile_rows, scalars, block_rows, keys) if fits_registers and fits_scratch else None
+
 
 def choose_tiling(
     heads: int, rows: int, depths: tuple[int, int], family: Family, threads: int
@@ -41,7 +62,7 @@ def choose_tiling(
     if max(depths) > _MAX_DEPTH:
         raise LeftToCompilerError(f"its heads are longer than {_MAX_DEPTH}")
     tile_rows = even_block(rows, family.tile_n, family.lanes)
-    scalars = min(family.tile_m * family.tile_n // tile_rows, _MAX_TILE_SCALARS)
+    scalars = min(family.tile_lanes // tile_rows, _MAX_TILE_SCALARS)
     wanted = ceil_div(_BLOCKS_PER_THREAD * threads, heads) if threads > 1 else 1
     largest = max(min(_RESIDENT_VALUES // sum(depths), ceil_div(rows, wanted)), tile_rows)
     block_rows = even_block(rows, largest, tile_rows)

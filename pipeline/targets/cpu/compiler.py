@@ -1,5 +1,7 @@
 """Compiles MLIR for the CPU, through the cache, and records what the binary holds."""
 
+import tempfile
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
@@ -12,20 +14,24 @@ from ...errors import RowError
 from ...host import cpu_digest
 from ...libraries import installed_version
 from ...parameters import Values
-from ...results import Build, Rewrite
+from ...results import Build, KernelParameters, Rewrite
 from ...sources import KEEP_F64, Source
+from ...spelling import spell_parameters
 from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
 from ..rewriting import LOWERED_FILE, lower, search_flags, source_key, what_was_left
 from ..steps import BuildSteps
 from ..user_flags import anchor_paths
 from .evidence import count_dispatches, replays_commands, tile_sizes, ukernel_kind, ukernels_in
-from .families import choose_family
+from .families import Family, choose_family
 from .kernels import build_kernels
-from .planning import plan_kernel
+from .plan import Plan, Tunable
+from .planning import plan_kernel, plan_tuned_kernel
 from .processor import Processor, resolve_processor
 
 _STATISTICS = ".statistics.json"
+# By problem.
+Choices = dict[str, KernelParameters]
 
 
 def device_flags(cpu: str) -> list[str]:
@@ -59,36 +65,69 @@ def compile_for_cpu(
         steps.record(["iree-compile", SOURCE_FILE, *flags, "-o", REBUILT_BINARY])
         raise
     inputs.append(processor.record())
+    is_for_host = processor == resolve_processor(device_flags("host"), context)
+    choices = context.choices if is_for_host else ()
     if variant == "custom":
         inputs += [config["family"], len(context.cpus), installed_version("ziglang")]
+        inputs += [(each.key, each.parameters) for each in choices]
 
     def build(steps: BuildSteps) -> Artifact:
         steps.write_source(source)
-        rewrite, note = None, ""
+        rewrite, notes = None, []
+        tuned: Choices = {}
         if variant == "custom":
-            rewrite = _lower(source, config["family"], processor, steps, context)
-            note = what_was_left(rewrite)
+            family = choose_family(processor.architecture, processor.features, config["family"])
+            place = (family.name, len(context.cpus))
+            own = {x.problem: x.parameters for x in choices if (x.family, x.threads) == place}
+            rewrite, plans = _lower(source, family, own, steps, context)
+            tuned, tuning_notes = _tuned_among(plans, own)
+            notes = [what_was_left(rewrite), *tuning_notes]
         module = LOWERED_FILE if rewrite and rewrite.taken else SOURCE_FILE
         artifact = run_compiler(module, flags, processor, steps, context)
         if artifact.build.replays_commands is False and runtime != STREAMED:
-            note = "; ".join(filter(None, [note, "IREE records its commands at each call"]))
-        return replace(artifact, note=note, rewrite=rewrite)
+            notes.append("IREE records its commands at each call")
+        record, note = replace(artifact.build, tuned=tuned), "; ".join(filter(None, notes))
+        return replace(artifact, build=record, note=note, rewrite=rewrite)
 
     artifact = cached_artifact(folder, inputs, build, context)
-    is_for_host = processor == resolve_processor(device_flags("host"), context)
     host_cpu = cpu_digest() if is_for_host else None
     return replace(artifact, build=replace(artifact.build, host_cpu=host_cpu))
 
 
 def _lower(
-    source: Source, family_name: str, processor: Processor, steps: BuildSteps, context: Context
-) -> Rewrite:
-    family = choose_family(processor.architecture, processor.features, family_name)
-    choose = partial(plan_kernel, family=family, threads=len(context.cpus))
+    source: Source, family: Family, choices: Choices, steps: BuildSteps, context: Context
+) -> tuple[Rewrite, Collection[Plan]]:
+    choose = partial(plan_tuned_kernel, family=family, threads=len(context.cpus), choices=choices)
     rewrite, plans = lower(source, "cpu", choose, steps, context)
     sources = {symbol: plan.c_source(symbol) for symbol, plan in plans.items()}
     build_kernels(sources, family, UKERNELS / "cpu", steps)
-    return rewrite
+    return rewrite, plans.values()
+
+
+def _tuned_among(plans: Collection[Plan], choices: Choices) -> tuple[Choices, list[str]]:
+    chosen = [x for x in plans if isinstance(x, Tunable) and x.problem in choices]
+    tuned = {x.problem: x.parameters for x in chosen if x.adjusted(choices[x.problem])}
+    notes = [
+        f"the tuning of {x.problem} does not fit its kernel; run `ukbench tune` again"
+        for x in chosen
+        if x.problem not in tuned
+    ]
+    if len(tuned) == 1:
+        return tuned, [f"tuned: {spell_parameters(*tuned.values())}", *notes]
+    return tuned, [f"{len(tuned)} kernels are tuned"] * bool(tuned) + notes
+
+
+def tunable_kernels(source: Source, config: Values, context: Context) -> list[Tunable]:
+    """One for each problem in the module, with its default parameters."""
+    flags = [*device_flags(config.get("cpu", "host")), *anchor_paths(config.get("flags", []))[0]]
+    host = resolve_processor(device_flags("host"), context)
+    if resolve_processor(flags, context) != host:
+        raise RowError("unsupported", "only code for this machine's own CPU is tuned")
+    family = choose_family(host.architecture, host.features, config.get("family", "auto"))
+    choose = partial(plan_kernel, family=family, threads=len(context.cpus))
+    with tempfile.TemporaryDirectory(prefix="ukbench-") as folder:
+        _, plans = lower(source, "cpu", choose, BuildSteps(Path(folder), context), context)
+    return list({x.problem: x for x in plans.values() if isinstance(x, Tunable)}.values())
 
 
 def run_compiler(

@@ -27,6 +27,16 @@ class Family:
     def lanes(self) -> int:
         return self.vector_bytes // 4
 
+    @property
+    def tile_lanes(self) -> int:
+        return self.tile_m * self.tile_n
+
+    @property
+    def tiles(self) -> list[tuple[int, int]]:
+        """Every shape of as many registers that leaves room for a row of B."""
+        widths = range(2, 4 if self.tile_lanes <= 12 * self.lanes else 5)
+        return [(self.tile_lanes // (x * self.lanes), x * self.lanes) for x in widths]
+
 
 _AVX2 = Family(
     "avx2",

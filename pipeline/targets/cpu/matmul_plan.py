@@ -1,52 +1,37 @@
-"""Chooses the kernel and the blocking for a contraction, from its sizes and strides alone."""
+"""A matmul kernel, specialised for one contraction's sizes and strides."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Self
 
 from ...lowering.contraction import Contraction, Strides
 from ...lowering.kernel import Interface, LeftToCompilerError
-from ...sizes import ceil_div, round_up
+from ...results import KernelParameters
+from ...sizes import ceil_div
 from ...tensors import TensorType
 from ..rewriting import specialise
 from .families import Family
-from .plan import Packing, Plan, even_block
+from .matmul_blocking import (
+    Blocking,
+    Kernel,
+    default_blocking,
+    default_kernel,
+    depth_group,
+    fit_blocking,
+    possible_kernels,
+    tiles_of,
+)
+from .plan import Packing, Tunable, read_sizes, scaled
 
 _ACCUMULATORS = {"f32": "f32", "bf16": "f32", "f16": "f32", "i8": "i32", "i32": "i32"}
 
-# Up to here, reading B in place is faster than packing it.
-SMALL_M = 32
-# Multiply-adds that take about as long as waking another worker.
-_WORK_PER_THREAD = 1 << 19
-# The cost of packing one value of A or of B, in multiply-adds.
-_PACK_A_COST, _PACK_B_COST = 8, 12
-# And of reading one of B from memory, where it is already packed.
-_STREAM_B_COST = 20
-# The share of one block's time by which the slowest worker is expected to end late.
-_STRAGGLE = 0.04
-# Keeps a block of C, which is revisited for each block of K, near 1 MiB.
-_MAX_BLOCK_M = 1056
-# Keeps a packed block of A within half of L2.
-_MAX_RESIDENT_M = 240
-# What the small-M kernels keep in L2 while B streams past, in lanes.
-_RESIDENT_LANES = 1 << 16
-
-
-class Blocking(NamedTuple):
-    """The headers of the kernels in ukernels/cpu say what each of these means to them."""
-
-    block_m: int
-    block_n: int
-    block_k: int
-    tile_m: int
-    tile_n: int
-
 
 @dataclass(frozen=True)
-class MatmulPlan(Plan):
+class MatmulPlan(Tunable):
     contraction: Contraction
     family: Family
-    kernel: Literal["packed", "prepacked", "rows", "dots"]
+    threads: int
+    kernel: Kernel
     blocking: Blocking
 
     @property
@@ -72,11 +57,51 @@ class MatmulPlan(Plan):
         if self.kernel != "prepacked":
             return {}
         work, tile = self.contraction, self.blocking.tile_n
-        group, is_by_column = _depth_group(work, self.family), work.b_strides.row == 1
+        group, is_by_column = depth_group(work, self.family), work.b_strides.row == 1
         matrix = (work.n, work.k) if is_by_column else (work.k, work.n)
         panels = (ceil_div(work.n, tile), ceil_div(work.k, group), tile, group)
         types = (TensorType(shape, work.b.dtype) for shape in (matrix, panels))
         return {"b": Packing(next(types), next(types), [0, 1] if is_by_column else [1, 0])}
+
+    @property
+    def problem(self) -> str:
+        work = self.contraction
+        marks = {
+            "transpose_a": work.a_strides.column != 1,
+            "transpose_b": work.b_strides.column != 1,
+            "accumulate": work.accumulate,
+            "constant_b": work.b_is_weight,
+        }
+        sizes = f"matmul {work.a.dtype} B={work.batch} M={work.m} N={work.n} K={work.k}"
+        return " ".join([sizes, *filter(marks.__getitem__, marks)])
+
+    @property
+    def parameters(self) -> KernelParameters:
+        return {"kernel": self.kernel, **self.blocking._asdict()}
+
+    def adjusted(self, parameters: KernelParameters) -> Self | None:
+        sizes = read_sizes(parameters, Blocking._fields)
+        for kernel in possible_kernels(self.contraction):
+            if sizes and kernel == parameters.get("kernel"):
+                blocking = fit_blocking(Blocking(*sizes), self.contraction, kernel, self.family)
+                return replace(self, kernel=kernel, blocking=blocking) if blocking else None
+        return None
+
+    def changes(self) -> Iterator[KernelParameters]:
+        work, family, blocking = self.contraction, self.family, self.blocking
+        for kernel in possible_kernels(work):
+            yield {
+                "kernel": kernel,
+                **default_blocking(work, kernel, family, self.threads)._asdict(),
+            }
+        for tile_m, tile_n in tiles_of(work, self.kernel, family):
+            yield {"tile_m": tile_m, "tile_n": tile_n}
+        # A wider and shallower block of B takes the same room in the cache.
+        yield {"block_n": blocking.block_n * 2, "block_k": ceil_div(blocking.block_k, 2)}
+        yield {"block_n": ceil_div(blocking.block_n, 2), "block_k": blocking.block_k * 2}
+        yield from scaled(
+            {name: getattr(blocking, name) for name in ("block_k", "block_n", "block_m")}
+        )
 
     def c_source(self, symbol: str) -> str:
         work = self.contraction
@@ -103,7 +128,7 @@ class MatmulPlan(Plan):
             "KERNEL_NAME": symbol,
             f"INPUT_{work.a.dtype.upper()}": "",
             "VECTOR_BYTES": self.family.vector_bytes,
-            "DEPTH_GROUP": _depth_group(work, self.family),
+            "DEPTH_GROUP": depth_group(work, self.family),
             "ACCUMULATE": int(work.accumulate),
         }
         return specialise(f"matmul_{self.kernel}.c", macros, constants)
@@ -119,65 +144,7 @@ def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
         work = work.transposed()
     if work.c_strides.column != 1 or 1 not in work.a_strides[1:] or 1 not in work.b_strides[1:]:
         raise LeftToCompilerError("the batch is an operand's innermost dimension")
-    threads = min(threads, ceil_div(work.batch * work.m * work.n * work.k, _WORK_PER_THREAD))
-    along_k = work.a_strides.column == 1 and work.b_strides.row == 1
-    # A dot product of a few vectors is mostly its final sum across lanes.
-    if work.m <= SMALL_M and along_k and work.k >= 4 * work.m * family.lanes:
-        return MatmulPlan(work, family, "dots", _dots_blocking(work, family, threads))
-    if work.m <= SMALL_M and work.b_strides.column == 1:
-        return MatmulPlan(work, family, "rows", _rows_blocking(work, family, threads))
-    if work.b_is_weight and work.batch == 1:
-        blocking = _packed_blocking(work, family, threads, _MAX_RESIDENT_M, _STREAM_B_COST)
-        return MatmulPlan(work, family, "prepacked", blocking)
-    blocking = _packed_blocking(work, family, threads, _MAX_BLOCK_M, _PACK_B_COST)
-    return MatmulPlan(work, family, "packed", blocking)
-
-
-def _packed_blocking(
-    work: Contraction, family: Family, threads: int, max_rows: int, b_cost: int
-) -> Blocking:
-    group = _depth_group(work, family)
-    block_k = even_block(work.k, family.block_steps * group, family.lanes * group)
-
-    def time(block: tuple[int, int]) -> float:
-        rows, columns = block
-        blocks = work.batch * ceil_div(work.m, rows) * ceil_div(work.n, columns)
-        each = rows * columns + _PACK_A_COST * rows + b_cost * columns
-        return each * (ceil_div(blocks, threads) + (_STRAGGLE if threads > 1 else 0))
-
-    def candidates(size: int, largest: int, tile: int) -> list[int]:
-        fewest = ceil_div(size, largest)
-        counts = range(fewest, fewest + 4 * threads)
-        return sorted({round_up(ceil_div(size, count), tile) for count in counts}, reverse=True)
-
-    blocks = [
-        (rows, columns)
-        for rows in candidates(work.m, max_rows, family.tile_m)
-        for columns in candidates(work.n, family.block_n, family.tile_n)
-    ]
-    return Blocking(*min(blocks, key=time), block_k, family.tile_m, family.tile_n)
-
-
-def _rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
-    # Four steps of two vectors are eight registers. Wide blocks keep the reads of B long.
-    tile_n = 2 * family.lanes
-    block_n = _shared_block(work, min(4096, _RESIDENT_LANES // work.m), tile_n, threads)
-    return Blocking(work.m, block_n, 4 * _depth_group(work, family), work.m, tile_n)
-
-
-def _dots_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
-    group = _depth_group(work, family)
-    tile_m = min(work.m, 4)
-    tile_n = 4 if tile_m < 3 else 3
-    block_k = even_block(work.k, _RESIDENT_LANES // work.m * group, family.lanes * group)
-    return Blocking(work.m, _shared_block(work, 384, tile_n, threads), block_k, tile_m, tile_n)
-
-
-def _shared_block(work: Contraction, largest: int, tile: int, threads: int) -> int:
-    """A block along N that gives every thread the same number of blocks."""
-    count = round_up(ceil_div(work.n, largest), ceil_div(threads, work.batch))
-    return round_up(ceil_div(work.n, count), tile)
-
-
-def _depth_group(work: Contraction, family: Family) -> int:
-    return family.i8_depth_group if work.a.dtype == "i8" else 1
+    kernel = default_kernel(work, family)
+    return MatmulPlan(
+        work, family, threads, kernel, default_blocking(work, kernel, family, threads)
+    )

@@ -1,17 +1,20 @@
 """The kernels of paged attention: the whole step, and the four tasks of a graph of it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
 from ...lowering.kernel import Interface, ValueType
 from ...lowering.task import Task
 from ...paging import PagedShapes
+from ...results import KernelParameters
 from ...sizes import ceil_div
 from ...tensors import TensorType
 from ..rewriting import specialise
-from .attention_tiling import Tiling, choose_tiling
+from .attention_tiling import Tiling, choose_tiling, fit_tiling
 from .families import Family
-from .plan import Plan, even_block
+from .plan import Tunable, even_block
 
 _PAGING = ("table", "lengths", "first", "first_page")
 # The arguments and the results of each.
@@ -47,7 +50,7 @@ _MIN_SPAN_TOKENS = 512
 
 
 @dataclass(frozen=True)
-class PagedPlan(Plan):
+class PagedPlan(Tunable):
     is_spaced = True
 
     task: str
@@ -59,9 +62,12 @@ class PagedPlan(Plan):
     span: int
 
     @property
+    def _has_products(self) -> bool:
+        return self.task not in ("paged_softmax", "paged_merge")
+
+    @property
     def name(self) -> str:
-        has_products = self.task not in ("paged_softmax", "paged_merge")
-        detail = f"_{self.shapes.dtype}_{self.tiling}" if has_products else ""
+        detail = f"_{self.shapes.dtype}_{self.tiling}" if self._has_products else ""
         return f"ukbench_{self.task}{detail}_{self.family.name}"
 
     @property
@@ -84,6 +90,26 @@ class PagedPlan(Plan):
         arguments: dict[str, ValueType] = {name: types.get(name, "index") for name in names}
         results = {name: types[name] for name in result_names}
         return Interface(arguments, results, [*{**arguments, **results}])
+
+    @property
+    def problem(self) -> str:
+        shapes = self.shapes
+        return (
+            f"{self.task} {shapes.dtype} sequences={shapes.sequences} Hkv={shapes.Hkv} "
+            f"group={shapes.group} D={shapes.D} P={shapes.P} tokens={shapes.tokens}"
+        )
+
+    @property
+    def parameters(self) -> KernelParameters:
+        return dict(self.tiling._asdict())
+
+    def adjusted(self, parameters: KernelParameters) -> Self | None:
+        tiling = fit_tiling(parameters, self.shapes.group, (self.shapes.D,) * 2, self.family)
+        return replace(self, tiling=tiling) if tiling else None
+
+    def changes(self) -> Iterator[KernelParameters]:
+        if self._has_products:
+            yield from self.tiling.changes(self.family)
 
     def c_source(self, symbol: str) -> str:
         shapes = self.shapes

@@ -1,11 +1,12 @@
 """A kernel that is ready to build: its C source, and how IREE dispatches it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple, Self
 
 from ...assets import render_mlir
 from ...lowering.kernel import Interface
+from ...results import KernelParameters
 from ...sizes import ceil_div, round_up
 from ...tensors import TensorType
 from .families import Family
@@ -16,6 +17,8 @@ EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-
 _RESERVATION = 8
 # Among more than this, a reservation is a small share of the work.
 _MAX_SPACED = 4096
+# Of one workgroup, in any tuning: 8 MiB, beyond every L2.
+MAX_SCRATCH_LANES = 1 << 21
 
 
 class Packing(NamedTuple):
@@ -64,6 +67,44 @@ class Plan(ABC):
             spacing=_RESERVATION if is_spaced else 1,
             executable_format=EXECUTABLE_FORMATS[self.family.architecture],
         )
+
+
+class Tunable(Plan):
+    """A plan with parameters that change its speed, and nothing else."""
+
+    @property
+    @abstractmethod
+    def problem(self) -> str:
+        """What tuning is stored under, so its spelling is part of that file's format."""
+
+    @property
+    @abstractmethod
+    def parameters(self) -> KernelParameters: ...
+
+    @abstractmethod
+    def adjusted(self, parameters: KernelParameters) -> Self | None:
+        """With the nearest parameters that the kernel can have, if any."""
+
+    @abstractmethod
+    def changes(self) -> Iterator[KernelParameters]:
+        """To some of the parameters, the most promising first."""
+
+    def neighbours(self) -> list[Self]:
+        plans = (self.adjusted(self.parameters | change) for change in self.changes())
+        return [each for each in dict.fromkeys(plans) if each and each != self]
+
+
+def scaled(sizes: Mapping[str, int]) -> Iterator[KernelParameters]:
+    """Each size a step up and a step down, and then a smaller step."""
+    for factor in (2, 1 / 2, 3 / 2, 3 / 4):
+        for name, size in sizes.items():
+            yield {name: max(int(size * factor), 1)}
+
+
+def read_sizes(parameters: KernelParameters, names: Sequence[str]) -> list[int] | None:
+    """A stored choice may have been edited, or come from another release."""
+    sizes = [x for name in names if isinstance(x := parameters.get(name), int) and x > 0]
+    return sizes if len(sizes) == len(names) else None
 
 
 def even_block(size: int, largest: int, multiple: int) -> int:

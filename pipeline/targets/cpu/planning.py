@@ -1,17 +1,18 @@
 """Picks the CPU kernel for each kind of work that the rewrite finds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ...lowering.attention import Attention
 from ...lowering.contraction import Contraction
 from ...lowering.kernel import LeftToCompilerError
 from ...lowering.task import Task
 from ...lowering.work import Work
+from ...results import KernelParameters
 from .attention_plan import plan_attention
 from .families import Family
 from .matmul_plan import plan_matmul
 from .paged_plan import PAGED_TASKS, plan_paged
-from .plan import Plan
+from .plan import Plan, Tunable
 from .probe_plan import PROBE_TASKS, plan_probe
 from .stream_plan import STREAM_TASKS, plan_stream
 from .tiles_plan import TILE_TASKS, plan_tiles
@@ -22,6 +23,15 @@ _TASKS: dict[str, Callable[[Task, Family, int], Plan]] = {
     **dict.fromkeys(STREAM_TASKS, plan_stream),
     **dict.fromkeys(PROBE_TASKS, plan_probe),
 }
+
+
+def plan_tuned_kernel(
+    work: Work, family: Family, threads: int, choices: Mapping[str, KernelParameters]
+) -> Plan:
+    plan = plan_kernel(work, family, threads)
+    if isinstance(plan, Tunable) and plan.problem in choices:
+        return plan.adjusted(choices[plan.problem]) or plan
+    return plan
 
 
 def plan_kernel(work: Work, family: Family, threads: int) -> Plan:

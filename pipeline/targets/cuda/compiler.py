@@ -85,7 +85,10 @@ def compile_for_cuda(
         counts = _build_kernels(plans, min(used, FIRST_WITH_MMA), steps, context)
         module = LOWERED_FILE if plans else SOURCE_FILE
         artifact = _run_compiler(module, flags, used, steps, context)
-        return replace(artifact, note=what_was_left(rewrite), rewrite=rewrite, counts=counts)
+        nvrtc = {"nvrtc": str(installed_version(NVRTC_PACKAGE))} if plans else {}
+        record = replace(artifact.build, device=artifact.build.device | nvrtc)
+        note = what_was_left(rewrite)
+        return replace(artifact, build=record, note=note, rewrite=rewrite, counts=counts)
 
     artifact = cached_artifact(folder, inputs, build, context)
     fallback = f"built for sm_{used}, since IREE has no sm_{capability}" * (used != capability)

@@ -24,6 +24,8 @@ class Gpu:
     l2_bytes: int
     # In theory, from the memory's clock and width. None where the driver tells neither.
     peak_gbs: float | None
+    # The newest release whose PTX its driver takes.
+    cuda: tuple[int, int]
 
 
 @cache
@@ -52,9 +54,10 @@ def describe_gpu() -> Gpu:
     # Two transfers a clock.
     peak_gbs = 2 * attribute(_MEMORY_KHZ) * attribute(_BUS_BITS) / 8 / 1e6
     capability = 10 * attribute(_MAJOR) + attribute(_MINOR)
-    return Gpu(
-        name.value.decode(), capability, memory.value, attribute(_L2_BYTES), peak_gbs or None
-    )
+    driver("cuDriverGetVersion", byref(version := ctypes.c_int()))
+    cuda = version.value // 1000, version.value % 1000 // 10
+    l2_bytes = attribute(_L2_BYTES)
+    return Gpu(name.value.decode(), capability, memory.value, l2_bytes, peak_gbs or None, cuda)
 
 
 @cache

@@ -76,7 +76,13 @@ class CudaTarget(Target):
     def why_unrunnable(self, artifact: Artifact, context: Context) -> str:
         if isinstance(gpu := find_gpu(context), str):
             return gpu
-        arch = artifact.build.device["arch"]
+        arch, nvrtc = artifact.build.device["arch"], artifact.build.device.get("nvrtc", "0.0")
+        if tuple(map(int, nvrtc.split(".")[:2])) > gpu.cuda:
+            own = "{}.{}".format(*gpu.cuda)
+            return (
+                f"its ukernels are built by NVRTC {nvrtc}, and the driver is for CUDA {own}; "
+                f"build them with '{NVRTC_PACKAGE}=={own}.*'"
+            )
         is_too_old = gpu.capability < int(arch.removeprefix("sm_"))
         return f"it is built for {arch}, and the {gpu.name} is sm_{gpu.capability}" * is_too_old
 

@@ -52,7 +52,9 @@ int cuInit(void) { return getenv("STAND_IN_HAS_NO_DEVICE") ? 100 : 0; }
 int cuGetErrorName(int code, const char **name) { return *name = code == 100 ? "CUDA_ERROR_NO_DEVICE" : "?", 0; }
 // NVRTC asks for it, to reach the cache of a driver.
 int cuGetExportTable(void) { return 1; }
-int cuDriverGetVersion(int *version) { return *version = 12040, 0; }
+int cuDriverGetVersion(int *version) {
+  return *version = getenv("STAND_IN_VERSION") ? atoi(getenv("STAND_IN_VERSION")) : 12090, 0;
+}
 int cuDeviceGetCount(int *count) { return *count = 1, 0; }
 int cuDeviceGet(int *device) { return *device = 0; }
 int cuDeviceGetName(char *name) { return strcpy(name, "Stand-in GPU"), 0; }

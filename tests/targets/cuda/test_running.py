@@ -144,3 +144,9 @@ def test_the_gpu_baselines_are_right_on_pytorchs_cpu_device(case, monkeypatch):
     )
     assert [verdict.mismatch for verdict in load.verdicts] == [""]
     assert len(load.device_us) == 3
+
+
+def test_ukernels_that_are_newer_than_the_driver_name_the_nvrtc_to_install(gpu, monkeypatch):
+    monkeypatch.setenv("STAND_IN_VERSION", "12020")
+    (row,) = ukbench.run(TRIAD, out="out", **QUICK).rows
+    assert (row.status, "nvrtc-cu12==12.2.*" in row.message) == ("unavailable", True)

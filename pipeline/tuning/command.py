@@ -1,0 +1,62 @@
+"""`ukbench tune`."""
+
+from typing import Any
+
+import click
+
+from .. import api
+from ..options import case_options, config_options, machine_options
+from ..reporting import progress
+from ..settings import CACHES, Settings
+from ..spelling import format_speedup, spell_parameters
+from .store import load_choices, tuning_file
+
+
+@click.command()
+@case_options
+@config_options
+@click.option(
+    "--budget",
+    default=api.DEFAULT_TUNING_BUDGET,
+    show_default=True,
+    help="Seconds to search each case. Confirming a winner comes on top.",
+)
+@machine_options
+@click.option(
+    "--cache", type=click.Choice(CACHES), help="cold empties the caches before each call."
+)
+@click.option("--timeout", default=Settings.timeout, help="Seconds for one compile or one call.")
+@click.option("--list", "lists", is_flag=True, help="Show what this machine has stored instead.")
+def tune(lists: bool, **options: Any) -> int:
+    """Search the parameters of the CPU ukernels of CASES, and store what wins on this machine.
+
+    \b
+    ukbench tune matmul M=512 N=512 K=4096 dtype=bf16
+    ukbench tune model.py:build --budget 300
+    """
+    if lists:
+        return _list_stored()
+    outcomes = api.tune(progress=progress, **options)
+    for outcome in outcomes:
+        tried = f" ({outcome.tried} candidates)" if outcome.tried else ""
+        click.echo(f"{outcome.case}\n  {outcome.verdict}: {outcome.message}{tried}")
+        for choice in outcome.choices:
+            click.echo(f"  {choice.problem}: {spell_parameters(choice.parameters)}")
+        for fault in outcome.faults:
+            click.echo(f"  rejected {fault}")
+    verdicts = {outcome.verdict for outcome in outcomes}
+    if verdicts & {"stored", "dropped"}:
+        click.echo(f"wrote {tuning_file()}")
+    if "failed" in verdicts or any(outcome.faults for outcome in outcomes):
+        return 1
+    return 0 if verdicts - {"skipped"} else 2
+
+
+def _list_stored() -> int:
+    choices = load_choices()
+    click.echo(f"{tuning_file()}{'' if choices else ' holds nothing'}")
+    for each in choices:
+        gain = f", {format_speedup(each.speedup)}" if each.speedup else ""
+        click.echo(f"{each.problem} ({each.family}, threads={each.threads}){gain}")
+        click.echo(f"  {spell_parameters(each.parameters)}")
+    return 0

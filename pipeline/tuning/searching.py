@@ -1,0 +1,178 @@
+"""Climbs from a case's kernels to faster ones, and stores what a fresh measurement confirms."""
+
+import dataclasses
+import datetime
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec.structs import replace
+
+from ..context import Context
+from ..errors import RowError
+from ..jobs import Job
+from ..pairing import speedup
+from ..plans import Plan
+from ..results import Row, Speedup
+from ..runner import make_trials
+from ..spelling import format_speedup, spell_parameters
+from ..targets.cpu.compiler import tunable_kernels
+from ..targets.cpu.plan import Tunable
+from .race import race
+from .store import Choice, tuning_file, update_choices
+
+# The whole interval of a winner's speed-up lies above this.
+MIN_GAIN = 1.01
+_CANDIDATES_AT_ONCE = 3
+# Loads of each row, and the seconds that they may take.
+_SEARCH, _CONFIRMATION = (8, 0.5), (36, 4.0)
+
+Verdict = Literal["stored", "unchanged", "dropped", "skipped", "failed"]
+
+
+@dataclass(frozen=True)
+class Tuned:
+    case: str
+    verdict: Verdict
+    message: str
+    # What the machine now holds for the case's kernels.
+    choices: Sequence[Choice] = ()
+    tried: int = 0
+    # Each candidate that was wrong or did not run, with its parameters and the cause.
+    faults: Sequence[str] = ()
+
+
+def tune_case(job: Job, plan: Plan, seconds: float, context: Context) -> Tuned:
+    try:
+        return _Search(job, plan, context).run(seconds)
+    except RowError as error:
+        is_skipped = error.status in ("unsupported", "unavailable")
+        return Tuned(job.case.id, "skipped" if is_skipped else "failed", error.message)
+
+
+def wins(gain: Speedup | None) -> bool:
+    return bool(gain and gain.interval and gain.interval[0] > MIN_GAIN)
+
+
+@dataclass
+class _Search:
+    job: Job
+    plan: Plan
+    context: Context
+    tried: set[Tunable] = field(default_factory=set)
+    faults: list[str] = field(default_factory=list)
+
+    def run(self, seconds: float) -> Tuned:
+        deadline = time.monotonic() + seconds
+        defaults = self._default_kernels()
+        stored = [self._as_stored(kernel) for kernel in defaults]
+        best, last_race_s = list(stored), 0.0
+        self.tried |= {*defaults, *stored}
+        known = len(self.tried)
+        for index, candidates in self._rounds(best):
+            began = time.monotonic()
+            best[index] = self._fastest(best, index, candidates)
+            last_race_s = time.monotonic() - began
+            if time.monotonic() + last_race_s > deadline:
+                break
+        verdict, message, kept = self._confirm(defaults, stored, best)
+        return Tuned(self.job.case.id, verdict, message, kept, len(self.tried) - known, self.faults)
+
+    def _default_kernels(self) -> list[Tunable]:
+        if isinstance(error := self.plan.opened.get(self.job.case), RowError):
+            raise error
+        (trial,) = make_trials([self.job], self.plan, tuning_file(), self.context)
+        if trial.failure:
+            raise trial.failure
+        if kernels := tunable_kernels(trial.subject.source, self.job.config, self.context):
+            return kernels
+        raise RowError("unsupported", "it has no ukernel with parameters to tune")
+
+    def _choice(self, kernel: Tunable) -> Choice:
+        return Choice(
+            problem=kernel.problem,
+            family=kernel.family.name,
+            threads=len(self.context.cpus),
+            parameters=kernel.parameters,
+        )
+
+    def _stored_choices(self, kernels: Sequence[Tunable]) -> list[Choice]:
+        keys = {self._choice(kernel).key for kernel in kernels}
+        return [each for each in self.context.choices if each.key in keys]
+
+    def _as_stored(self, kernel: Tunable) -> Tunable:
+        found = (kernel.adjusted(each.parameters) for each in self._stored_choices([kernel]))
+        return next(found, None) or kernel
+
+    def _rounds(self, best: Sequence[Tunable]) -> Iterator[tuple[int, list[Tunable]]]:
+        """The kernels take turns, until none has a neighbour that is untried."""
+        is_exhausted = False
+        while not is_exhausted:
+            is_exhausted = True
+            for index in range(len(best)):
+                untried = [each for each in best[index].neighbours() if each not in self.tried]
+                if candidates := untried[:_CANDIDATES_AT_ONCE]:
+                    is_exhausted = False
+                    self.tried |= set(candidates)
+                    yield index, candidates
+
+    def _race(self, entrants: Sequence[Sequence[Tunable]], effort: tuple[int, float]) -> list[Row]:
+        """The first entrant is what the others are held to, so it must pass."""
+        loads, budget = effort
+        settings = dataclasses.replace(self.context.settings, loads=loads, budget=budget)
+        choices = [[*map(self._choice, kernels)] for kernels in entrants]
+        rows = race(
+            self.job, self.plan, choices, dataclasses.replace(self.context, settings=settings)
+        )
+        if rows[0].status != "ok":
+            raise RowError(rows[0].status, f"{rows[0].status}: {rows[0].message}")
+        for row, kernels in zip(rows, entrants, strict=True):
+            if row.status != "ok":
+                own = (spell_parameters(x.parameters) for x in kernels if x not in entrants[0])
+                self.faults.append(f"{'; '.join(own)}: {row.status}: {row.message}")
+        return rows
+
+    def _fastest(self, best: Sequence[Tunable], index: int, candidates: list[Tunable]) -> Tunable:
+        entrants = [[*best[:index], each, *best[index + 1 :]] for each in candidates]
+        incumbent, *rows = self._race([best, *entrants], _SEARCH)
+        gains = {best[index]: MIN_GAIN}
+        for candidate, row in zip(candidates, rows, strict=True):
+            if gain := speedup(row, over=incumbent):
+                self.context.report(
+                    f"  {spell_parameters(candidate.parameters)}: {format_speedup(gain)}"
+                )
+                gains[candidate] = gain.ratio
+        return max(gains, key=gains.__getitem__)
+
+    def _confirm(
+        self, defaults: list[Tunable], stored: list[Tunable], best: list[Tunable]
+    ) -> tuple[Verdict, str, list[Choice]]:
+        """The fastest of many is partly luck, so none of the search's times is used again."""
+        old = self._stored_choices(defaults)
+        entrants = list(dict.fromkeys(map(tuple, (defaults, stored, best))))
+        if len(entrants) == 1:
+            return "unchanged", "no candidate was faster than the defaults", old
+        self.context.report("  confirming")
+        rows = dict(zip(entrants, self._race(entrants, _CONFIRMATION), strict=True))
+        base, before, after = (rows[tuple(each)] for each in (defaults, stored, best))
+        gain = speedup(after, over=base)
+        if gain and wins(gain) and (before.status != "ok" or wins(speedup(after, over=before))):
+            created = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+            evidence = {"case": self.job.case.id, "speedup": gain, "created": created}
+            new = [replace(self._choice(x), **evidence) for x in best if x not in defaults]
+            update_choices(new, [x for x in old if x.key not in {each.key for each in new}])
+            return "stored", f"{format_speedup(gain)} over the defaults", new
+        if stored == defaults:
+            measured = format_speedup(gain) if gain else after.status
+            return "unchanged", f"the best candidate was not confirmed: {measured}", old
+        gain = speedup(before, over=base)
+        if gain and gain.ratio > 1:
+            return (
+                "unchanged",
+                f"the stored choice is {format_speedup(gain)} over the defaults",
+                old,
+            )
+        update_choices(dropped=old)
+        measured = format_speedup(gain) if gain else before.status
+        return "dropped", f"the stored choice no longer wins: {measured}", []
