@@ -1,6 +1,6 @@
 """The fastest ways found to do a matmul case in NumPy, PyTorch and ONNX Runtime.
 
-In the first two, only f32 and f64 matmuls reach a BLAS on every CPU, so other types go through those.
+In the first two, only f32 and f64 reach a BLAS on every CPU, so other types go through those.
 The conversions are timed, and write into buffers that are allocated once.
 """
 
