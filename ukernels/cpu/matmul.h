@@ -4,9 +4,10 @@
 //   KERNEL_NAME                          the exported symbol
 //   BATCH, SIZE_M, SIZE_N, SIZE_K        the problem
 //   A_STRIDE_BATCH, A_STRIDE_M, A_STRIDE_K, and the same for B and C
-//                                        in elements; C's stride along N is 1, as is one
-//                                        of the two matrix strides of each input
+//                                        in elements; one of each matrix's two is 1, and
+//                                        only matmul_packed.c takes a C_STRIDE_N that is not
 //   ACCUMULATE                           1 for C = initial + A B, 0 for C = A B
+//   A_IN_PLACE                           1 if matmul_packed.c is to read A without packing it
 //   BLOCK_M, BLOCK_N                     the block of C that a workgroup computes
 //   BLOCK_K, TILE_M, TILE_N              described in each kernel
 // The kernel defines scratch_t before it includes this file, and multiply_block after.
@@ -30,7 +31,7 @@ void KERNEL_NAME(const input_t *a, size_t a_offset, const input_t *b, size_t b_o
   size_t n = workgroup % BLOCKS_N * BLOCK_N;
   size_t m = workgroup / BLOCKS_N % BLOCKS_M * BLOCK_M;
   size_t batch = workgroup / (BLOCKS_N * BLOCKS_M);
-  size_t block = batch * C_STRIDE_BATCH + m * C_STRIDE_M + n;
+  size_t block = batch * C_STRIDE_BATCH + m * C_STRIDE_M + n * C_STRIDE_N;
   size_t slot = take_scratch_slot();
   multiply_block(a + a_offset + batch * A_STRIDE_BATCH + m * A_STRIDE_M,
                  b + b_offset + batch * B_STRIDE_BATCH + n * B_STRIDE_N,

@@ -10,6 +10,7 @@ _Static_assert(BLOCK_K % VECTOR_DEPTH == 0 && BLOCK_N % TILE_N == 0,
                "only the last vector and the last tile may be partial");
 
 #define BLOCK_VECTORS (BLOCK_K / VECTOR_DEPTH)
+#define LINE_DEPTH (CACHE_LINE / sizeof(input_t))
 #define TILES_M CEIL_DIV(SIZE_M, TILE_M)
 
 // One pass over 4-byte values is a plain stream, which the hardware fetches better alone.
@@ -38,13 +39,19 @@ INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; ++n) sums[m][n] = (vector_t){0};
   size_t k = 0;
-  NO_UNROLL for (; k + VECTOR_DEPTH <= depth; k += VECTOR_DEPTH) {
+  NO_UNROLL for (; k + LINE_DEPTH <= depth; k += LINE_DEPTH) {
     // Only the first tile of rows reads B from memory. All share the fetching of the next
     // columns, so that memory is busy throughout.
     UNROLL for (size_t i = 0; i < PREFETCHES; ++i)
       prefetch(b + k, (TILE_N + (tile_m + i * TILES_M) % TILE_N) * B_STRIDE_N * sizeof *b);
-    add_products(sums, a[k / VECTOR_DEPTH], b + k, rows, columns, VECTOR_DEPTH);
+    UNROLL for (size_t i = 0; i < LINE_DEPTH; i += VECTOR_DEPTH) {
+      add_products(sums, a[(k + i) / VECTOR_DEPTH], b + k + i, rows, columns, VECTOR_DEPTH);
+      // Otherwise clang loads ahead, and spills the tile.
+      __asm__ volatile("" ::: "memory");
+    }
   }
+  NO_UNROLL for (; k + VECTOR_DEPTH <= depth; k += VECTOR_DEPTH)
+    add_products(sums, a[k / VECTOR_DEPTH], b + k, rows, columns, VECTOR_DEPTH);
   if (SIZE_K % VECTOR_DEPTH && k < depth)
     add_products(sums, a[k / VECTOR_DEPTH], b + k, rows, columns, SIZE_K % VECTOR_DEPTH);
   UNROLL for (size_t m = 0; m < rows; ++m)

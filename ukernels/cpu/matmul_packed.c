@@ -27,7 +27,7 @@ INLINE vector_t load_panel(const panel_t *panel, size_t lane) { return load(pane
 INLINE void prefetch_next_sliver(const input_t *a, size_t tile) {
   const size_t row_lines = CEIL_DIV(BLOCK_K * sizeof *a, CACHE_LINE);
   const size_t share = CEIL_DIV(TILE_M * row_lines, BLOCK_N / TILE_N);
-  if (A_STRIDE_K != 1) return;
+  if (A_STRIDE_K != 1 || STREAMS_A) return;
   NO_UNROLL for (size_t line = tile * share; line < (tile + 1) * share; ++line)
     prefetch(a, (TILE_M + line / row_lines) * A_STRIDE_M * sizeof *a +
                     line % row_lines * CACHE_LINE);
@@ -40,10 +40,12 @@ INLINE void sweep(const lane_t *restrict sliver, const lane_t *restrict panel, c
   NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N, panel += PANEL_LANES) {
     prefetch_next_sliver(a, n / TILE_N);
     prefetch_tile(c, n + TILE_N < columns ? n + TILE_N : TILE_M * C_STRIDE_M);
-    multiply_tile(sliver, panel, 0, c + n, start + n, rows, TILE_N, steps, accumulate);
+    multiply_tile(sliver, panel, 0, c + n * C_STRIDE_N, start + n * C_STRIDE_N,
+                  rows, TILE_N, steps, accumulate);
   }
   if (SIZE_N % TILE_N && n < columns)
-    multiply_tile(sliver, panel, 0, c + n, start + n, rows, SIZE_N % TILE_N, steps, accumulate);
+    multiply_tile(sliver, panel, 0, c + n * C_STRIDE_N, start + n * C_STRIDE_N,
+                  rows, SIZE_N % TILE_N, steps, accumulate);
 }
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
@@ -59,7 +61,9 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
       lane_t *c_rows = c + m * C_STRIDE_M;
       const lane_t *start = ACCUMULATE && k == 0 ? initial + m * C_STRIDE_M : c_rows;
       lane_t *sliver = scratch->slivers + m / TILE_M % SLIVERS * SLIVER_LANES;
-      if (sliver == scratch->slivers)
+      if (A_IN_PLACE)
+        sliver = (lane_t *)a_rows;
+      else if (sliver == scratch->slivers)
         pack_a(sliver, a_rows, MIN(SLIVERS * TILE_M, rows - m), depth);
       if (SIZE_M % TILE_M == 0 || m + TILE_M <= rows)
         sweep(sliver, scratch->panels, a_rows, c_rows, start, TILE_M, columns, steps, accumulate);

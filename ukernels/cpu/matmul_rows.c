@@ -1,8 +1,8 @@
 // Small M, with B contiguous along N.
 //
-// Each value of B is used only M times, so packing it would cost as much as the arithmetic.
-// Instead BLOCK_K rows of B stream through registers, TILE_N columns at a time, and the sums
-// for the whole block of C stay in cache.
+// Each value of B is used only M times, so a pass that packs it would cost as much as the
+// arithmetic. Instead BLOCK_K rows of B stream past, TILE_N columns at a time, while the next rows
+// are fetched, and the sums for the whole block of C stay in cache.
 #include "vector.h"
 
 _Static_assert(B_STRIDE_N == 1 && BLOCK_M == SIZE_M, "the plan chose the wrong kernel");
@@ -11,56 +11,107 @@ _Static_assert(BLOCK_K % DEPTH_GROUP == 0 && BLOCK_N % TILE_N == 0 && TILE_N % L
 
 #define STEPS (BLOCK_K / DEPTH_GROUP)
 #define TILE_VECTORS (TILE_N / LANES)
+#define TILES_M CEIL_DIV(SIZE_M, TILE_M)
+// The tiles of rows are of even height, since a low one has too few sums to hide an FMA's latency.
+#define LOW_TILE (SIZE_M / TILES_M)
+#define HIGH_TILE CEIL_DIV(SIZE_M, TILES_M)
+
+typedef vector_t row_t[TILE_VECTORS];
 
 typedef struct {
-  vector_t sums[BLOCK_N / TILE_N][SIZE_M][TILE_VECTORS];
-  lane_t a[SIZE_M][STEPS];
+  row_t sums[BLOCK_N / TILE_N][SIZE_M], panel[STEPS];
+  lane_t a[SIZE_M][ROUND_UP(STEPS, LANES)];
 } scratch_t;
 
 #include "matmul.h"
 
-INLINE void widen_a(lane_t widened[SIZE_M][STEPS], const input_t *a, size_t depth) {
-  for (size_t m = 0; m < SIZE_M; ++m)
-    UNROLL for (size_t k = 0; k < depth; k += DEPTH_GROUP)
-      widened[m][k / DEPTH_GROUP] =
-          load_across_depth(a + m * A_STRIDE_M + k * A_STRIDE_K, 1, A_STRIDE_K, depth - k)[0];
+INLINE void widen_a(scratch_t *restrict scratch, const input_t *a, size_t depth) {
+  NO_UNROLL for (size_t m = 0; m < SIZE_M; ++m, a += A_STRIDE_M)
+    if (A_STRIDE_K == 1)
+      UNROLL for (size_t k = 0; k < depth; k += VECTOR_DEPTH)
+        store(&scratch->a[m][k / DEPTH_GROUP], load_along_depth(a + k, depth - k));
+    else
+      for (size_t k = 0; k < depth; k += DEPTH_GROUP)
+        scratch->a[m][k / DEPTH_GROUP] =
+            load_across_depth(a + k * A_STRIDE_K, 1, A_STRIDE_K, depth - k)[0];
 }
 
-INLINE void add_tile(vector_t sums[restrict SIZE_M][TILE_VECTORS],
-                     const lane_t a[restrict SIZE_M][STEPS], const input_t *restrict b,
-                     size_t columns, size_t depth) {
-  const size_t steps = CEIL_DIV(depth, DEPTH_GROUP), vectors = CEIL_DIV(columns, LANES);
-  vector_t tile[STEPS][TILE_VECTORS];
-  UNROLL for (size_t step = 0; step < steps; ++step)
-    UNROLL for (size_t v = 0; v < vectors; ++v)
-      tile[step][v] =
-          load_across_depth(b + step * DEPTH_GROUP * B_STRIDE_K + v * LANES, columns - v * LANES,
-                            B_STRIDE_K, depth - step * DEPTH_GROUP);
-  _Pragma("clang loop unroll_count(4)") for (size_t m = 0; m < SIZE_M; ++m)
-    UNROLL for (size_t v = 0; v < vectors; ++v) {
-      vector_t sum = sums[m][v];
-      UNROLL for (size_t step = 0; step < steps; ++step)
-        sum = multiply_add(sum, broadcast(a[m][step]), tile[step][v]);
-      sums[m][v] = sum;
-    }
-}
-
+// A single tile is as fast as memory, which is fastest on a few long rows side by side.
 INLINE void prefetch_next_rows(const input_t *b) {
   UNROLL for (size_t k = BLOCK_K; k < 2 * BLOCK_K; ++k)
     UNROLL for (size_t i = 0; i < TILE_N * sizeof *b; i += CACHE_LINE)
-      prefetch(b, k * B_STRIDE_K * sizeof *b + i);
+      prefetch_to_l2(b, k * B_STRIDE_K * sizeof *b + i);
+}
+
+// Several take more rows at once than memory can follow, so they fetch them as a few streams.
+// Over all steps of all columns, the shares make up the block below `block`.
+INLINE void prefetch_share(const input_t *block, size_t share) {
+  const size_t streams = 4, length = TILE_N * DEPTH_GROUP, done = share / streams * length;
+  const size_t row = BLOCK_K + share % streams * (BLOCK_K / streams) + done / BLOCK_N;
+  UNROLL for (size_t i = 0; i < length * sizeof *block; i += CACHE_LINE)
+    prefetch_to_l2(block, (row * B_STRIDE_K + done % BLOCK_N) * sizeof *block + i);
+}
+
+// The first tile of rows reads B, and leaves it widened in L1 for the others. The second has the
+// time to fetch the next rows.
+typedef enum { READS, FETCHES, ONLY_ADDS } duty_t;
+
+INLINE void add_step(row_t sums[TILE_M], scratch_t *restrict scratch, const input_t *restrict b,
+                     size_t first_row, size_t rows, size_t columns, size_t step, size_t depth,
+                     duty_t duty) {
+  const size_t vectors = CEIL_DIV(columns, LANES);
+  row_t values;
+  UNROLL for (size_t v = 0; v < vectors; ++v) {
+    const input_t *source = b + step * DEPTH_GROUP * B_STRIDE_K + v * LANES;
+    values[v] = duty == READS ? load_across_depth(source, columns - v * LANES, B_STRIDE_K, depth)
+                              : scratch->panel[step][v];
+    if (duty == READS && TILES_M > 1) scratch->panel[step][v] = values[v];
+  }
+  UNROLL for (size_t m = 0; m < rows; ++m) {
+    vector_t a = broadcast(scratch->a[first_row + m][step]);
+    UNROLL for (size_t v = 0; v < vectors; ++v) sums[m][v] = multiply_add(sums[m][v], a, values[v]);
+  }
+}
+
+INLINE void add_tile(scratch_t *restrict scratch, const input_t *restrict b, size_t n,
+                     size_t first_row, size_t rows, size_t columns, size_t depth, duty_t duty) {
+  const size_t vectors = CEIL_DIV(columns, LANES), steps = depth / DEPTH_GROUP;
+  row_t sums[TILE_M], *kept = &scratch->sums[n / TILE_N][first_row];
+  UNROLL for (size_t m = 0; m < rows; ++m)
+    UNROLL for (size_t v = 0; v < vectors; ++v) sums[m][v] = kept[m][v];
+  UNROLL_STEPS for (size_t step = 0; step < steps; ++step) {
+    if (duty == FETCHES) prefetch_share(b, n / TILE_N * STEPS + step);
+    add_step(sums, scratch, b + n, first_row, rows, columns, step, DEPTH_GROUP, duty);
+  }
+  if (depth % DEPTH_GROUP)
+    add_step(sums, scratch, b + n, first_row, rows, columns, steps, depth % DEPTH_GROUP, duty);
+  UNROLL for (size_t m = 0; m < rows; ++m)
+    UNROLL for (size_t v = 0; v < vectors; ++v) kept[m][v] = sums[m][v];
+}
+
+INLINE void add_columns(scratch_t *restrict scratch, const input_t *restrict b, size_t n,
+                        size_t columns, size_t depth) {
+  if (TILES_M == 1 && n * sizeof *b % CACHE_LINE == 0) prefetch_next_rows(b + n);
+  add_tile(scratch, b, n, 0, LOW_TILE, columns, depth, READS);
+  if (TILES_M == 1) return;
+  add_tile(scratch, b, n, LOW_TILE, HIGH_TILE, columns, depth, FETCHES);
+  size_t m = LOW_TILE + HIGH_TILE;
+  NO_UNROLL for (; m < LOW_TILE + SIZE_M % TILES_M * HIGH_TILE; m += HIGH_TILE)
+    add_tile(scratch, b, n, m, HIGH_TILE, columns, depth, ONLY_ADDS);
+  NO_UNROLL for (; m < SIZE_M; m += LOW_TILE)
+    add_tile(scratch, b, n, m, LOW_TILE, columns, depth, ONLY_ADDS);
 }
 
 INLINE void add_rows(scratch_t *restrict scratch, const input_t *restrict a,
                      const input_t *restrict b, size_t columns, size_t depth) {
-  widen_a(scratch->a, a, depth);
+  widen_a(scratch, a, depth);
   size_t n = 0;
   NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N) {
-    if (n * sizeof *b % CACHE_LINE == 0) prefetch_next_rows(b + n);
-    add_tile(scratch->sums[n / TILE_N], scratch->a, b + n, TILE_N, depth);
+    // Otherwise clang keeps all of A's values, broadcast, on the stack.
+    __asm__ volatile("" ::: "memory");
+    add_columns(scratch, b, n, TILE_N, depth);
   }
-  if (SIZE_N % TILE_N && n < columns)
-    add_tile(scratch->sums[n / TILE_N], scratch->a, b + n, SIZE_N % TILE_N, depth);
+  if (SIZE_N % TILE_N && n < columns) add_columns(scratch, b, n, SIZE_N % TILE_N, depth);
 }
 
 INLINE vector_t *sums_at(scratch_t *scratch, size_t m, size_t n) {

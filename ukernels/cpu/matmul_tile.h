@@ -8,12 +8,25 @@
 
 #define TILE_VECTORS (TILE_N / LANES)
 
-// clang would regroup the i32 sums of unrolled steps, and spill the tile.
-#ifdef INPUT_I32
-#define UNROLL_STEPS NO_UNROLL
-#else
-#define UNROLL_STEPS _Pragma("clang loop unroll_count(4)")
-#endif
+// With so few columns, A comes from memory about as fast as the tiles use it.
+#define STREAMS_A (A_IN_PLACE && BLOCK_N <= 2 * TILE_N)
+#define LINE_STEPS (CACHE_LINE / 4)
+// Along a long row, or else in the next sliver.
+#define STREAM_AHEAD_BYTES (BLOCK_K < 512 ? TILE_M * A_STRIDE_M * 4 : 512)
+
+INLINE void add_steps(vector_t sums[TILE_M][TILE_VECTORS], const lane_t *restrict sliver,
+                      const panel_t *restrict panel, uintptr_t ahead, size_t rows, size_t vectors,
+                      size_t first, size_t steps) {
+  UNROLL_STEPS for (size_t step = first; step < first + steps; ++step) {
+    vector_t b[TILE_VECTORS];
+    if (AHEAD_BYTES) prefetch_to_l2((const void *)ahead, step * AHEAD_BYTES);
+    UNROLL for (size_t v = 0; v < vectors; ++v) b[v] = load_panel(panel, step * TILE_N + v * LANES);
+    UNROLL for (size_t m = 0; m < rows; ++m) {
+      vector_t a = broadcast(sliver[m * SLIVER_ROW_STRIDE + step * SLIVER_STEP_STRIDE]);
+      UNROLL for (size_t v = 0; v < vectors; ++v) sums[m][v] = multiply_add(sums[m][v], a, b[v]);
+    }
+  }
+}
 
 // `rows` and `columns` are constants at every call, so an edge tile is as tight as a full one.
 INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict panel,
@@ -22,24 +35,24 @@ INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict
   const size_t vectors = CEIL_DIV(columns, LANES);
   vector_t sums[TILE_M][TILE_VECTORS];
   UNROLL for (size_t m = 0; m < rows; ++m)
-    UNROLL for (size_t v = 0; v < vectors; ++v)
-      sums[m][v] = accumulate ? load_first(start + m * C_STRIDE_M + v * LANES, columns - v * LANES)
-                              : (vector_t){0};
-  UNROLL_STEPS for (size_t step = 0; step < steps; ++step) {
-    vector_t b[TILE_VECTORS];
-    if (AHEAD_BYTES) __builtin_prefetch((const void *)(ahead + step * AHEAD_BYTES), 0, 2);
-    UNROLL for (size_t v = 0; v < vectors; ++v) b[v] = load_panel(panel, step * TILE_N + v * LANES);
-    UNROLL for (size_t m = 0; m < rows; ++m) {
-      vector_t a = broadcast(sliver[m * SLIVER_ROW_STRIDE + step * SLIVER_STEP_STRIDE]);
-      UNROLL for (size_t v = 0; v < vectors; ++v) sums[m][v] = multiply_add(sums[m][v], a, b[v]);
+    UNROLL for (size_t n = 0; n < columns; n += LANES) {
+      const lane_t *source = start + m * C_STRIDE_M + n * C_STRIDE_N;
+      sums[m][n / LANES] = accumulate ? load_strided(source, C_STRIDE_N, columns - n) : (vector_t){0};
     }
+  size_t step = 0;
+  NO_UNROLL for (; STREAMS_A && step + LINE_STEPS <= steps; step += LINE_STEPS) {
+    UNROLL for (size_t m = 0; m < rows; ++m)
+      prefetch(sliver + m * SLIVER_ROW_STRIDE + step, STREAM_AHEAD_BYTES);
+    add_steps(sums, sliver, panel, ahead, rows, vectors, step, LINE_STEPS);
   }
+  add_steps(sums, sliver, panel, ahead, rows, vectors, step, steps - step);
   UNROLL for (size_t m = 0; m < rows; ++m)
-    UNROLL for (size_t v = 0; v < vectors; ++v)
-      store_first(c + m * C_STRIDE_M + v * LANES, sums[m][v], columns - v * LANES);
+    UNROLL for (size_t n = 0; n < columns; n += LANES)
+      store_strided(c + m * C_STRIDE_M + n * C_STRIDE_N, C_STRIDE_N, sums[m][n / LANES], columns - n);
 }
 
 INLINE void prefetch_tile(const lane_t *c, size_t offset) {
+  if (C_STRIDE_N != 1) return;
   UNROLL for (size_t m = 0; m < TILE_M; ++m)
     UNROLL for (size_t n = 0; n < TILE_N; n += CACHE_LINE / 4)
       prefetch(c, (offset + m * C_STRIDE_M + n) * sizeof *c);

@@ -11,8 +11,13 @@
 #define PANEL_LANES (BLOCK_STEPS * TILE_N + CACHE_LINE / 4)
 
 // A becomes slivers of TILE_M rows, which keep the order they have in memory: the inner loop
-// broadcasts single lanes, so neither order is faster.
-#if A_STRIDE_K == 1
+// broadcasts single lanes, so neither order is faster. With A_IN_PLACE they are A's own rows.
+#if A_IN_PLACE
+#define SLIVER_ROW_STRIDE A_STRIDE_M
+#define SLIVER_STEP_STRIDE 1
+#define SLIVER_LANES 1
+#define SLIVERS 1
+#elif A_STRIDE_K == 1
 #define SLIVER_ROW_STRIDE (BLOCK_STEPS + CACHE_LINE / 4)
 #define SLIVER_STEP_STRIDE 1
 #define SLIVER_LANES (TILE_M * SLIVER_ROW_STRIDE)

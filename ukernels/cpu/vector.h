@@ -10,6 +10,12 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("clang loop unroll(full)")
 #define NO_UNROLL _Pragma("clang loop unroll(disable)")
+// clang would regroup the i32 sums of unrolled steps, and spill the tile.
+#ifdef INPUT_I32
+#define UNROLL_STEPS NO_UNROLL
+#else
+#define UNROLL_STEPS _Pragma("clang loop unroll_count(4)")
+#endif
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
@@ -74,6 +80,20 @@ INLINE vector_t load(const lane_t *source) { return load_first(source, LANES); }
 
 INLINE void store(lane_t *target, vector_t value) { store_first(target, value, LANES); }
 
+INLINE vector_t load_strided(const lane_t *source, size_t stride, size_t count) {
+  if (stride == 1) return load_first(source, count);
+  vector_t value = {0};
+  UNROLL for (size_t i = 0; i < LANES; ++i)
+    if (i < count) value[i] = source[i * stride];
+  return value;
+}
+
+INLINE void store_strided(lane_t *target, size_t stride, vector_t value, size_t count) {
+  if (stride == 1) return store_first(target, value, count);
+  UNROLL for (size_t i = 0; i < LANES; ++i)
+    if (i < count) target[i * stride] = value[i];
+}
+
 // Subtracting zero keeps the sign of -0.0, so the compiler drops the operation.
 INLINE vector_t broadcast(lane_t value) { return value - (vector_t){0}; }
 
@@ -95,6 +115,17 @@ INLINE vector_t widen(narrow_t value) {
   return __builtin_convertvector(value, vector_t);
 #endif
 }
+
+#if LANES == 4
+#define ZIP_LOW 0, 4, 1, 5
+#define ZIP_HIGH 2, 6, 3, 7
+#elif LANES == 8
+#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#elif LANES == 16
+#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#endif
 
 // Loads `depth` values that follow each other along K, and pads with zeros.
 INLINE vector_t load_along_depth(const input_t *source, size_t depth) {
@@ -118,6 +149,11 @@ INLINE vector_t load_across_depth(const input_t *source, size_t count, size_t st
 #if DEPTH_GROUP == 1
   (void)stride;
   return depth ? widen(LOAD_FIRST(narrow_t, source, count)) : (vector_t){0};
+#elif DEPTH_GROUP == 2
+  narrow_t first = LOAD_FIRST(narrow_t, source, depth ? count : 0);
+  narrow_t second = LOAD_FIRST(narrow_t, source + stride, depth > 1 ? count : 0);
+  return (vector_t)__builtin_convertvector(
+      __builtin_shufflevector(first, second, ZIP_LOW, ZIP_HIGH), VECTOR_OF(int16_t, VECTOR_DEPTH));
 #else
   const unsigned width = 32 / DEPTH_GROUP;
   vector_t group = {0};
@@ -157,17 +193,6 @@ INLINE vector_t multiply_add(vector_t sum, vector_t a, vector_t b) {
   return sum;
 }
 
-#if LANES == 4
-#define ZIP_LOW 0, 4, 1, 5
-#define ZIP_HIGH 2, 6, 3, 7
-#elif LANES == 8
-#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
-#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
-#elif LANES == 16
-#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
-#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
-#endif
-
 // log2(LANES) perfect shuffles transpose a square.
 INLINE void transpose(vector_t square[LANES]) {
   UNROLL for (size_t stage = 1; stage < LANES; stage *= 2) {
@@ -190,4 +215,8 @@ INLINE lane_t sum_lanes(vector_t value) {
 // A prefetch never faults, so the address may lie past the end of its buffer.
 INLINE void prefetch(const void *base, size_t bytes_ahead) {
   __builtin_prefetch((const void *)((uintptr_t)base + bytes_ahead));
+}
+
+INLINE void prefetch_to_l2(const void *base, size_t bytes_ahead) {
+  __builtin_prefetch((const void *)((uintptr_t)base + bytes_ahead), 0, 2);
 }

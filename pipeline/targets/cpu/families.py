@@ -20,6 +20,8 @@ class Family:
     block_steps: int = 256
     # Columns in a packed block of B, which then takes about half of a typical L2.
     block_n: int = 256
+    # Where that was measured to pay: the lanes along K of a block that packs no more of A for it.
+    deep_steps: int | None = None
     # How many i8 values along K one lane multiplies at once.
     i8_depth_group: int = 1
 
@@ -46,6 +48,7 @@ _AVX2 = Family(
     vector_bytes=32,
     tile_m=6,
     tile_n=16,
+    deep_steps=512,
     i8_depth_group=2,
 )
 _AVX512 = Family(

@@ -7,14 +7,14 @@ from ...sizes import ceil_div, round_up
 from .families import Family
 from .plan import MAX_SCRATCH_LANES, even_block
 
-Kernel = Literal["packed", "prepacked", "rows", "dots"]
+Kernel = Literal["packed", "prepacked", "rows", "dots", "columns"]
 
-# Up to here, reading B in place is faster than packing it.
-SMALL_M = 32
-# And up to here, tuning may try it.
-_MAX_SMALL_M = 64
-# Each is a vector of B in a register.
-_MAX_ROW_STEPS = 16
+# Up to here, reading B in place is faster than packing it, even once for all calls.
+_SMALL_M = 32
+# And up to here, than packing it at each call.
+_MEDIUM_M = 96
+# Beyond this, not even tuning tries.
+_MAX_UNPACKED_M = 256
 # Multiply-adds that take about as long as waking another worker.
 _WORK_PER_THREAD = 1 << 19
 # The cost of packing one value of A or of B, in multiply-adds.
@@ -29,6 +29,10 @@ _MAX_BLOCK_M = 1056
 _MAX_RESIDENT_M = 240
 # What the small-M kernels keep in L2 while B streams past, in lanes.
 _RESIDENT_LANES = 1 << 16
+# Rows of A that stream from memory are best left whole, up to this length.
+_STREAMED_STEPS = 4096
+# Addresses this far apart share a set of L1, which has 8 ways or more.
+_L1_WAY_BYTES = 4096
 
 
 class Blocking(NamedTuple):
@@ -41,10 +45,16 @@ class Blocking(NamedTuple):
     tile_n: int
 
 
+def oriented(work: Contraction, kernel: Kernel) -> Contraction:
+    """`columns` is `packed` on the transposed problem, which its blocking is of."""
+    return work.transposed() if kernel == "columns" else work
+
+
 def possible_kernels(work: Contraction) -> list[Kernel]:
-    is_small = work.m <= _MAX_SMALL_M
+    is_small, is_by_column = work.m <= _MAX_UNPACKED_M, work.b_strides.row == 1
     possible: dict[Kernel, bool] = {
-        "dots": is_small and work.a_strides.column == 1 and work.b_strides.row == 1,
+        "columns": is_small and is_by_column,
+        "dots": is_small and is_by_column and work.a_strides.column == 1,
         "rows": is_small and work.b_strides.column == 1,
         "prepacked": work.b_is_weight and work.batch == 1,
         "packed": True,
@@ -53,12 +63,21 @@ def possible_kernels(work: Contraction) -> list[Kernel]:
 
 
 def default_kernel(work: Contraction, family: Family) -> Kernel:
-    # A dot product of a few vectors is mostly its final sum across lanes.
+    possible = possible_kernels(work)
+    is_small = work.m <= (_SMALL_M if "prepacked" in possible else _MEDIUM_M)
+    fills_lanes = work.m > family.lanes and 5 * work.m >= 4 * round_up(work.m, family.lanes)
     pays = {
-        "dots": work.m <= SMALL_M and work.k >= 4 * work.m * family.lanes,
-        "rows": work.m <= SMALL_M,
+        # Its tiles of C are stored one value at a time.
+        "columns": is_small
+        and fills_lanes
+        and work.k >= family.block_steps
+        and work.n >= 4 * work.m
+        and _has_free_sets(work.transposed(), family.tile_m, 0),
+        # A dot product of a few vectors is mostly its final sum across lanes.
+        "dots": work.m <= _SMALL_M and work.k >= 4 * work.m * family.lanes,
+        "rows": is_small,
     }
-    return next(kernel for kernel in possible_kernels(work) if pays.get(kernel, True))
+    return next(kernel for kernel in possible if pays.get(kernel, True))
 
 
 def default_blocking(work: Contraction, kernel: Kernel, family: Family, threads: int) -> Blocking:
@@ -68,15 +87,40 @@ def default_blocking(work: Contraction, kernel: Kernel, family: Family, threads:
     if kernel == "rows":
         return _rows_blocking(work, family, threads)
     if kernel == "prepacked":
-        return _packed_blocking(work, family, threads, _MAX_RESIDENT_M, _STREAM_B_COST)
-    return _packed_blocking(work, family, threads, _MAX_BLOCK_M, _PACK_B_COST)
+        steps = family.block_steps
+        return _packed_blocking(work, family, threads, steps, _MAX_RESIDENT_M, _STREAM_B_COST)
+    work = oriented(work, kernel)
+    return _packed_blocking(
+        work, family, threads, _packed_steps(work, family), _MAX_BLOCK_M, _PACK_B_COST
+    )
+
+
+def reads_a_in_place(work: Contraction, kernel: Kernel, blocking: Blocking) -> bool:
+    is_streamed = blocking.block_n <= 2 * blocking.tile_n
+    return kernel in ("packed", "columns") and _has_free_sets(
+        oriented(work, kernel), blocking.tile_m, 0 if is_streamed else blocking.block_k
+    )
+
+
+def _has_free_sets(work: Contraction, rows: int, kept_steps: int) -> bool:
+    """Whether A's own rows can be a sliver, of which L1 keeps these steps while B passes."""
+    if work.a.numpy.itemsize != 4 or work.a_strides.column != 1:
+        return False
+    span = 4 * min(kept_steps or 128, work.k)
+    starts = [4 * row * work.a_strides.row for row in range(rows)]
+    ways = max(
+        sum(ceil_div(span - (x - y) % _L1_WAY_BYTES, _L1_WAY_BYTES) for y in starts) for x in starts
+    )
+    return ways <= (4 if kept_steps else 6)
 
 
 def tiles_of(work: Contraction, kernel: Kernel, family: Family) -> list[tuple[int, int]]:
     if kernel == "dots":
-        return [(min(work.m, m), n) for m, n in ((4, 3), (3, 4), (2, 4), (2, 6), (1, 8), (4, 4))]
+        return [(min(work.m, m), n) for m, n in ((4, 3), (4, 2), (3, 3), (3, 4), (2, 6), (4, 4))]
     if kernel == "rows":
-        return [(work.m, vectors * family.lanes) for vectors in (1, 2, 4)]
+        registers = family.tile_lanes // family.lanes
+        widths = [vectors for vectors in (2, 3, 4, 8) if vectors <= registers]
+        return [(min(work.m, registers // x), x * family.lanes) for x in widths]
     return family.tiles
 
 
@@ -87,7 +131,7 @@ def fit_blocking(
     block_m, block_n, block_k, tile_m, tile_n = wanted
     if (tile_m, tile_n) not in tiles_of(work, kernel, family):
         return None
-    group = depth_group(work, family)
+    work, group = oriented(work, kernel), depth_group(work, family)
 
     def even(size: int, block: int, multiple: int) -> int:
         return even_block(size, round_up(block, multiple), multiple)
@@ -95,7 +139,7 @@ def fit_blocking(
     block_m = work.m if kernel in ("rows", "dots") else even(work.m, block_m, tile_m)
     block_n = even(work.n, block_n, tile_n)
     if kernel == "rows":
-        block_k = min(round_up(block_k, group), _MAX_ROW_STEPS * group)
+        block_k = min(round_up(block_k, 4 * group), family.block_steps * group)
     else:
         block_k = even(work.k, block_k, family.lanes * group)
     fitted = Blocking(block_m, block_n, block_k, tile_m, tile_n)
@@ -105,14 +149,28 @@ def fit_blocking(
 def scratch_lanes(blocking: Blocking, kernel: Kernel, group: int) -> int:
     """Of the largest part of a workgroup's scratch."""
     rows, columns, steps = blocking.block_m, blocking.block_n, blocking.block_k // group
-    return {"packed": steps * columns, "rows": rows * columns}.get(kernel, rows * steps)
+    return {"dots": rows * steps, "prepacked": rows * steps, "rows": rows * columns}.get(
+        kernel, steps * columns
+    )
+
+
+def _packed_steps(work: Contraction, family: Family) -> int:
+    """A deeper block revisits C less, but is narrower, so A is packed more often."""
+    if work.n <= 2 * family.tile_n and _has_free_sets(work, family.tile_m, 0):
+        return _STREAMED_STEPS
+    deep = family.deep_steps or family.block_steps
+    is_whole = work.k <= deep * depth_group(work, family)
+    in_place = _has_free_sets(work, family.tile_m, even_block(work.k, deep, family.lanes))
+    return deep if is_whole or in_place else family.block_steps
 
 
 def _packed_blocking(
-    work: Contraction, family: Family, threads: int, max_rows: int, b_cost: int
+    work: Contraction, family: Family, threads: int, steps: int, max_rows: int, b_cost: int
 ) -> Blocking:
     group = depth_group(work, family)
-    block_k = even_block(work.k, family.block_steps * group, family.lanes * group)
+    block_k = even_block(work.k, steps * group, family.lanes * group)
+    area = family.block_steps * family.block_n
+    max_columns = min(max(area * group // block_k, 2 * family.tile_n), 4 * family.block_n)
 
     def time(block: tuple[int, int]) -> float:
         rows, columns = block
@@ -128,22 +186,33 @@ def _packed_blocking(
     blocks = [
         (rows, columns)
         for rows in candidates(work.m, max_rows, family.tile_m)
-        for columns in candidates(work.n, family.block_n, family.tile_n)
+        for columns in candidates(work.n, max_columns, family.tile_n)
     ]
     return Blocking(*min(blocks, key=time), block_k, family.tile_m, family.tile_n)
 
 
 def _rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
-    # Four steps of two vectors are eight registers. Wide blocks keep the reads of B long.
-    tile_n = 2 * family.lanes
-    block_n = _shared_block(work, min(4096, _RESIDENT_LANES // work.m), tile_n, threads)
-    return Blocking(work.m, block_n, 4 * depth_group(work, family), work.m, tile_n)
+    tiles = tiles_of(work, "rows", family)
+    # The widest that holds all rows, in whole cache lines and with registers to spare.
+    single = [(m, n) for m, n in tiles if m == work.m and m * n <= 8 * family.lanes and n <= work.n]
+    tile_m, tile_n = single[-1] if single and work.m < 3 else tiles[0]
+    if tile_m == work.m:
+        # Wide blocks keep the reads of B long.
+        steps, widest = 4, 8192 // work.m
+    else:
+        # The sums, B's rows and the next ones together take under half of L2.
+        steps = 32 if work.m < 24 else 64
+        widest = _RESIDENT_LANES // (2 * steps + work.m) * (3 if work.m < 24 else 2) // 2
+    block_n = _shared_block(work, widest, tile_n, threads)
+    return Blocking(work.m, block_n, steps * depth_group(work, family), tile_m, tile_n)
 
 
 def _dots_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
     group = depth_group(work, family)
     tile_m = min(work.m, 4)
-    tile_n = 4 if tile_m < 3 else 3
+    # Pairs of i8 need a register for their product.
+    is_crowded = group == 2 and family.tile_lanes <= 12 * family.lanes
+    tile_n = 4 if tile_m < 3 else 2 if is_crowded and tile_m == 4 else 3
     block_k = even_block(work.k, _RESIDENT_LANES // work.m * group, family.lanes * group)
     return Blocking(work.m, _shared_block(work, 384, tile_n, threads), block_k, tile_m, tile_n)
 

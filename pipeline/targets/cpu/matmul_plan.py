@@ -18,7 +18,9 @@ from .matmul_blocking import (
     default_kernel,
     depth_group,
     fit_blocking,
+    oriented,
     possible_kernels,
+    reads_a_in_place,
     tiles_of,
 )
 from .plan import Packing, Tunable, read_sizes, scaled
@@ -35,18 +37,23 @@ class MatmulPlan(Tunable):
     blocking: Blocking
 
     @property
+    def _work(self) -> Contraction:
+        """As the kernel sees it."""
+        return oriented(self.contraction, self.kernel)
+
+    @property
     def name(self) -> str:
         tile = f"{self.blocking.tile_m}x{self.blocking.tile_n}"
         return f"ukbench_matmul_{self.kernel}_{self.contraction.a.dtype}_{tile}_{self.family.name}"
 
     @property
     def workgroups(self) -> int:
-        work, blocking = self.contraction, self.blocking
+        work, blocking = self._work, self.blocking
         return work.batch * ceil_div(work.m, blocking.block_m) * ceil_div(work.n, blocking.block_n)
 
     @property
     def interface(self) -> Interface:
-        work = self.contraction
+        work = self._work
         types = {"a": work.a, "b": work.b, "initial": work.c}
         order = ("b", "a", "initial") if work.swapped else types
         passed = ["a", "b", "c", "initial" if work.accumulate else "c"]
@@ -104,7 +111,7 @@ class MatmulPlan(Tunable):
         )
 
     def c_source(self, symbol: str) -> str:
-        work = self.contraction
+        work = self._work
         if packing := self.packings.get("b"):
             # From the first column of one panel to that of the next, for each column between.
             _, steps, _, group = packing.packed.shape
@@ -130,8 +137,10 @@ class MatmulPlan(Tunable):
             "VECTOR_BYTES": self.family.vector_bytes,
             "DEPTH_GROUP": depth_group(work, self.family),
             "ACCUMULATE": int(work.accumulate),
+            "A_IN_PLACE": int(reads_a_in_place(self.contraction, self.kernel, self.blocking)),
         }
-        return specialise(f"matmul_{self.kernel}.c", macros, constants)
+        source = "packed" if self.kernel == "columns" else self.kernel
+        return specialise(f"matmul_{source}.c", macros, constants)
 
 
 def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
