@@ -13,18 +13,20 @@ import tempfile
 from collections.abc import Sequence
 
 import ukbench
-from ukbench.spelling import format_speedup, format_time
+from ukbench.spelling import format_share, format_speedup, format_time
 
 # None: shown for comparison only.
 GOALS = {
-    "attention H=12 S=512 D=64 dtype=f32,bf16 causal=false,true": 1.0,
-    "attention H=8 S=2048 D=128 dtype=f32,bf16 causal=false,true": 1.0,
+    "attention H=12 S=512 D=64 dtype=f32,bf16 causal=false,true": 1.2,
+    "attention H=8 S=2048 D=128 dtype=f32,bf16 causal=false,true": 1.2,
     "paged_attention case=Case1,Case2 cut=spmd,unroll,batch": 1.5,
     "bgemm case=Case0": 0.9,
     "alternating_matmul_add case=Case1": None,
     "qwen3_decode layers=1": 1.2,
 }
 BGEMM_COMPILE_LIMIT_S = 20
+# For the cut that leaves the whole step to one kernel.
+PAGED_PERCENT_OF_LIMIT = 65
 
 
 def judge(rows: Sequence[ukbench.Row], goal: float | None) -> tuple[str, bool]:
@@ -42,10 +44,14 @@ def judge(rows: Sequence[ukbench.Row], goal: float | None) -> tuple[str, bool]:
         f"{format_time(peer.time_us)} (`{peer.variant}`)",
         format_speedup(speedup),
         f"{goal}x" if goal else "",
+        format_share(custom.roofline) if custom.roofline else "",
         f"{compile_s:.0f} s",
     ]
     is_slow_build = custom.op == "bgemm" and compile_s >= BGEMM_COMPILE_LIMIT_S
-    return f"| {' | '.join(cells)} |", speedup.ratio >= (goal or 0) and not is_slow_build
+    percent = custom.roofline.percent if custom.roofline else 0
+    is_far = custom.params.get("cut") == "spmd" and percent < PAGED_PERCENT_OF_LIMIT
+    is_reached = speedup.ratio >= (goal or 0) and not is_slow_build and not is_far
+    return f"| {' | '.join(cells)} |", is_reached
 
 
 def main() -> int:
@@ -57,13 +63,27 @@ def main() -> int:
     options = vars(parser.parse_args())
     word = options.pop("k")
 
-    headings = ("Case", "custom", "PyTorch", "Speed-up (95% interval)", "Goal", "Compile")
+    headings = (
+        "Case",
+        "custom",
+        "PyTorch",
+        "Speed-up (95% interval)",
+        "Goal",
+        "Of the limit",
+        "Compile",
+    )
     print(f"| {' | '.join(headings)} |", "|---" * len(headings) + "|", sep="\n")
     reached = []
     for cases, goal in ((cases, goal) for cases, goal in GOALS.items() if word in cases):
         with tempfile.TemporaryDirectory() as out:
             results = ukbench.run(
-                cases, ukernels="custom", baselines=True, rebuild=True, out=out, **options
+                cases,
+                ukernels="custom",
+                baselines=True,
+                rebuild=True,
+                tuning=False,
+                out=out,
+                **options,
             )
         for row in results.rows:
             if row.status != "ok":

@@ -1,78 +1,161 @@
-"""Times `custom` against its peers on the tracked shapes, and prints the table in docs/figures.md.
+"""Times `custom` matmuls, untuned, against their goals, and prints the tables in docs/figures.md.
 
-    .venv/bin/python benchmarks/matmul_vs_peers.py
+    .venv/bin/python benchmarks/matmul_vs_peers.py [tracked] [random] [decode]
 
-f32 and bf16 are held to the faster of NumPy and PyTorch, and i8 to IREE's own ukernel. Exits 1 if
-a ratio is under 1.0. Run nothing else meanwhile.
+Each case is held to the fastest peer of its own run. Exits 1 if a goal is missed. Run nothing else
+meanwhile.
 """
 
 import argparse
 import itertools
 import os
+import random
+import statistics
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 # These force OpenBLAS onto an old kernel, which would be an unfair baseline.
 for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(name, None)
 
 import ukbench  # noqa: E402
-from ukbench.spelling import format_speedup, format_time  # noqa: E402
+from ukbench.results import Speedup  # noqa: E402
+from ukbench.spelling import format_share, format_speedup, format_time  # noqa: E402
 
-GOAL = 1.0
-LIBRARIES = ("numpy", "torch")
-COLUMNS = ("custom", "builtin", *LIBRARIES, "torch-native")
+TRACKED = ("M=512 N=512 K=4096", "M=512 N=4096 K=512", "M=4096 N=512 K=512")
+# The weights of Llama 3 8B's up projection: 112 MiB in bf16.
+DECODE = "matmul M=1,16 N=14336 K=4096 dtype=f32,bf16 transpose_b=false,true"
+RANDOM_SHAPES, LONGEST_SIDE, SHORTEST_US = 40, 4096, 1000
 
 
-def judge(rows: Sequence[ukbench.Row]) -> tuple[str, bool]:
-    """One line of the table, and whether the case reaches the goal."""
-    by_variant = {row.variant: row for row in rows}
-    custom, params = by_variant["custom"], rows[0].params
-    peers = ("builtin",) if params["dtype"] == "i8" else LIBRARIES
-    speedups = {peer: ukbench.speedup(custom, over=by_variant[peer]) for peer in peers}
-    peer = min(peers, key=lambda name: speedups[name].ratio)
-    cells = [
-        f"{params['M']}, {params['N']}, {params['K']}",
-        params["dtype"],
-        *(format_time(by_variant[x].time_us) if x in by_variant else "" for x in COLUMNS),
-        peer,
-        format_speedup(speedups[peer]),
+class Race(NamedTuple):
+    custom: ukbench.Row
+    peer: ukbench.Row
+    speedup: Speedup
+
+    @property
+    def percent(self) -> float:
+        return self.custom.roofline.percent if self.custom.roofline else 0
+
+    def cells(self) -> list[str]:
+        params, roofline = self.custom.params, self.custom.roofline
+        return [
+            f"{params['M']}, {params['N']}, {params['K']}",
+            params["dtype"] + ", B as [N, K]" * params.get("transpose_b", False),
+            format_time(self.custom.time_us),
+            f"{format_time(self.peer.time_us)} (`{self.peer.variant}`)",
+            format_speedup(self.speedup),
+            format_share(roofline) if roofline else "",
+        ]
+
+
+def races(cases: str, variants: str = "custom", **options: Any) -> Iterator[Race]:
+    with tempfile.TemporaryDirectory() as out:
+        results = ukbench.run(
+            cases, ukernels=variants, baselines=True, tuning=False, check_runs=2, out=out, **options
+        )
+    for row in results.rows:
+        if row.status != "ok":
+            sys.exit(f"{row.case} {row.variant} is {row.status}: {row.message}")
+    if not {"torch", "onnxruntime"} <= results.tools.keys():
+        sys.exit("PyTorch and ONNX Runtime are among the peers; `make test` installs them")
+    for _, rows in itertools.groupby(results.rows, lambda row: row.case):
+        custom, *peers = rows
+        each = (Race(custom, peer, ukbench.speedup(custom, over=peer)) for peer in peers)
+        yield min(each, key=lambda race: race.speedup.ratio)
+
+
+def tabulate(title: str, each: Iterator[Race]) -> list[Race]:
+    headings = (
+        "M, N, K",
+        "Type",
+        "custom",
+        "Fastest peer",
+        "Speed-up (95% interval)",
+        "Of the limit",
+    )
+    print(f"\n{title}\n\n| {' | '.join(headings)} |", "|---" * len(headings) + "|", sep="\n")
+    finished = []
+    for race in each:
+        print(f"| {' | '.join(race.cells())} |", flush=True)
+        finished.append(race)
+    return finished
+
+
+def judge(name: str, figure: float, goal: float) -> bool:
+    print(f"{name}: {figure:.3g}, for a goal of {goal}{'' if figure >= goal else ': MISSED'}")
+    return figure >= goal
+
+
+def judge_ratios(finished: Sequence[Race], mean: float, least: float) -> list[bool]:
+    ratios = [race.speedup.ratio for race in finished]
+    return [
+        judge("geometric mean", statistics.geometric_mean(ratios), mean),
+        judge("least", min(ratios), least),
     ]
-    return f"| {' | '.join(cells)} |", speedups[peer].ratio >= GOAL
+
+
+def tracked(**options: Any) -> list[bool]:
+    reached = []
+    # IREE's bf16 fallback takes seconds a call, and is no one's fastest peer.
+    for dtype, variants in (("f32", "custom"), ("bf16", "custom"), ("i8", "custom,builtin")):
+        cases = (f"matmul {shape} dtype={dtype}" for shape in TRACKED)
+        each = (
+            race for case in cases for race in races(case, variants, budget=6, loads=96, **options)
+        )
+        finished = tabulate(f"The tracked shapes in {dtype}", each)
+        if dtype == "i8":
+            reached += judge_ratios(finished, mean=1.15, least=1.0)
+        else:
+            reached += judge_ratios(finished, mean=1.10, least=1.0)
+            reached.append(judge("least share of the limit", min(x.percent for x in finished), 85))
+    return reached
+
+
+def random_races(**options: Any) -> Iterator[Race]:
+    """Each side is log-uniform, so that thin shapes are as likely as square ones."""
+    rng = random.Random(0)
+    while True:
+        m, n, k = (round(LONGEST_SIDE ** rng.random()) for _ in range(3))
+        # No CPU's two cores take a millisecond over less.
+        if m * n * k > 5e7 or m * n + n * k + k * m > 5e6:
+            (race,) = races(
+                f"matmul M={m} N={n} K={k}", budget=1, loads=18, roofline=False, **options
+            )
+            if min(race.custom.time_us, race.peer.time_us) > SHORTEST_US:
+                yield race
+
+
+def random_shapes(**options: Any) -> list[bool]:
+    each = itertools.islice(random_races(**options), RANDOM_SHAPES)
+    return judge_ratios(tabulate("Random shapes", each), mean=1.0, least=0.8)
+
+
+def decode(**options: Any) -> list[bool]:
+    finished = tabulate("Decode", races(DECODE, budget=2, loads=12, **options))
+    return [
+        judge(
+            f"least share at M={m}",
+            min(x.percent for x in finished if x.custom.params["M"] == m),
+            85,
+        )
+        for m in (1, 16)
+    ]
+
+
+PARTS = {"tracked": tracked, "random": random_shapes, "decode": decode}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget", type=float, default=10, help="seconds for each row")
-    parser.add_argument("--loads", type=int, default=120, help="loads of each row")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
     parser.add_argument("--threads", type=int)
-    options = vars(parser.parse_args())
-
-    lines, reached = [], []
-    # IREE's bf16 fallback takes seconds a call, and is no one's fastest peer.
-    for dtype, variants in (("f32", "custom"), ("bf16", "custom"), ("i8", "custom,builtin")):
-        results = ukbench.run(
-            suite="default",
-            keyword=f"matmul dtype={dtype}",
-            ukernels=variants,
-            baselines=True,
-            progress=lambda line: print(line, file=sys.stderr),
-            **options,
-        )
-        for row in results.rows:
-            if row.status != "ok":
-                sys.exit(f"{row.case} {row.variant} is {row.status}: {row.message}")
-        if "torch" not in results.tools:
-            sys.exit("PyTorch is one of the peers; `make test` installs it")
-        for _, rows in itertools.groupby(results.rows, lambda row: row.case):
-            line, is_reached = judge(list(rows))
-            lines.append(line)
-            reached.append(is_reached)
-
-    headings = ("M, N, K", "dtype", *COLUMNS, "peer", "custom over peer (95% interval)")
-    print(f"| {' | '.join(headings)} |", "|---" * len(headings) + "|", *lines, sep="\n")
-    print(f"\n{results.machine['cpu']}, {results.rows[0].threads} threads; {results.tools}")
-    print(f"{sum(reached)} of {len(reached)} cases reach {GOAL}x")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - PARTS.keys():
+        parser.error(f"there is no part {unknown.pop()}")
+    reached = [x for part in given.parts or PARTS for x in PARTS[part](threads=given.threads)]
     return 0 if all(reached) else 1
 
 

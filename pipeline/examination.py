@@ -1,5 +1,6 @@
 """Takes the compiled rows of one case on one target through checking and timing."""
 
+import itertools
 import math
 import shutil
 import tempfile
@@ -27,7 +28,9 @@ def examine(trials: Sequence[Trial]) -> None:
             if not settings.compile_only and any(trial.is_alive for trial in trials):
                 with target.hold(context):
                     with hold_host(context.report):
-                        _check(trials, Path(scratch), context)
+                        for index, alike in enumerate(_by_workload(trials)):
+                            (folder := Path(scratch, str(index))).mkdir()
+                            _check(alike, folder, context)
                     passed = [trial for trial in trials if trial.is_alive]
                     if passed and target.checked == "binary" and not settings.check_only:
                         with hold_host(context.report, exclusive=True):
@@ -42,6 +45,11 @@ def examine(trials: Sequence[Trial]) -> None:
         finally:
             for trial in trials:
                 trial.close()
+
+
+def _by_workload(trials: Sequence[Trial]) -> list[list[Trial]]:
+    """A benchmark may time a case beside a probe."""
+    return [list(alike) for _, alike in itertools.groupby(trials, lambda trial: trial.job.case)]
 
 
 def _time_dispatches(trials: Sequence[Trial]) -> None:

@@ -23,14 +23,12 @@ INLINE vector_t load_panel(const panel_t *panel, size_t lane) { return load(pane
 #include "matmul.h"
 #include "matmul_tile.h"
 
-// Each tile fetches its share of the rows that the next sliver will be packed from.
+// Each tile fetches its share of each row of the next sliver.
 INLINE void prefetch_next_sliver(const input_t *a, size_t tile) {
-  const size_t row_lines = CEIL_DIV(BLOCK_K * sizeof *a, CACHE_LINE);
-  const size_t share = CEIL_DIV(TILE_M * row_lines, BLOCK_N / TILE_N);
-  if (A_STRIDE_K != 1 || STREAMS_A) return;
-  NO_UNROLL for (size_t line = tile * share; line < (tile + 1) * share; ++line)
-    prefetch(a, (TILE_M + line / row_lines) * A_STRIDE_M * sizeof *a +
-                    line % row_lines * CACHE_LINE);
+  const size_t share = ROUND_UP(CEIL_DIV(BLOCK_K * sizeof *a, BLOCK_N / TILE_N), CACHE_LINE);
+  if (A_STRIDE_K != 1 || STREAMS_A || tile * share >= BLOCK_K * sizeof *a + CACHE_LINE) return;
+  NO_UNROLL for (size_t i = tile * share; i < (tile + 1) * share; i += CACHE_LINE)
+    UNROLL for (size_t m = TILE_M; m < 2 * TILE_M; ++m) prefetch(a, m * A_STRIDE_M * sizeof *a + i);
 }
 
 INLINE void sweep(const lane_t *restrict sliver, const lane_t *restrict panel, const input_t *a,

@@ -69,7 +69,8 @@ INLINE void add_step(row_t sums[TILE_M], scratch_t *restrict scratch, const inpu
   }
   UNROLL for (size_t m = 0; m < rows; ++m) {
     vector_t a = broadcast(scratch->a[first_row + m][step]);
-    UNROLL for (size_t v = 0; v < vectors; ++v) sums[m][v] = multiply_add(sums[m][v], a, values[v]);
+    UNROLL for (size_t v = 0; v < vectors; ++v)
+      sums[m][v] = multiply_add_in_order(sums[m][v], a, values[v]);
   }
 }
 

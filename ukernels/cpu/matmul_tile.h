@@ -23,7 +23,8 @@ INLINE void add_steps(vector_t sums[TILE_M][TILE_VECTORS], const lane_t *restric
     UNROLL for (size_t v = 0; v < vectors; ++v) b[v] = load_panel(panel, step * TILE_N + v * LANES);
     UNROLL for (size_t m = 0; m < rows; ++m) {
       vector_t a = broadcast(sliver[m * SLIVER_ROW_STRIDE + step * SLIVER_STEP_STRIDE]);
-      UNROLL for (size_t v = 0; v < vectors; ++v) sums[m][v] = multiply_add(sums[m][v], a, b[v]);
+      UNROLL for (size_t v = 0; v < vectors; ++v)
+        sums[m][v] = multiply_add_in_order(sums[m][v], a, b[v]);
     }
   }
 }

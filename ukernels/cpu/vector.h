@@ -193,6 +193,16 @@ INLINE vector_t multiply_add(vector_t sum, vector_t a, vector_t b) {
   return sum;
 }
 
+// For a tile that fills the registers. Left alone, clang may run the unrolled steps of one sum back
+// to back, and spill what the others need.
+INLINE vector_t multiply_add_in_order(vector_t sum, vector_t a, vector_t b) {
+  sum = multiply_add(sum, a, b);
+#if VECTOR_BYTES == 32 && defined(__AVX2__)
+  __asm__ volatile("" : "+v"(sum));
+#endif
+  return sum;
+}
+
 // log2(LANES) perfect shuffles transpose a square.
 INLINE void transpose(vector_t square[LANES]) {
   UNROLL for (size_t stage = 1; stage < LANES; stage *= 2) {

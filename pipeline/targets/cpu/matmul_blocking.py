@@ -170,7 +170,10 @@ def _packed_blocking(
     group = depth_group(work, family)
     block_k = even_block(work.k, steps * group, family.lanes * group)
     area = family.block_steps * family.block_n
-    max_columns = min(max(area * group // block_k, 2 * family.tile_n), 4 * family.block_n)
+    max_columns = min(
+        max(area * group // block_k, 2 * family.tile_n),
+        family.block_n * (4 if block_k > 16 else 16),
+    )
 
     def time(block: tuple[int, int]) -> float:
         rows, columns = block
@@ -198,7 +201,7 @@ def _rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
     tile_m, tile_n = single[-1] if single and work.m < 3 else tiles[0]
     if tile_m == work.m:
         # Wide blocks keep the reads of B long.
-        steps, widest = 4, 8192 // work.m
+        steps, widest = 4, max(8192 // work.m, 4096)
     else:
         # The sums, B's rows and the next ones together take under half of L2.
         steps = 32 if work.m < 24 else 64

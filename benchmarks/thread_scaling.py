@@ -1,0 +1,71 @@
+"""How the tracked f32 matmuls scale from one thread to two, against how the FMA limit does.
+
+    .venv/bin/python benchmarks/thread_scaling.py
+
+All four binaries of a line are timed in one interleaved run. Exits 1 if a line is under its goal.
+Run nothing else meanwhile.
+"""
+
+import dataclasses
+import sys
+import tempfile
+from pathlib import Path
+
+from matmul_vs_peers import TRACKED
+
+from ukbench.cases import Case, parse_case
+from ukbench.context import Context, open_context
+from ukbench.examination import examine
+from ukbench.jobs import Job
+from ukbench.results import Speedup
+from ukbench.roofline.probes import Peak
+from ukbench.settings import Settings
+from ukbench.spelling import format_speedup
+from ukbench.stats import paired_ratio
+from ukbench.targets import find_target
+from ukbench.trial import Trial
+from ukbench.workloads import Workload
+
+GOAL = 0.95
+
+
+def on_threads(workload: Workload, threads: int, out: Path, context: Context) -> Trial:
+    job = Job(Case.of(workload), "cpu", "custom", {"threads": threads})
+    own = dataclasses.replace(context, cpus=context.cpus[:threads])
+    return Trial(job, workload, find_target("cpu").subject(workload, None), out, own)
+
+
+def scaling(shape: str, context: Context) -> list[Speedup]:
+    """Of the matmul, of the limit, and of the first over the second."""
+    workloads = (parse_case(f"matmul {shape} dtype=f32").workload, Peak("f32", threads=2))
+    with tempfile.TemporaryDirectory() as out:
+        trials = [
+            on_threads(x, threads, Path(out), context) for x in workloads for threads in (1, 2)
+        ]
+        for trial in trials:
+            trial.compile()
+        examine(trials)
+    times = []
+    for row in (trial.row() for trial in trials):
+        if row.samples is None:
+            sys.exit(f"{row.case} is {row.status}: {row.message}")
+        times.append(row.samples.load_medians_us)
+    gains = [[a / b for a, b in zip(*pair, strict=False)] for pair in (times[:2], times[2:])]
+    ratios = (paired_ratio(*pair) for pair in (times[:2], times[2:], gains))
+    return [Speedup(ratio=ratio, interval=interval, loads=0) for ratio, interval in ratios]
+
+
+def main() -> int:
+    print("| Shape | The matmul | The FMA limit | One over the other |\n|---|---|---|---|")
+    settings = Settings(threads=2, loads=64, budget=6, check_runs=2, tuning=False)
+    shares = []
+    with open_context(settings) as context:
+        for shape in TRACKED:
+            figures = scaling(shape, context)
+            print(f"| `{shape}` | {' | '.join(map(format_speedup, figures))} |", flush=True)
+            shares.append(figures[-1].ratio)
+    return 0 if min(shares) >= GOAL else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
