@@ -25,8 +25,8 @@ from ukbench.results import Speedup  # noqa: E402
 from ukbench.spelling import format_share, format_speedup, format_time  # noqa: E402
 
 TRACKED = ("M=512 N=512 K=4096", "M=512 N=4096 K=512", "M=4096 N=512 K=512")
-# The weights of Llama 3 8B's up projection: 112 MiB in bf16.
-DECODE = "matmul M=1,16 N=14336 K=4096 dtype=f32,bf16 transpose_b=false,true"
+# 256 MiB in bf16. A cache of 32 MiB still holds part of half as much, which blurs the ceiling.
+DECODE = "matmul M=1,16 N=16384 K=8192 dtype=f32,bf16 transpose_b=false,true"
 RANDOM_SHAPES, LONGEST_SIDE, SHORTEST_US = 40, 4096, 1000
 
 

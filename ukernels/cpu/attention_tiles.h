@@ -34,6 +34,10 @@ typedef struct {
   size_t next, count;
 } lookahead_t;
 
+INLINE void start_block(lookahead_t *ahead, size_t first, size_t limit) {
+  ahead->next = 0, ahead->count = first < limit ? MIN(BLOCK_KEYS, limit - first) : 0;
+}
+
 INLINE void fetch_ahead(lookahead_t *ahead, size_t rows, size_t depth) {
   for (size_t end = MIN(ahead->next + rows, ahead->count); ahead->next < end; ++ahead->next)
     UNROLL for (size_t i = 0; i < depth * sizeof(input_t); i += CACHE_LINE)

@@ -15,9 +15,13 @@ typedef struct {
   size_t least_limit, greatest_limit;
 } tile_t;
 
+// A single tile is done with the keys before it needs the values, so they take turns in L1.
+#define KEYS_LANES (BLOCK_KEYS * STAGED_WIDTH(KEY_DEPTH))
+#define VALUES_START (TILES == 1 ? 0 : KEYS_LANES)
+
 typedef struct {
   column_t scores[BLOCK_KEYS];
-  float keys[BLOCK_KEYS][STAGED_WIDTH(KEY_DEPTH)], values[BLOCK_KEYS][STAGED_WIDTH(VALUE_DEPTH)];
+  float staged[MAX(KEYS_LANES, VALUES_START + BLOCK_KEYS * STAGED_WIDTH(VALUE_DEPTH))];
   tile_t tiles[TILES];
   lookahead_t next_keys, next_values;
 } scratch_t;
@@ -65,27 +69,34 @@ INLINE void finish_tile(const tile_t *restrict tile, const head_t *head, size_t 
   }
 }
 
-INLINE void look_ahead(scratch_t *restrict scratch, const head_t *head, size_t key, size_t limit) {
-  size_t count = key < limit ? MIN(BLOCK_KEYS, limit - key) : 0;
-  for (size_t i = 0; i < count; ++i) {
-    scratch->next_keys.rows[i] = key_row(head, key + i);
-    scratch->next_values.rows[i] = value_row(head, key + i);
-  }
-  scratch->next_keys.count = scratch->next_values.count = count;
-  scratch->next_keys.next = scratch->next_values.next = 0;
+// Each stages the block that was read ahead, and names the next: from `key` on, below `limit`.
+INLINE void stage_keys(scratch_t *restrict scratch, const head_t *head, size_t key, size_t limit) {
+  lookahead_t *ahead = &scratch->next_keys;
+  stage_rows(scratch->staged, ahead, K_STRIDE, KEY_DEPTH);
+  start_block(ahead, key, limit);
+  for (size_t i = 0; i < ahead->count; ++i) ahead->rows[i] = key_row(head, key + i);
+}
+
+INLINE void stage_values(scratch_t *restrict scratch, const head_t *head, size_t key,
+                         size_t limit) {
+  lookahead_t *ahead = &scratch->next_values;
+  stage_rows(scratch->staged + VALUES_START, ahead, V_STRIDE, VALUE_DEPTH);
+  start_block(ahead, key, limit);
+  for (size_t i = 0; i < ahead->count; ++i) ahead->rows[i] = value_row(head, key + i);
 }
 
 INLINE void attend_to_block(scratch_t *scratch, tile_t *tile, const head_t *head, size_t row,
                             size_t rows, size_t key) {
   size_t count = MIN(BLOCK_KEYS, tile->greatest_limit - key);
   column_t *scores = scratch->scores, rescale;
-  score_keys(scores, tile->queries, scratch->keys[0], count, &scratch->next_keys);
+  score_keys(scores, tile->queries, scratch->staged, count, &scratch->next_keys);
   add_mask(scores, head, row, rows, key, count);
   for (size_t i = MAX(tile->least_limit, key) - key; i < count; ++i)
     EACH_VECTOR(v)
       scores[i][v] = select(tile->limits[v] > (int32_t)(key + i), scores[i][v], broadcast(HIDDEN));
   weigh_scores(scores, count, tile->maxima, tile->sums, rescale);
-  add_values(tile->totals, VALUE_DEPTH, rescale, scratch->values[0], scores, count,
+  if (TILES == 1) stage_values(scratch, head, key + BLOCK_KEYS, tile->greatest_limit);
+  add_values(tile->totals, VALUE_DEPTH, rescale, scratch->staged + VALUES_START, scores, count,
              &scratch->next_values);
 }
 
@@ -98,11 +109,12 @@ INLINE void attend(const head_t *head, size_t row, size_t rows, float scale) {
     start_tile(&scratch->tiles[i], head, row + i * TILE_ROWS, rows - i * TILE_ROWS, scale);
     limit = MAX(limit, scratch->tiles[i].greatest_limit);
   }
-  look_ahead(scratch, head, 0, limit);
+  scratch->next_keys.count = scratch->next_values.count = 0;
+  stage_keys(scratch, head, 0, limit);
+  stage_values(scratch, head, 0, limit);
   NO_UNROLL for (size_t key = 0; key < limit; key += BLOCK_KEYS) {
-    stage_rows(scratch->keys[0], &scratch->next_keys, K_STRIDE, KEY_DEPTH);
-    stage_rows(scratch->values[0], &scratch->next_values, V_STRIDE, VALUE_DEPTH);
-    look_ahead(scratch, head, key + BLOCK_KEYS, limit);
+    stage_keys(scratch, head, key + BLOCK_KEYS, limit);
+    if (TILES > 1) stage_values(scratch, head, key + BLOCK_KEYS, limit);
     NO_UNROLL for (size_t i = 0; i < tiles; ++i)
       if (key < scratch->tiles[i].greatest_limit)
         attend_to_block(scratch, &scratch->tiles[i], head, row + i * TILE_ROWS,

@@ -13,8 +13,8 @@ _Static_assert(BLOCK_K % VECTOR_DEPTH == 0 && BLOCK_N % TILE_N == 0,
 #define LINE_DEPTH (CACHE_LINE / sizeof(input_t))
 #define TILES_M CEIL_DIV(SIZE_M, TILE_M)
 
-// One pass over 4-byte values is a plain stream, which the hardware fetches better alone.
-#define PREFETCHES (TILES_M == 1 && sizeof(input_t) == 4 ? 0 : CEIL_DIV(TILE_N, TILES_M))
+// With next to no arithmetic between the loads, the hardware fetches them better alone.
+#define PREFETCHES (SIZE_M <= (sizeof(input_t) == 4 ? TILE_M : 1) ? 0 : CEIL_DIV(TILE_N, TILES_M))
 
 typedef struct {
   vector_t a[TILES_M][BLOCK_VECTORS][TILE_M];

@@ -37,7 +37,9 @@ INLINE void widen_a(scratch_t *restrict scratch, const input_t *a, size_t depth)
 }
 
 // A single tile is as fast as memory, which is fastest on a few long rows side by side.
+// With next to no arithmetic between the loads, the hardware fetches them better alone.
 INLINE void prefetch_next_rows(const input_t *b) {
+  if (SIZE_M <= 4 && sizeof *b == 4) return;
   UNROLL for (size_t k = BLOCK_K; k < 2 * BLOCK_K; ++k)
     UNROLL for (size_t i = 0; i < TILE_N * sizeof *b; i += CACHE_LINE)
       prefetch_to_l2(b, k * B_STRIDE_K * sizeof *b + i);

@@ -16,6 +16,6 @@ INLINE size_t rows_from(size_t row) {
 // The next block of tokens to stage: those from `token` on that lie below `limit`.
 INLINE void list_tokens(lookahead_t *ahead, const input_t *pool, const sequence_t *sequence,
                         size_t token, size_t limit) {
-  ahead->next = 0, ahead->count = token < limit ? MIN(BLOCK_KEYS, limit - token) : 0;
+  start_block(ahead, token, limit);
   for (size_t i = 0; i < ahead->count; ++i) ahead->rows[i] = token_row(pool, sequence, token + i);
 }

@@ -67,5 +67,5 @@ def choose_tiling(
     largest = max(min(_RESIDENT_VALUES // sum(depths), ceil_div(rows, wanted)), tile_rows)
     block_rows = even_block(rows, largest, tile_rows)
     # With a single tile, a staged block is used once, and is best still in L1.
-    keys = 96 if block_rows > tile_rows else 48
+    keys = 96 if block_rows > tile_rows else 48 if max(depths) < 128 else 24
     return Tiling(tile_rows, scalars, block_rows, round_up(keys, math.lcm(scalars, family.lanes)))

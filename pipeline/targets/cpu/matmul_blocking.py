@@ -10,8 +10,10 @@ from .plan import MAX_SCRATCH_LANES, even_block
 Kernel = Literal["packed", "prepacked", "rows", "dots", "columns"]
 
 # Up to here, reading B in place is faster than packing it, even once for all calls.
+_FEW_ROWS = 8
+# Up to here, dot products are faster than transposing B.
 _SMALL_M = 32
-# And up to here, than packing it at each call.
+# And up to here, any other way to read it in place is faster than packing it at each call.
 _MEDIUM_M = 96
 # Beyond this, not even tuning tries.
 _MAX_UNPACKED_M = 256
@@ -64,7 +66,7 @@ def possible_kernels(work: Contraction) -> list[Kernel]:
 
 def default_kernel(work: Contraction, family: Family) -> Kernel:
     possible = possible_kernels(work)
-    is_small = work.m <= (_SMALL_M if "prepacked" in possible else _MEDIUM_M)
+    is_small = work.m <= (_FEW_ROWS if "prepacked" in possible else _MEDIUM_M)
     fills_lanes = work.m > family.lanes and 5 * work.m >= 4 * round_up(work.m, family.lanes)
     pays = {
         # Its tiles of C are stored one value at a time.
@@ -74,7 +76,7 @@ def default_kernel(work: Contraction, family: Family) -> Kernel:
         and work.n >= 4 * work.m
         and _has_free_sets(work.transposed(), family.tile_m, 0),
         # A dot product of a few vectors is mostly its final sum across lanes.
-        "dots": work.m <= _SMALL_M and work.k >= 4 * work.m * family.lanes,
+        "dots": is_small and work.m <= _SMALL_M and work.k >= 4 * work.m * family.lanes,
         "rows": is_small,
     }
     return next(kernel for kernel in possible if pays.get(kernel, True))
@@ -87,7 +89,8 @@ def default_blocking(work: Contraction, kernel: Kernel, family: Family, threads:
     if kernel == "rows":
         return _rows_blocking(work, family, threads)
     if kernel == "prepacked":
-        steps = family.block_steps
+        # A few slivers of A can be deep, which makes B's reads long.
+        steps = family.block_steps * (4 if work.m <= _SMALL_M else 1)
         return _packed_blocking(work, family, threads, steps, _MAX_RESIDENT_M, _STREAM_B_COST)
     work = oriented(work, kernel)
     return _packed_blocking(

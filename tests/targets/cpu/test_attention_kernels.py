@@ -95,6 +95,19 @@ def test_random_attention(family, dtype):
         assert_right(case, family, rng.choice(["integers", "real"]))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_whatever_tuning_may_reach_is_right(seed):
+    rng = random.Random(seed)
+    op = ukbench.parse_case("attention H=2 Sq=70 Sk=230 D=40 dtype=bf16 causal=true").workload
+    plan = attention_plan(op, BEST)
+    for _ in range(6):
+        plan = rng.choice(plan.neighbours())
+        assert plan.adjusted(plan.parameters) == plan
+    inputs = op.inputs("real", np.random.default_rng(1))
+    output = run_guarded(plan, scale=op.scale, **dict(zip("qkv", inputs, strict=True)))["out"]
+    assert compare(output.reshape(inputs[0].shape), op.reference(inputs, "real")[0]).mismatch == ""
+
+
 @pytest.mark.parametrize("cut", ["spmd", "unroll", "batch"])
 @pytest.mark.parametrize("family", RUNNABLE)
 def test_random_paged_attention(family, cut):

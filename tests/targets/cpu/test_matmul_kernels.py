@@ -12,19 +12,25 @@ from support.guarded import BEST, EMULATED, NATIVE, WIDE, build, family_id, run_
 from ukbench.checking import compare
 from ukbench.lowering.contraction import from_loops
 from ukbench.targets.cpu.families import FAMILIES
+from ukbench.targets.cpu.matmul_blocking import default_blocking, possible_kernels
 from ukbench.targets.cpu.matmul_plan import plan_matmul
 
 DTYPES = ("f32", "bf16", "f16", "i8", "i32")
-KERNELS = ("packed", "prepacked", "rows", "dots")
+KERNELS = ("packed", "prepacked", "rows", "dots", "columns")
 
 
-def plan_for(case, family, threads=3, is_weight=False):
+def plan_for(case, family, threads=3, kernel=None):
     op = ukbench.parse_case(case).workload
     batch = [3] if op.B > 1 else []
     loops = [[2, 0] if op.transpose_a else [0, 2], [1, 2] if op.transpose_b else [2, 1], [0, 1]]
     tensors = [*op.signature.inputs[:2], op.sums]
     work = from_loops(tensors, [batch + each for each in loops], accumulate=op.bias == "full")
-    return op, plan_matmul(replace(work, b_is_weight=is_weight), family, threads)
+    plan = plan_matmul(replace(work, b_is_weight=kernel == "prepacked"), family, threads)
+    if kernel:
+        assert kernel in possible_kernels(plan.contraction), case
+        blocking = default_blocking(plan.contraction, kernel, family, threads)
+        plan = replace(plan, kernel=kernel, blocking=blocking)
+    return op, plan
 
 
 def multiply(plan, inputs, source=None):
@@ -39,16 +45,19 @@ def multiply(plan, inputs, source=None):
     return run_guarded(plan, source, **operands)["c"]
 
 
-def assert_right(case, family, kernel=None):
-    op, plan = plan_for(case, family, is_weight=kernel == "prepacked")
-    assert kernel in (None, plan.kernel), case
+def assert_right(case, family, kernel=None, wander=None):
+    op, plan = plan_for(case, family, kernel=kernel)
+    for _ in range(6 if wander else 0):
+        plan = wander.choice(
+            [each for each in plan.neighbours() if each.kernel == kernel] or [plan]
+        )
     inputs = op.inputs("real", np.random.default_rng(1))
     (expected,) = op.reference(inputs, "real")
-    assert compare(multiply(plan, inputs), expected).mismatch == "", case
+    assert compare(multiply(plan, inputs), expected).mismatch == "", (case, plan.parameters)
 
 
 def random_case(rng, kernel, dtype, transposes):
-    """Sizes around the blocks' and the tiles' edges, that the plan gives to this kernel."""
+    """Sizes around the blocks' and the tiles' edges."""
     n = rng.choice([rng.randint(2, 40), rng.randint(385, 450)])
     if kernel in ("packed", "prepacked"):
         m, k = (
@@ -56,7 +65,9 @@ def random_case(rng, kernel, dtype, transposes):
             rng.choice([rng.randint(1, 70), rng.randint(1030, 1100)]),
         )
     elif kernel == "rows":
-        m, k = rng.randint(2, 32), rng.randint(1, 100)
+        m, k = rng.choice([rng.randint(2, 13), rng.randint(14, 96)]), rng.randint(1, 300)
+    elif kernel == "columns":
+        m, k = rng.randint(2, 70), rng.choice([rng.randint(2, 600), rng.randint(4100, 4200)])
     else:
         m = rng.choice([rng.randint(1, 7), rng.randint(29, 32)])
         k = 64 * m + rng.choice([rng.randint(0, 70), rng.randint(8200, 8300) if m > 8 else 1])
@@ -75,6 +86,7 @@ def sweep(family, kernel, dtype, every_layout):
         "prepacked": [(0, 1), (1, 0), (0, 0), (1, 1)],
         "rows": [(0, 0), (1, 0)],
         "dots": [(0, 1), (0, 1)],
+        "columns": [(0, 1), (1, 1)],
     }[kernel]
     # The first half reaches each way of packing each operand.
     for transposes in layouts if every_layout else layouts[: len(layouts) // 2]:
@@ -86,6 +98,15 @@ def sweep(family, kernel, dtype, every_layout):
 @pytest.mark.parametrize("family", [*NATIVE, WIDE], ids=family_id)
 def test_random_shapes(family, kernel, dtype):
     sweep(family, kernel, dtype, every_layout=False)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("family", [BEST, WIDE], ids=family_id)
+def test_whatever_tuning_may_reach_is_right(family, kernel):
+    rng = random.Random(f"{family_id(family)} {kernel}")
+    for dtype in ("f32", "bf16", "i8"):
+        transposes = (kernel != "dots" and rng.random() < 0.3, kernel != "rows")
+        assert_right(random_case(rng, kernel, dtype, transposes), family, kernel, wander=rng)
 
 
 @pytest.mark.full
@@ -107,6 +128,8 @@ def test_every_layout_in_every_family(family, kernel, dtype):
         "M=1 N=4500 K=9 dtype=f16",
         "M=3 N=70 K=5 transpose_a=true transpose_b=true",
         "M=2200 N=3 K=3",
+        "M=200 N=20 K=4300 bias=full",
+        "M=16 N=100 K=1024 transpose_b=true bias=full",
         "B=300 M=2 N=2 K=2",
         "M=48 N=64 K=1024 dtype=i8",
     ],
@@ -147,4 +170,4 @@ def test_every_family_builds_without_a_c_library(family):
             case = random_case(
                 random.Random(0), kernel, dtype, (kernel != "dots", kernel != "rows")
             )
-            assert build(plan_for(case, family)[1]) == ""
+            assert build(plan_for(case, family, kernel=kernel)[1]) == ""

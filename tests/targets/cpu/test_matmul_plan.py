@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from ukbench.errors import RowError
 from ukbench.lowering.contraction import from_loops
 from ukbench.targets.cpu.families import FAMILIES, choose_family
+from ukbench.targets.cpu.matmul_blocking import scratch_lanes
 from ukbench.targets.cpu.matmul_plan import plan_matmul
 from ukbench.tensors import TensorType
 
@@ -26,11 +27,12 @@ def plan(m, n, k, family, threads, dtype="f32", transpose_b=False):
 )
 def test_scratch_stays_within_a_cache_for_any_shape(m, n, k, family, threads, is_i8, transpose_b):
     chosen = plan(m, n, k, family, threads, "i8" if is_i8 else "f32", transpose_b)
-    block_m, block_n, block_k, _, tile_n = chosen.blocking
-    steps = block_k // (family.i8_depth_group if is_i8 else 1)
-    lanes = {"packed": steps * block_n, "rows": block_m * block_n, "dots": block_m * steps}
-    assert 0 < 4 * lanes[chosen.kernel] <= 600 << 10
-    assert block_n % tile_n == 0
+    group = family.i8_depth_group if is_i8 else 1
+    assert 0 < 4 * scratch_lanes(chosen.blocking, chosen.kernel, group) <= 1 << 20
+    assert chosen.blocking.block_n % chosen.blocking.tile_n == 0
+    # Tuning starts from it, and what it stores must give the same plan again.
+    assert chosen.adjusted(chosen.parameters)
+    assert all(chosen.adjusted(each.parameters) == each for each in chosen.neighbours())
 
 
 @pytest.mark.parametrize("threads", [1, 2, 8, 64])
