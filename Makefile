@@ -30,8 +30,8 @@ browser:
 	  $$apt install --no-install-recommends chromium fonts-dejavu-core >/dev/null; \
 	} || echo "chromium could not be installed, so the browser tests will be skipped"
 
-test: lint browser $(OTHER_IREE)/.installed
-	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+test: lint browser $(OTHER_IREE)/tools
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 test-full: test
 	$(BIN)/pytest -n auto --maxprocesses 8 -m full
@@ -49,7 +49,8 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-$(OTHER_IREE)/.installed:
+$(OTHER_IREE)/tools:
 	$(PYTHON) -m venv $(OTHER_IREE)
 	$(OTHER_IREE)/bin/pip install --quiet iree-base-compiler==3.12.0 iree-base-runtime==3.12.0
-	touch $@
+	mkdir $@ && cd $@ && ln -s ../lib/*/site-packages/iree/compiler/_mlir_libs/iree-compile \
+	  ../lib/*/site-packages/iree/_runtime_libs/iree-*-module .

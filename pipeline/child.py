@@ -1,13 +1,16 @@
 """Calls functions in another Python process, where a crash or a hang does no harm."""
 
+import contextlib
+import gc
 import importlib
 import os
 import pkgutil
+import queue
 import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -18,6 +21,8 @@ from .processes import Processes, describe_exit, timed_out
 _START_UP_S = 60
 # Longer, since all of a case's children preload at once.
 _PRELOAD_S = 600
+# Only a baseline needs OpenBLAS's threads, which spin for a while when they start.
+_NO_BLAS_THREADS = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class Child:
@@ -42,7 +47,7 @@ class Child:
             self._process = processes.start(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *preload],
                 cpus,
-                environment,
+                {**_NO_BLAS_THREADS, **(environment or {})},
                 pass_fds=[theirs.fileno()],
                 stdout=self._log,
                 stderr=self._log,
@@ -91,6 +96,21 @@ class Workers:
     def __init__(self, is_shared: bool = False) -> None:
         self.is_shared = is_shared
         self._children: dict[object, Child] = {}
+        self._idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
+
+    @contextlib.contextmanager
+    def borrow(self, start: Callable[[], Child]) -> Iterator[Child]:
+        """One of a kind that keeps no state, from any thread. It is not used again if it fails."""
+        try:
+            child = self._idle.get_nowait()
+        except queue.Empty:
+            child = start()
+        try:
+            yield child
+        except BaseException:
+            child.close()
+            raise
+        self._idle.put(child)
 
     def get(self, key: object, start: Callable[[], Child]) -> Child:
         if not self.is_shared:
@@ -102,6 +122,8 @@ class Workers:
     def close(self) -> None:
         while self._children:
             self._children.popitem()[1].close()
+        while not self._idle.empty():
+            self._idle.get().close()
 
 
 def limit_time(seconds: float) -> None:
@@ -112,6 +134,8 @@ def limit_time(seconds: float) -> None:
 def _serve(connection: Connection, preload: Sequence[str]) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     limit_time(_PRELOAD_S)
+    # Imports make next to no garbage, and collecting takes a third of PyTorch's.
+    gc.disable()
     for module in preload:
         importlib.import_module(module)
     limit_time(0)
@@ -119,7 +143,11 @@ def _serve(connection: Connection, preload: Sequence[str]) -> None:
         function, arguments, timeout_s = connection.recv()
         limit_time(timeout_s + _START_UP_S)
         try:
-            reply = pkgutil.resolve_name(f"{__package__}.{function}")(*arguments)
+            callee = pkgutil.resolve_name(f"{__package__}.{function}")
+            if not gc.isenabled():
+                gc.freeze()
+                gc.enable()
+            reply = callee(*arguments)
         except (RowError, UsageError) as error:
             reply = error
         except Exception as error:

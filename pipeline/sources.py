@@ -1,12 +1,12 @@
 """The MLIR that goes to a compiler: generated for a case, or a user's file."""
 
 import codecs
-import contextlib
 import os
 import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +91,8 @@ def _require_current(linked: Path) -> None:
 
 def ask_mlir(context: Context, function: str, *arguments: object) -> Any:
     """Call into `lowering`, in a process of its own: MLIR's parser can crash or hang."""
-    child = Child(context.processes, "the MLIR reader", "compile-error")
-    with contextlib.closing(child):
+    start = partial(Child, context.processes, "the MLIR reader", "compile-error")
+    with context.workers.borrow(start) as child:
         return child.call(f"lowering.{function}", *arguments, timeout_s=context.settings.timeout)
 
 

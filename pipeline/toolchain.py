@@ -34,6 +34,9 @@ class Toolchain:
         return bool(self.version)
 
     def tool(self, name: str) -> Path:
+        if self.is_bundled:
+            # The binary itself: its launcher costs a Python start for each call.
+            return package_folder("iree._runtime_libs") / name
         if not os.access(self.folder / name, os.X_OK):
             raise RowError("unavailable", f"{name} is missing from {self.folder}")
         return self.folder / name

@@ -26,3 +26,10 @@ def private_cache_and_locks(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def outside_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def ceilings_only_where_asked(request, monkeypatch):
+    """Measuring them takes longer than most tests, and again for each size and thread count."""
+    if not request.node.get_closest_marker("roofline"):
+        monkeypatch.setattr("ukbench.runner.with_roofline", lambda row, *_: row)

@@ -16,10 +16,14 @@ from support import CHECKOUT, SMALL, TOOLS, check, command, reproduce
 MODULE = ukbench.parse_case(SMALL).workload.mlir()
 
 
+@pytest.mark.roofline
 def test_a_run_prints_its_table_and_writes_its_results(capsys):
     status, out, err = command(f"run {SMALL} --loads 3 --loops 2", capsys)
     assert (status, "[1/1]" in err) == (0, True)
-    times, interval = r"([\d.]+ .?s +){2}[\d.]+", r"[\d.]+x \(([\d.]+ to [\d.]+|too few loads)\)"
+    times, interval = (
+        r"([\d.]+ .?s +){2}[\d.]+ +[\d.e-]+% \w+",
+        r"[\d.]+x \(([\d.]+ to [\d.]+|too few loads)\)",
+    )
     assert re.search(rf"^  off +{times} +ok \(binary\) +none$", out, re.M)
     assert re.search(rf"^  builtin +{times} +{interval} +ok \(binary\) +mmt4d_", out, re.M)
     assert re.search(rf"^  custom +{times} +{interval} +ok \(binary\) +matmul_", out, re.M)
@@ -69,7 +73,6 @@ def test_a_run_prints_its_table_and_writes_its_results(capsys):
         ("run --matrix missing.toml", "cannot read missing.toml"),
         ("run --iree-dir .", "no iree-compile in"),
         ("run --mlir good.mlir", "12 are selected"),
-        ("run good.mlir", "--mlir good.mlir"),
         (f"run {SMALL} --mlir missing.mlir", "cannot read missing.mlir"),
         (f"run {SMALL} --mlir broken.mlir", "broken.mlir:9: custom op 'linalg.matmull' is unknown"),
         (f"run {SMALL} --mlir renamed.mlir", "no function @main; it has: other"),

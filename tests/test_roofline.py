@@ -18,6 +18,8 @@ from ukbench.roofline.ceilings import Ceilings
 from ukbench.roofline.placing import with_roofline
 from ukbench.settings import Settings
 
+pytestmark = pytest.mark.roofline
+
 
 class GivenCeilings:
     """100 GFLOP/s, 10 GB/s from memory and 50 from the cache; `gain` times that afresh."""
@@ -146,5 +148,5 @@ def test_the_eviction_comes_before_every_call_and_is_in_no_time(monkeypatch, tmp
     monkeypatch.setattr(worker.time, "perf_counter_ns", lambda: 10**9 * len(clock))
     request = Request(create_dataset(op, "integers", 0, tmp_path), 3, 1, timed=True, is_cold=True)
     program = BaselineProgram(op.baselines()[0], (), {})
-    load = worker.run_load(program, op.signature, request, (7,), 10)
+    load = worker.run_load(program, op.signature, (7,), request, 10)
     assert (clock, load.device_us, load.host_phases_us.total) == ([(7,)] * 4, [0] * 3, 0)

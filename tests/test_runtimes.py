@@ -11,7 +11,7 @@ import ukbench
 from support import QUICK, SMALL, command
 from ukbench.targets import TARGETS
 from ukbench.trial import Trial
-from ukbench.workloads import WORKLOADS
+from ukbench.workloads import OPS
 
 GRAPH = "bgemm tasks=6 T=40 L=2 Gk=3"
 
@@ -94,7 +94,7 @@ def test_coverage_follows_the_code(capsys, monkeypatch):
 
     header, lines = table()
     assert header[:3] == ["op", "cpu prebuilt", "cpu streamed"]
-    assert lines == {op: ["off,builtin,custom"] * 2 for op in WORKLOADS}
+    assert lines == {op: ["off,builtin,custom"] * 2 for op in OPS}
     monkeypatch.setattr(TARGETS["cpu"], "runtimes", ("prebuilt",))
     assert "cpu streamed" not in table()[0]
     (row,) = ukbench.run(GRAPH, ukernels="off", runtime="streamed", compile_only=True).rows

@@ -43,8 +43,10 @@ class BaselineProgram:
     def environment(self) -> Mapping[str, str]:
         threads = str(len(self.cpus))
         counts = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+        # On Arm, PyTorch multiplies with OpenBLAS too.
+        counts["OPENBLAS_NUM_THREADS"] = threads
         if self.baseline.library == "numpy":
-            return {**counts, "OPENBLAS_NUM_THREADS": threads}
+            return counts
         places = ",".join(f"{{{cpu}}}" for cpu in self.cpus)
         pinning = {"MKL_DYNAMIC": "false", "OMP_PLACES": places, "OMP_PROC_BIND": "close"}
         return {**counts, **pinning, **_KEEP_FREED_MEMORY}

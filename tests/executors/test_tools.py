@@ -3,13 +3,22 @@
 import pytest
 
 import ukbench
-from support import OTHER_IREE, QUICK, SMALL, check, check_module, reproduce, stand_in_toolchain
+from support import (
+    OTHER_IREE,
+    OTHER_VENV,
+    QUICK,
+    SMALL,
+    check,
+    check_module,
+    reproduce,
+    stand_in_toolchain,
+)
 from support.planted import planted_module
 
 
 def test_every_variant_is_checked_and_timed_on_another_release():
     case = "matmul B=2 M=40 N=20 K=36 dtype=bf16 transpose_b=true bias=row out=bf16"
-    results = ukbench.run(case, out="out", iree_dir=OTHER_IREE, check_runs=2, **QUICK)
+    results = ukbench.run(case, out="out", iree_dir=OTHER_VENV, check_runs=2, **QUICK)
     assert results.tools["iree-compile"].startswith("3.12.")
     assert "iree-base-runtime" not in results.tools
     for row in results.rows:

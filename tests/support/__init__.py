@@ -15,7 +15,9 @@ from ukbench.cli import main
 
 CHECKOUT = Path(__file__).parents[2]
 TOOLS = Path(sys.executable).parent
-OTHER_IREE = CHECKOUT / ".venv-iree-3.12"
+OTHER_VENV = CHECKOUT / ".venv-iree-3.12"
+# Its binaries, without the launchers that start Python for each call.
+OTHER_IREE = OTHER_VENV / "tools"
 SMALL = "matmul M=24 N=20 K=36 dtype=f32"
 QUICK = {"loads": 2, "loops": 2, "warmup": 1}
 

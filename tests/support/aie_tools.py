@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-STOCK = Path(__file__).parents[2] / ".venv-iree-3.12/bin"
+STOCK = Path(__file__).parents[2] / ".venv-iree-3.12/tools"
 BOOL, COUNT, TEXT = "true|false|0|1|", r"\d+", ".*"
 COMPILER_FLAGS = {
     "iree-amdaie-target-device": "npu1|npu1_[1-4]col|npu4|xcvc1902|xcve2302|xcve2802",

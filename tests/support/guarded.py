@@ -20,8 +20,9 @@ BEST = choose_family(platform.machine(), HOST_FEATURES)
 NATIVE = [
     f for f in FAMILIES if f.architecture == BEST.architecture and f.features <= HOST_FEATURES
 ]
+FOREIGN = [f for f in FAMILIES if f not in NATIVE]
 # qemu has no AVX-512.
-EMULATED = [f for f in FAMILIES if f not in NATIVE and not f.name.startswith("avx512")]
+EMULATED = [f for f in FOREIGN if not f.name.startswith("avx512")]
 # AVX-512's vector width and tile, in this CPU's instructions: all of it but one intrinsic.
 WIDE = replace(FAMILIES[0], name="wide", architecture=BEST.architecture, flags=BEST.flags)
 

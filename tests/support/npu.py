@@ -23,7 +23,12 @@ _KNOBS = {
 class StandInMachine:
     def __init__(self, monkeypatch, npu="RyzenAI-npu1", **knobs):
         self.build, root = Path("build dir").absolute(), Path("machine").absolute()
-        program = [sys.executable, str(Path(__file__).with_name("aie_tools.py")), str(self.build)]
+        program = [
+            sys.executable,
+            "-S",
+            str(Path(__file__).with_name("aie_tools.py")),
+            str(self.build),
+        ]
         files = {
             self.build / "knobs.json": json.dumps(_KNOBS | knobs),
             self.build / "calls.jsonl": "",

@@ -8,7 +8,8 @@ import ukbench
 from ukbench.lowering.contraction import from_loops
 from ukbench.targets.cpu.families import choose_family
 from ukbench.targets.cpu.kernels import zig
-from ukbench.targets.cpu.matmul_plan import Blocking, MatmulPlan
+from ukbench.targets.cpu.matmul_blocking import Blocking
+from ukbench.targets.cpu.matmul_plan import MatmulPlan
 
 _KERNEL = """
 #include <stddef.h>
@@ -47,6 +48,6 @@ def planted_module(
     work = from_loops([a, b, c], [[0, 2], [2, 1], [0, 1]], accumulate=False)
     family = choose_family(platform.machine(), frozenset())
     whole = Blocking(work.m, work.n, work.k, 1, 1)
-    text = MatmulPlan(work, family, "packed", whole).dispatch_mlir("planted")
+    text = MatmulPlan(work, family, 1, "packed", whole).dispatch_mlir("planted")
     storage = f", %c: {c} {{iree.abi.output = 0 : index}}" if caller_owned else ""
     return text.replace("private @call", "@main").replace(f", %initial: {c}", storage)

@@ -92,7 +92,14 @@ def test_a_call_is_one_command_buffer(case):
     assert '"submission-count": 1,' in Path("o", row.folder, "counts.json").read_text()
 
 
-@pytest.mark.parametrize("name", [name for name in RUN if name != "matmul"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.full] * (WORKLOADS[name].family == "graph"))
+        for name in RUN
+        if name != "matmul"
+    ],
+)
 def test_another_iree_release_runs_it(name):
     options = {"loads": 1, "loops": 2, "warmup": 0, "check_runs": 2}
     results = ukbench.run(EXAMPLES[name], ukernels="off,custom", iree_dir=OTHER_IREE, **options)

@@ -36,7 +36,7 @@ def test_every_type(operator):
 
 
 @each_operator
-@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("library", ["numpy", "torch"])
 def test_both_libraries_agree_with_the_reference_in_every_type(operator, library):
     engine = LIBRARIES[library]()
     for dtype in operator.dtypes:

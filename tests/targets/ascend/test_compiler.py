@@ -206,7 +206,8 @@ def test_coverage_gives_a_reason_for_each_gap(capsys):
     header, *rows = (re.split(r"  +", line) for line in table.splitlines())
     cells = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
     for chip in CHIPS:
-        assert [op for op, row in cells.items() if row[chip] != "builtin"] == ["qwen3_decode"]
+        have = {op for op, row in cells.items() if row[chip] == "builtin"}
+        assert have == {"matmul", "attention", "paged_attention", "bgemm", "alternating_matmul_add"}
         assert f"{cells['qwen3_decode'][chip][2:]} there are Ascend kernels only for" in reasons
         sizes = {
             tuple(x.case.params[s] for s in "MNK")

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 import ukbench
-from support.guarded import BEST, EMULATED, NATIVE, WIDE, build, family_id, run_guarded
+from support.guarded import BEST, EMULATED, FOREIGN, NATIVE, WIDE, build, family_id, run_guarded
 from ukbench.checking import compare
 from ukbench.lowering.attention import Diagonal, attention_from_loops
 from ukbench.lowering.task import Task
 from ukbench.targets.cpu.attention_plan import plan_attention
-from ukbench.targets.cpu.families import FAMILIES
 from ukbench.targets.cpu.paged_plan import plan_paged
 from ukbench.tensors import TensorType
 
@@ -171,8 +170,8 @@ def test_narrowing_rounds_to_nearest_even(family, dtype):
         np.testing.assert_array_equal(output.astype("f"), v.astype(narrow).astype("f"))
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=family_id)
-def test_every_family_builds_without_a_c_library(family):
+@pytest.mark.parametrize("family", FOREIGN, ids=family_id)
+def test_every_other_family_builds_without_a_c_library(family):
     op = ukbench.parse_case("attention H=2 S=99 D=130 dtype=f16 causal=true mask=bool").workload
     assert build(attention_plan(op, family)) == ""
     shapes = ukbench.parse_case("paged B=2 H=21 D=130 P=7 context=99 dtype=f16").workload.shapes

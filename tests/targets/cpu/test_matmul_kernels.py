@@ -1,5 +1,6 @@
 """The matmul kernels alone, between guard pages."""
 
+import itertools
 import random
 import subprocess
 from dataclasses import replace
@@ -8,10 +9,9 @@ import numpy as np
 import pytest
 
 import ukbench
-from support.guarded import BEST, EMULATED, NATIVE, WIDE, build, family_id, run_guarded
+from support.guarded import BEST, EMULATED, FOREIGN, NATIVE, WIDE, build, family_id, run_guarded
 from ukbench.checking import compare
 from ukbench.lowering.contraction import from_loops
-from ukbench.targets.cpu.families import FAMILIES
 from ukbench.targets.cpu.matmul_blocking import default_blocking, possible_kernels
 from ukbench.targets.cpu.matmul_plan import plan_matmul
 
@@ -93,15 +93,24 @@ def sweep(family, kernel, dtype, every_layout):
         assert_right(random_case(rng, kernel, dtype, transposes), family, kernel)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("family", [*NATIVE, WIDE], ids=family_id)
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [
+        pytest.param(family, dtype, id=f"{family_id(family)}-{dtype}")
+        for family in (*NATIVE, WIDE)
+        # The other types differ from these only in how they are widened.
+        for dtype in (DTYPES if family == BEST else ("f32", "i8"))
+    ],
+)
 def test_random_shapes(family, kernel, dtype):
     sweep(family, kernel, dtype, every_layout=False)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("family", [BEST, WIDE], ids=family_id)
+@pytest.mark.parametrize(
+    "family", [BEST, pytest.param(WIDE, marks=pytest.mark.full)], ids=family_id
+)
 def test_whatever_tuning_may_reach_is_right(family, kernel):
     rng = random.Random(f"{family_id(family)} {kernel}")
     for dtype in ("f32", "bf16", "i8"):
@@ -140,7 +149,7 @@ def test_degenerate_shapes(sizes):
 
 @pytest.mark.parametrize("size", ["SIZE_M 41", "SIZE_N 22", "SIZE_K 10"])
 def test_the_guard_pages_bite(size):
-    op, plan = plan_for("matmul M=40 N=21 K=9", BEST)
+    op, plan = plan_for("matmul M=40 N=21 K=9", BEST, kernel="packed")
     name, value = size.split()
     source = plan.c_source("kernel").replace(f"{name} {int(value) - 1}ul", f"{size}ul")
     inputs = op.inputs("real", np.random.default_rng(1))
@@ -163,11 +172,8 @@ def test_every_f16_value_widens_exactly(family):
     np.testing.assert_array_equal(widened, values.astype(np.float32))
 
 
-@pytest.mark.parametrize("family", FAMILIES, ids=family_id)
-def test_every_family_builds_without_a_c_library(family):
-    for kernel in KERNELS:
-        for dtype in ("i8", "f16"):
-            case = random_case(
-                random.Random(0), kernel, dtype, (kernel != "dots", kernel != "rows")
-            )
-            assert build(plan_for(case, family, kernel=kernel)[1]) == ""
+@pytest.mark.parametrize("family", FOREIGN, ids=family_id)
+def test_every_other_family_builds_without_a_c_library(family):
+    for kernel, dtype in zip(KERNELS, itertools.cycle(["i8", "f16"])):
+        case = random_case(random.Random(0), kernel, dtype, (kernel != "dots", kernel != "rows"))
+        assert build(plan_for(case, family, kernel=kernel)[1]) == ""

@@ -62,7 +62,7 @@ def test_stream_has_its_share_of_the_peak_under_superbenchs_names(gpu, capsys):
     assert command("export out --format superbench -o out.jsonl", capsys).status == 0
     metrics = json.loads(Path("out.jsonl").read_text())
     name, gbs = (
-        "cuda-stream:custom/STREAM_TRIAD_float_buffer_65536_block_512",
+        "cuda-stream:custom-warm/STREAM_TRIAD_float_buffer_65536_block_512",
         3 * 65.536 / LAUNCH_US,
     )
     assert metrics[f"{name}_bw"] == pytest.approx(gbs)
