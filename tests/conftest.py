@@ -15,7 +15,6 @@ def private_cache_and_locks(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UKBENCH_CACHE_DIR", str(shared / "cache"))
         patch.setenv("UKBENCH_LOCK_DIR", str(own / "locks"))
-        patch.setenv("UKBENCH_TUNING_DIR", str(own / "tuning"))
         patch.setenv("ZIG_GLOBAL_CACHE_DIR", str(shared / "zig"))
         patch.setenv("ZIG_LOCAL_CACHE_DIR", str(shared / "zig"))
         # A machine with a GPU gives the same results as one without.
@@ -26,6 +25,7 @@ def private_cache_and_locks(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def outside_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("UKBENCH_TUNING_DIR", str(tmp_path / "tuning"))
 
 
 @pytest.fixture(autouse=True)

@@ -23,6 +23,7 @@ def test_commands(line, capsys):
     arguments = line.removeprefix("ukbench ").partition("#")[0]
     # The full sizes and counts are for benchmarks.
     arguments = re.sub(r"=4096|=512", "=40", arguments) + " --loads 2" * arguments.startswith("run")
+    arguments += " --budget 0.01" * arguments.startswith("tune")
     assert command(arguments, capsys).status == 0
 
 

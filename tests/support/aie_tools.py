@@ -132,6 +132,7 @@ def compile_module(knobs, arguments):
 
 def in_block_float(argument, index, scratch):
     """Rounds to even, which the simulation does not, so that a bound cannot be made to fit both."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     import numpy as np
 
     spelling, _, path = argument.removeprefix("--input=").partition("=@")

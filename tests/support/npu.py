@@ -25,7 +25,6 @@ class StandInMachine:
         self.build, root = Path("build dir").absolute(), Path("machine").absolute()
         program = [
             sys.executable,
-            "-S",
             str(Path(__file__).with_name("aie_tools.py")),
             str(self.build),
         ]

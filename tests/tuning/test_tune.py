@@ -27,8 +27,7 @@ PACKED = {
 
 
 @pytest.fixture(autouse=True)
-def own_store(monkeypatch):
-    monkeypatch.setenv("UKBENCH_TUNING_DIR", "tuning")
+def short_races(monkeypatch):
     monkeypatch.setattr(searching, "_CANDIDATES_AT_ONCE", 1)
     monkeypatch.setattr(searching, "_SEARCH", (2, 0.001))
     monkeypatch.setattr(searching, "_CONFIRMATION", (2, 0.001))
