@@ -59,10 +59,11 @@ def races(cases: str, variants: str = "custom", **options: Any) -> Iterator[Race
     for row in results.rows:
         if row.status != "ok":
             sys.exit(f"{row.case} {row.variant} is {row.status}: {row.message}")
-    if not {"torch", "onnxruntime"} <= results.tools.keys():
-        sys.exit("PyTorch and ONNX Runtime are among the peers; `make test` installs them")
     for _, rows in itertools.groupby(results.rows, lambda row: row.case):
         custom, *peers = rows
+        needed = {"numpy", "torch", *["onnxruntime"] * (custom.params["dtype"] == "i8")}
+        if missing := needed - {peer.variant for peer in peers}:
+            sys.exit(f"{missing.pop()} is one of the peers; `make test` installs it")
         each = (Race(custom, peer, ukbench.speedup(custom, over=peer)) for peer in peers)
         yield min(each, key=lambda race: race.speedup.ratio)
 
@@ -124,7 +125,7 @@ def random_races(**options: Any) -> Iterator[Race]:
             (race,) = races(
                 f"matmul M={m} N={n} K={k}", budget=1, loads=18, roofline=False, **options
             )
-            if min(race.custom.time_us, race.peer.time_us) > SHORTEST_US:
+            if max(race.custom.time_us, race.peer.time_us) > SHORTEST_US:
                 yield race
 
 

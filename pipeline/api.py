@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,6 @@ from .tracking.matrix import load_matrix
 from .tracking.rules import parse_threshold
 from .tracking.selection import Selection
 from .tuning.searching import Tuned, tune_case
-from .tuning.store import load_choices
 from .workloads.imported import Imported, Model, file_entry
 
 DEFAULT_THRESHOLD = 5.0
@@ -133,6 +132,7 @@ def tune(
     *,
     budget: float = DEFAULT_TUNING_BUDGET,
     progress: Report | None = None,
+    finished: Callable[[Tuned], None] = lambda _: None,
     **options: Any,
 ) -> list[Tuned]:
     """Search each case's CPU ukernels for `budget` seconds, and store what wins."""
@@ -145,10 +145,9 @@ def tune(
         with open_plan(selection, None, context) as plan:
             outcomes = []
             for index, job in enumerate(plan.jobs):
-                context.report(f"[{index + 1}/{len(plan.jobs)}] tuning {job.case}")
-                # An earlier case may have had the same kernel.
-                current = dataclasses.replace(context, choices=load_choices())
-                outcomes.append(tune_case(job, plan, budget, current))
+                context.report(f"[{index + 1}/{len(plan.jobs)}] tuning {job.case} on cpu")
+                outcomes.append(tune_case(job, plan, budget, context))
+                finished(outcomes[-1])
     return outcomes
 
 
@@ -181,9 +180,7 @@ def compare(
         )
     matrix = matrix or after.matrix
     tracked = load_matrix(Path(matrix) if matrix else None)
-    with open_context(
-        Settings(budget=budget, tuning=False), progress, share_workers=True
-    ) as context:
+    with open_context(Settings(budget=budget), progress, share_workers=True) as context:
         gate = Gate(before, after, tracked, context, threshold, budget, retime_identical)
         comparison = gate.compare()
     write_comparison(comparison, Path(after.folder or "", COMPARISON_FILE))

@@ -1,34 +1,32 @@
 """Calls functions in another Python process, where a crash or a hang does no harm."""
 
-import contextlib
 import gc
 import importlib
 import os
 import pkgutil
-import queue
 import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from .errors import RowError, Status, UsageError
-from .processes import Processes, describe_exit, timed_out
+from .forking import PRELOAD_S, serve_forks
+from .processes import Process, Processes, describe_exit, timed_out
 
 # For importing a large library on a busy machine, which is not what --timeout is about.
 _START_UP_S = 60
-# Longer, since all of a case's children preload at once.
-_PRELOAD_S = 600
 # Only a baseline needs OpenBLAS's threads, which spin for a while when they start.
 _NO_BLAS_THREADS = {"OPENBLAS_NUM_THREADS": "1"}
+_FORKS = "forks"
 
 
 class Child:
     """`role` names the child in messages, and `status` is what its crash makes of a row.
 
-    It imports the modules in `preload` at once, so that several children can start side by side.
+    The modules in `preload` are imported ahead, and without an `environment` only once for all.
     """
 
     def __init__(
@@ -43,15 +41,20 @@ class Child:
         self._processes, self._role, self._status = processes, role, status
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the child
         self._connection, theirs = Pipe()
+        command, descriptor = [sys.executable, "-P", "-m", __name__], theirs.fileno()
+        self._process: Process
         with theirs:
-            self._process = processes.start(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *preload],
-                cpus,
-                {**_NO_BLAS_THREADS, **(environment or {})},
-                pass_fds=[theirs.fileno()],
-                stdout=self._log,
-                stderr=self._log,
-            )
+            if environment:
+                # Libraries read it as they are imported, and their threads survive no fork.
+                streams = {"stdout": self._log, "stderr": self._log, "pass_fds": [descriptor]}
+                self._process = processes.start(
+                    [*command, str(descriptor), *preload], cpus, environment, **streams
+                )
+            else:
+                descriptors = [descriptor, self._log.fileno()]
+                self._process = processes.fork(
+                    [*command, _FORKS, *preload], cpus, _NO_BLAS_THREADS, descriptors
+                )
 
     def call(self, function: str, *arguments: object, timeout_s: float) -> Any:
         """Call `module:name` of this package. Naming it keeps its imports out of this process."""
@@ -96,21 +99,6 @@ class Workers:
     def __init__(self, is_shared: bool = False) -> None:
         self.is_shared = is_shared
         self._children: dict[object, Child] = {}
-        self._idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
-
-    @contextlib.contextmanager
-    def borrow(self, start: Callable[[], Child]) -> Iterator[Child]:
-        """One of a kind that keeps no state, from any thread. It is not used again if it fails."""
-        try:
-            child = self._idle.get_nowait()
-        except queue.Empty:
-            child = start()
-        try:
-            yield child
-        except BaseException:
-            child.close()
-            raise
-        self._idle.put(child)
 
     def get(self, key: object, start: Callable[[], Child]) -> Child:
         if not self.is_shared:
@@ -122,8 +110,6 @@ class Workers:
     def close(self) -> None:
         while self._children:
             self._children.popitem()[1].close()
-        while not self._idle.empty():
-            self._idle.get().close()
 
 
 def limit_time(seconds: float) -> None:
@@ -131,9 +117,9 @@ def limit_time(seconds: float) -> None:
     signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
-def _serve(connection: Connection, preload: Sequence[str]) -> None:
+def _serve(connection: Connection, preload: Sequence[str] = ()) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    limit_time(_PRELOAD_S)
+    limit_time(PRELOAD_S)
     # Imports make next to no garbage, and collecting takes a third of PyTorch's.
     gc.disable()
     for module in preload:
@@ -159,4 +145,7 @@ def _serve(connection: Connection, preload: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])), sys.argv[2:])
+    if sys.argv[1] == _FORKS:
+        serve_forks(sys.argv[2:], _serve)
+    else:
+        _serve(Connection(int(sys.argv[1])), sys.argv[2:])

@@ -12,7 +12,7 @@ from .host import choose_cpus
 from .processes import Processes
 from .settings import Settings
 from .toolchain import Toolchain, bundled_toolchain, find_toolchain
-from .tuning.store import Choice, load_choices
+from .tuning.store import Choice
 
 Report = Callable[[str], None]
 
@@ -29,8 +29,8 @@ class Context:
     workers: Workers
     # Whether what is only compiled here will be checked and timed on another machine.
     is_bundling: bool = False
-    # The kernel parameters to build with, in place of the defaults.
-    choices: tuple[Choice, ...] = ()
+    # The kernel parameters to build with, in place of what this machine has stored.
+    choices: tuple[Choice, ...] | None = None
 
     def require_compiler(self) -> None:
         if not self.toolchain.compiles:
@@ -56,5 +56,4 @@ def open_context(
             choose_cpus(settings.threads),
             report or (lambda _: None),
             workers,
-            choices=load_choices() if settings.tuning else (),
         )

@@ -13,8 +13,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from .errors import RowError, Status
+from .forking import Forked
 
 _MAX_DIAGNOSTIC = 600
+
+Process = subprocess.Popen[bytes] | Forked
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ def _as_timed_thread(cpus: Collection[int]) -> Iterator[None]:
         yield
 
 
-def _start_watchdog(process: subprocess.Popen[bytes]) -> subprocess.Popen[bytes]:
+def _start_watchdog(process: Process) -> subprocess.Popen[bytes]:
     """Kills the child's group when its pipe closes, as it does even if this process is killed."""
     command = ["/bin/sh", "-c", 'read -r _; kill -s KILL -- "-$0"', str(process.pid)]
     return subprocess.Popen(
@@ -85,7 +88,7 @@ class Processes:
 
     def __init__(self) -> None:
         # Each child with its watchdog.
-        self._running: dict[subprocess.Popen[bytes], subprocess.Popen[bytes]] = {}
+        self._running: dict[Process, subprocess.Popen[bytes]] = {}
         self._guard = threading.Lock()
         self._closed = False
 
@@ -113,7 +116,20 @@ class Processes:
             self._running[process] = _start_watchdog(process)
         return process
 
-    def stop(self, process: subprocess.Popen[bytes]) -> None:
+    def fork(
+        self,
+        server: Sequence[str],
+        cpus: Collection[int] | None,
+        environment: Mapping[str, str],
+        descriptors: Sequence[int],
+    ) -> Forked:
+        with self._guard, _as_timed_thread(cpus) if cpus else contextlib.nullcontext():
+            self.require_open()
+            process = Forked(server, {**os.environ, **environment}, descriptors)
+            self._running[process] = _start_watchdog(process)
+        return process
+
+    def stop(self, process: Process) -> None:
         """Kill a child and whatever it started."""
         with self._guard:
             if process in self._running:

@@ -1,12 +1,12 @@
 """The MLIR that goes to a compiler: generated for a case, or a user's file."""
 
 import codecs
+import contextlib
 import os
 import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ MAX_SOURCE_BYTES = 2 << 30
 SOURCE_DIGESTS = ".sha256"
 _OBJECT_SUFFIXES = (".o", ".obj", ".a", ".bc", ".ll", ".ptx")
 _INPUT_DIALECTS = re.compile(rb"\b(stablehlo|vhlo|chlo|tosa|torch|tm_tensor)[.\0]")
+_READER = (f"{__package__}.lowering.rewrite", f"{__package__}.targets")
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 
 
@@ -91,8 +92,8 @@ def _require_current(linked: Path) -> None:
 
 def ask_mlir(context: Context, function: str, *arguments: object) -> Any:
     """Call into `lowering`, in a process of its own: MLIR's parser can crash or hang."""
-    start = partial(Child, context.processes, "the MLIR reader", "compile-error")
-    with context.workers.borrow(start) as child:
+    child = Child(context.processes, "the MLIR reader", "compile-error", preload=_READER)
+    with contextlib.closing(child):
         return child.call(f"lowering.{function}", *arguments, timeout_s=context.settings.timeout)
 
 

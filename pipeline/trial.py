@@ -26,6 +26,8 @@ from .tensors import Outputs
 from .workloads import OPS, Baseline, Workload
 from .workloads.base import Arithmetic
 
+_TUNED = ". Its kernel is tuned; --no-tuning builds the default one"
+
 
 @dataclasses.dataclass(frozen=True)
 class Built:
@@ -252,10 +254,9 @@ class Trial:
 
     def _outcome(self) -> dict[str, Any]:
         if self.failure:
-            return {
-                "status": self.failure.status,
-                "message": self._in_own_terms(self.failure.message),
-            }
+            is_tuned = bool(self._artifact and self._artifact.build.tuned)
+            message = self._in_own_terms(self.failure.message) + _TUNED * is_tuned
+            return {"status": self.failure.status, "message": message}
         notes = [self._in_own_terms(self._artifact.note) if self._artifact else ""]
         if isinstance(self.workload, Opened) and self._artifact and self._artifact.rewrite:
             notes.insert(0, describe_rewrite(self._artifact.rewrite))

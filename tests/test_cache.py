@@ -57,7 +57,7 @@ def test_a_second_run_starts_no_compiler(monkeypatch):
 
     monkeypatch.setattr(Processes, "start", spy)
     second = check()
-    assert len(started) == 4
+    assert started == ["git"]
     assert not {"zig", "iree-compile"} & set(started)
     for variant, row in second.items():
         assert row.build.cached

@@ -8,6 +8,7 @@ import pytest
 import ukbench
 from support import CHECKOUT, command
 
+QUICK = " --loads 2 --loops 2 --check-runs 2"
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 
 
@@ -22,7 +23,7 @@ def blocks(language):
 def test_commands(line, capsys):
     arguments = line.removeprefix("ukbench ").partition("#")[0]
     # The full sizes and counts are for benchmarks.
-    arguments = re.sub(r"=4096|=512", "=40", arguments) + " --loads 2" * arguments.startswith("run")
+    arguments = re.sub(r"=4096|=512", "=40", arguments) + QUICK * arguments.startswith("run")
     arguments += " --budget 0.01" * arguments.startswith("tune")
     assert command(arguments, capsys).status == 0
 

@@ -1,5 +1,6 @@
 """A crash, a hang or Ctrl-C costs as little as it can."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -57,7 +58,9 @@ def test_a_kernel_that_hangs_while_timed_gets_no_time():
     row = check_module(text, check_only=False, loops=10, timeout=8)
     assert (row.status, row.time_us) == ("timeout", None)
     assert row.message.startswith("the kernel did not finish within 8 s")
-    assert psutil.Process().children() == []
+    # Only the servers that children are forked from stay.
+    servers = psutil.Process().children()
+    assert wait_for(lambda: all("forks" in x.cmdline() and not x.children() for x in servers))
 
 
 def is_running(pid):
@@ -83,9 +86,15 @@ def test_a_stopped_run_keeps_its_finished_rows_and_leaves_no_child(number):
     slow = "matmul M=2048 N=2048 K=1024"
     run = start(SMALL, slow, "--ukernels=off", "--out=out", "--loops=300", "--loads=3")
     wait_for(Path("out/results.json").exists)
-    children = wait_for(
-        lambda: [c for c in psutil.Process(run.pid).children() if "ukbench.child" in c.cmdline()]
-    )
+
+    def python_children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            below = psutil.Process(run.pid).children(recursive=True)
+            found = [each for each in below if "ukbench.child" in each.cmdline()]
+            # A kernel, its watcher and their server.
+            return found if len(found) >= 3 else []
+
+    children = wait_for(python_children)
     run.send_signal(number)
     out, err = run.communicate(timeout=60)
     results = ukbench.load_results("out")

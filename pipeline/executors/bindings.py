@@ -41,7 +41,7 @@ class CompiledModule:
 
     @property
     def environment(self) -> Mapping[str, str]:
-        return {"OPENBLAS_NUM_THREADS": "1"}
+        return {}
 
     @property
     def engine_module(self) -> str:

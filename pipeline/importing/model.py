@@ -91,7 +91,7 @@ def _require_installed(*names: str) -> None:
 
 
 def _ask_torch(context: Context, function: str, *arguments: object) -> Any:
-    child = Child(context.processes, "the model's export", "compile-error")
+    child = Child(context.processes, "the model's export", "compile-error", preload=["torch"])
     with contextlib.closing(child):
         return child.call(f"importing.{function}", *arguments, timeout_s=context.settings.timeout)
 

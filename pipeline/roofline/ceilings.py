@@ -46,7 +46,7 @@ _UNPROBED_FEATURES = {
 SMALLEST_SWEEP = 64 << 10
 _MIN_MEMORY_SWEEP, _MAX_MEMORY_SWEEP = 256 << 20, 2 << 30
 _KEPT_S = 24 * 3600
-_PROBE_SETTINGS = Settings(budget=0.4, loads=4, check_runs=2)
+_PROBE_SETTINGS = Settings(budget=0.4, loads=4, check_runs=2, tuning=False)
 
 
 class Ceilings:

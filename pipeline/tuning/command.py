@@ -6,9 +6,11 @@ import click
 
 from .. import api
 from ..options import case_options, config_options, machine_options
+from ..parameters import spell_values
 from ..reporting import progress
-from ..settings import CACHES, Settings
+from ..settings import Settings
 from ..spelling import format_speedup, spell_parameters
+from .searching import Tuned
 from .store import load_choices, tuning_file
 
 
@@ -22,9 +24,6 @@ from .store import load_choices, tuning_file
     help="Seconds to search each case. Confirming a winner comes on top.",
 )
 @machine_options
-@click.option(
-    "--cache", type=click.Choice(CACHES), help="cold empties the caches before each call."
-)
 @click.option("--timeout", default=Settings.timeout, help="Seconds for one compile or one call.")
 @click.option("--list", "lists", is_flag=True, help="Show what this machine has stored instead.")
 def tune(lists: bool, **options: Any) -> int:
@@ -36,14 +35,7 @@ def tune(lists: bool, **options: Any) -> int:
     """
     if lists:
         return _list_stored()
-    outcomes = api.tune(progress=progress, **options)
-    for outcome in outcomes:
-        tried = f" ({outcome.tried} candidates)" if outcome.tried else ""
-        click.echo(f"{outcome.case}\n  {outcome.verdict}: {outcome.message}{tried}")
-        for choice in outcome.choices:
-            click.echo(f"  {choice.problem}: {spell_parameters(choice.parameters)}")
-        for fault in outcome.faults:
-            click.echo(f"  rejected {fault}")
+    outcomes = api.tune(progress=progress, finished=_show, **options)
     verdicts = {outcome.verdict for outcome in outcomes}
     if verdicts & {"stored", "dropped"}:
         click.echo(f"wrote {tuning_file()}")
@@ -52,11 +44,22 @@ def tune(lists: bool, **options: Any) -> int:
     return 0 if verdicts - {"skipped"} else 2
 
 
+def _show(outcome: Tuned) -> None:
+    click.echo(f"{outcome.case} {spell_values(outcome.config)}".rstrip())
+    tried = f" ({outcome.tried} candidates)" if outcome.tried else ""
+    click.echo(f"  {outcome.verdict}: {outcome.message}{tried}")
+    for choice in outcome.choices:
+        click.echo(f"  {choice.problem}: {spell_parameters(choice.parameters)}")
+    for fault in outcome.faults:
+        click.echo(f"  rejected {fault}")
+
+
 def _list_stored() -> int:
     choices = load_choices()
     click.echo(f"{tuning_file()}{'' if choices else ' holds nothing'}")
     for each in choices:
-        gain = f", {format_speedup(each.speedup)}" if each.speedup else ""
-        click.echo(f"{each.problem} ({each.family}, threads={each.threads}){gain}")
+        click.echo(f"{each.problem} ({each.family}, threads={each.threads})")
         click.echo(f"  {spell_parameters(each.parameters)}")
+        if each.speedup:
+            click.echo(f"  {format_speedup(each.speedup)} on all of {each.case}")
     return 0

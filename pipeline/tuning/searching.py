@@ -13,6 +13,7 @@ from ..context import Context
 from ..errors import RowError
 from ..jobs import Job
 from ..pairing import speedup
+from ..parameters import Values
 from ..plans import Plan
 from ..results import Row, Speedup
 from ..runner import make_trials
@@ -20,13 +21,13 @@ from ..spelling import format_speedup, spell_parameters
 from ..targets.cpu.compiler import tunable_kernels
 from ..targets.cpu.plan import Tunable
 from .race import race
-from .store import Choice, tuning_file, update_choices
+from .store import Choice, load_choices, tuning_file, update_choices
 
 # The whole interval of a winner's speed-up lies above this.
 MIN_GAIN = 1.01
 _CANDIDATES_AT_ONCE = 3
 # Loads of each row, and the seconds that they may take.
-_SEARCH, _CONFIRMATION = (8, 0.5), (36, 4.0)
+_TRIAL, _SEARCH, _CONFIRMATION = (1, 0.01), (8, 0.5), (36, 4.0)
 
 Verdict = Literal["stored", "unchanged", "dropped", "skipped", "failed"]
 
@@ -34,6 +35,7 @@ Verdict = Literal["stored", "unchanged", "dropped", "skipped", "failed"]
 @dataclass(frozen=True)
 class Tuned:
     case: str
+    config: Values
     verdict: Verdict
     message: str
     # What the machine now holds for the case's kernels.
@@ -48,7 +50,7 @@ def tune_case(job: Job, plan: Plan, seconds: float, context: Context) -> Tuned:
         return _Search(job, plan, context).run(seconds)
     except RowError as error:
         is_skipped = error.status in ("unsupported", "unavailable")
-        return Tuned(job.case.id, "skipped" if is_skipped else "failed", error.message)
+        return Tuned(job.case.id, job.config, "skipped" if is_skipped else "failed", error.message)
 
 
 def wins(gain: Speedup | None) -> bool:
@@ -66,18 +68,21 @@ class _Search:
     def run(self, seconds: float) -> Tuned:
         deadline = time.monotonic() + seconds
         defaults = self._default_kernels()
-        stored = [self._as_stored(kernel) for kernel in defaults]
-        best, last_race_s = list(stored), 0.0
+        stored, has_dropped = self._working_choices(defaults)
+        best = list(stored)
         self.tried |= {*defaults, *stored}
         known = len(self.tried)
         for index, candidates in self._rounds(best):
             began = time.monotonic()
             best[index] = self._fastest(best, index, candidates)
-            last_race_s = time.monotonic() - began
-            if time.monotonic() + last_race_s > deadline:
+            if 2 * time.monotonic() - began > deadline:
                 break
-        verdict, message, kept = self._confirm(defaults, stored, best)
-        return Tuned(self.job.case.id, verdict, message, kept, len(self.tried) - known, self.faults)
+        verdict, message = self._confirm(defaults, stored, best)
+        if has_dropped and verdict == "unchanged":
+            verdict, message = "dropped", f"a stored choice did not work, and {message}"
+        job, held = self.job, self._stored_choices(defaults)
+        tried = len(self.tried) - known
+        return Tuned(job.case.id, job.config, verdict, message, held, tried, self.faults)
 
     def _default_kernels(self) -> list[Tunable]:
         if isinstance(error := self.plan.opened.get(self.job.case), RowError):
@@ -99,11 +104,22 @@ class _Search:
 
     def _stored_choices(self, kernels: Sequence[Tunable]) -> list[Choice]:
         keys = {self._choice(kernel).key for kernel in kernels}
-        return [each for each in self.context.choices if each.key in keys]
+        return [each for each in load_choices() if each.key in keys]
 
-    def _as_stored(self, kernel: Tunable) -> Tunable:
-        found = (kernel.adjusted(each.parameters) for each in self._stored_choices([kernel]))
-        return next(found, None) or kernel
+    def _working_choices(self, defaults: list[Tunable]) -> tuple[list[Tunable], bool]:
+        """The kernels as stored, and whether a choice was dropped for not fitting or failing."""
+        choices = {each.problem: each for each in self._stored_choices(defaults)}
+        kernels, broken = [], []
+        for kernel in defaults:
+            choice = choices.get(kernel.problem)
+            adjusted = choice and kernel.adjusted(choice.parameters)
+            if adjusted and self._race([defaults, [adjusted]], _TRIAL)[1].status != "ok":
+                adjusted = None
+            kernels.append(adjusted or kernel)
+            broken += [choice] if choice and not adjusted else []
+        if broken:
+            update_choices(dropped=broken)
+        return kernels, bool(broken)
 
     def _rounds(self, best: Sequence[Tunable]) -> Iterator[tuple[int, list[Tunable]]]:
         """The kernels take turns, until none has a neighbour that is untried."""
@@ -147,32 +163,29 @@ class _Search:
 
     def _confirm(
         self, defaults: list[Tunable], stored: list[Tunable], best: list[Tunable]
-    ) -> tuple[Verdict, str, list[Choice]]:
+    ) -> tuple[Verdict, str]:
         """The fastest of many is partly luck, so none of the search's times is used again."""
-        old = self._stored_choices(defaults)
         entrants = list(dict.fromkeys(map(tuple, (defaults, stored, best))))
         if len(entrants) == 1:
-            return "unchanged", "no candidate was faster than the defaults", old
+            return "unchanged", "no candidate passed and was faster than the defaults"
         self.context.report("  confirming")
         rows = dict(zip(entrants, self._race(entrants, _CONFIRMATION), strict=True))
         base, before, after = (rows[tuple(each)] for each in (defaults, stored, best))
         gain = speedup(after, over=base)
-        if gain and wins(gain) and (before.status != "ok" or wins(speedup(after, over=before))):
+        if gain and wins(gain) and wins(speedup(after, over=before)):
             created = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
             evidence = {"case": self.job.case.id, "speedup": gain, "created": created}
-            new = [replace(self._choice(x), **evidence) for x in best if x not in defaults]
-            update_choices(new, [x for x in old if x.key not in {each.key for each in new}])
-            return "stored", f"{format_speedup(gain)} over the defaults", new
+            changed = [kernel for kernel in best if kernel not in stored]
+            update_choices(
+                [replace(self._choice(x), **evidence) for x in changed if x not in defaults],
+                [self._choice(x) for x in changed if x in defaults],
+            )
+            return "stored", f"{format_speedup(gain)} over the defaults"
         if stored == defaults:
             measured = format_speedup(gain) if gain else after.status
-            return "unchanged", f"the best candidate was not confirmed: {measured}", old
+            return "unchanged", f"the best candidate was not confirmed: {measured}"
         gain = speedup(before, over=base)
-        if gain and gain.ratio > 1:
-            return (
-                "unchanged",
-                f"the stored choice is {format_speedup(gain)} over the defaults",
-                old,
-            )
-        update_choices(dropped=old)
-        measured = format_speedup(gain) if gain else before.status
-        return "dropped", f"the stored choice no longer wins: {measured}", []
+        if gain and not (gain.interval and gain.interval[1] < 1):
+            return "unchanged", f"what is stored is {format_speedup(gain)} over the defaults"
+        update_choices(dropped=self._stored_choices(defaults))
+        return "dropped", f"what was stored is {format_speedup(gain) if gain else before.status}"

@@ -56,9 +56,7 @@ def load_choices() -> tuple[Choice, ...]:
     try:
         return tuple(decode_stored(read_limited(path, _MAX_BYTES), _File, FORMAT, path).choices)
     except msgspec.DecodeError as error:
-        raise UsageError(
-            f"{path} is no tuning file: {error}. Mend or delete it, or run with --no-tuning"
-        ) from None
+        raise UsageError(f"{path} is no tuning file: {error}. Mend or delete it") from None
 
 
 def update_choices(added: Iterable[Choice] = (), dropped: Iterable[Choice] = ()) -> None:

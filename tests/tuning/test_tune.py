@@ -87,8 +87,8 @@ def test_a_winner_of_the_search_that_a_fresh_measurement_does_not_confirm_is_not
     assert (tune().verdict, tuning_file().exists()) == ("unchanged", False)
 
 
-def test_a_wrong_candidate_is_reported_and_never_wins(monkeypatch):
-    plant_times(monkeypatch, 1)
+def test_a_wrong_candidate_never_wins_and_a_wrong_stored_choice_is_dropped(monkeypatch):
+    plant_times(monkeypatch, 1, 1, 1)
     right = MatmulPlan.c_source
 
     def lacking_a_term(plan, symbol):
@@ -99,22 +99,38 @@ def test_a_wrong_candidate_is_reported_and_never_wins(monkeypatch):
     (outcome,) = ukbench.tune(CASE, budget=0.001, threads=1, cache_dir="spoiled")
     assert (outcome.verdict, load_choices()) == ("unchanged", ())
     assert ["kernel=packed" in each and "wrong" in each for each in outcome.faults] == [True]
+    store()
+    assert "--no-tuning" in custom(cache_dir="spoiled").message
+    (outcome,) = ukbench.tune(CASE, budget=0.001, threads=1, cache_dir="spoiled")
+    assert (outcome.verdict, load_choices()) == ("dropped", ())
 
 
 def test_a_stored_choice_that_has_become_slower_is_dropped(monkeypatch):
     store()
     store(threads=7)
-    plant_times(monkeypatch, 150, 150)
-    assert tune().verdict == "dropped"
+    plant_times(monkeypatch, 100, 100, 100, 150, 150, 150)
+    assert [tune().verdict, tune().verdict] == ["unchanged", "dropped"]
     assert [each.threads for each in load_choices()] == [7]
 
 
-def test_a_choice_holds_only_for_its_threads_and_where_it_fits():
+def test_a_choice_holds_only_for_its_threads_and_where_it_fits(monkeypatch):
     store(threads=2)
     assert custom().build.tuned == {}
     store({**PACKED, "tile_n": "16\n#error"})
     row = custom()
     assert (row.status, row.build.tuned, "does not fit" in row.message) == ("ok", {}, True)
+    plant_times(monkeypatch, 150)
+    assert (tune().verdict, [each.threads for each in load_choices()]) == ("dropped", [2])
+
+
+def test_the_largest_blocks_still_link():
+    problem, blocks = "matmul f32 B=1 M=3100 N=2048 K=1024", {"block_n": 2048, "block_k": 1024}
+    update_choices(
+        [Choice(problem=problem, family=BEST.name, threads=1, parameters=PACKED | blocks)]
+    )
+    options = {"ukernels": "custom", "threads": 1, "compile_only": True}
+    (row,) = ukbench.run("matmul M=3100 N=2048 K=1024", **options).rows
+    assert (row.status, list(row.build.tuned)) == ("compiled", [problem])
 
 
 def test_a_case_with_nothing_to_tune_exits_2(capsys):
@@ -139,3 +155,5 @@ def test_the_file_opens_as_editors_save_it_and_a_damaged_one_is_named_and_left(c
             True,
         )
         assert tuning_file().read_text() == damaged
+    rows = check(CASE, ukernels="off,custom", check_runs=2)
+    assert (rows["off"].status, "--no-tuning" in rows["custom"].message) == ("ok", True)

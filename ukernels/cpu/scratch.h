@@ -9,8 +9,9 @@
 
 #include "vector.h"
 
-// With more workers than slots, a worker waits for the next workgroup to end.
-#define SCRATCH_SLOTS MIN(WORKGROUPS, 256)
+// With more workers than slots, a worker waits for the next workgroup to end. The pools of all
+// of a module's kernels must fit in the 2 GiB that its code can address.
+#define SCRATCH_SLOTS MIN(WORKGROUPS, MIN(256, MAX((64ul << 20) / sizeof(scratch_t), 1)))
 
 static struct {
   _Alignas(2 * CACHE_LINE) int taken;

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from ...assets import UKERNELS
 from ...cache import digest_file
 from ...context import Context
-from ...errors import RowError
+from ...errors import RowError, UsageError
 from ...host import cpu_digest
 from ...libraries import installed_version
 from ...parameters import Values
 from ...results import Build, KernelParameters, Rewrite
 from ...sources import KEEP_F64, Source
 from ...spelling import spell_parameters
+from ...tuning.store import load_choices
 from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
 from ..rewriting import LOWERED_FILE, lower, search_flags, source_key, what_was_left
@@ -66,21 +67,19 @@ def compile_for_cpu(
         raise
     inputs.append(processor.record())
     is_for_host = processor == resolve_processor(device_flags("host"), context)
-    choices = context.choices if is_for_host else ()
+    choices: Choices = {}
     if variant == "custom":
-        inputs += [config["family"], len(context.cpus), installed_version("ziglang")]
-        inputs += [(each.key, each.parameters) for each in choices]
+        family = choose_family(processor.architecture, processor.features, config["family"])
+        choices = _choices_for(family, context) if is_for_host else {}
+        inputs += [family.name, len(context.cpus), installed_version("ziglang"), choices]
 
     def build(steps: BuildSteps) -> Artifact:
         steps.write_source(source)
         rewrite, notes = None, []
         tuned: Choices = {}
         if variant == "custom":
-            family = choose_family(processor.architecture, processor.features, config["family"])
-            place = (family.name, len(context.cpus))
-            own = {x.problem: x.parameters for x in choices if (x.family, x.threads) == place}
-            rewrite, plans = _lower(source, family, own, steps, context)
-            tuned, tuning_notes = _tuned_among(plans, own)
+            rewrite, plans = _lower(source, family, choices, steps, context)
+            tuned, tuning_notes = _tuned_among(plans, choices)
             notes = [what_was_left(rewrite), *tuning_notes]
         module = LOWERED_FILE if rewrite and rewrite.taken else SOURCE_FILE
         artifact = run_compiler(module, flags, processor, steps, context)
@@ -92,6 +91,17 @@ def compile_for_cpu(
     artifact = cached_artifact(folder, inputs, build, context)
     host_cpu = cpu_digest() if is_for_host else None
     return replace(artifact, build=replace(artifact.build, host_cpu=host_cpu))
+
+
+def _choices_for(family: Family, context: Context) -> Choices:
+    choices = context.choices
+    try:
+        if choices is None:
+            choices = load_choices() if context.settings.tuning else ()
+    except UsageError as error:
+        raise RowError("compile-error", f"{error}; --no-tuning leaves it out") from None
+    place = (family.name, len(context.cpus))
+    return {x.problem: x.parameters for x in choices if (x.family, x.threads) == place}
 
 
 def _lower(

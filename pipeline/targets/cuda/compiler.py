@@ -108,7 +108,8 @@ def _build_kernels(
         return {}
     folder, logs = steps.folder.absolute(), ""
     shutil.copytree(UKERNELS / "cuda", folder / "ukernels")
-    with contextlib.closing(Child(context.processes, "NVRTC", "compile-error")) as child:
+    child = Child(context.processes, "NVRTC", "compile-error", preload=[__name__])
+    with contextlib.closing(child):
         for symbol, plan in plans.items():
             name, options = f"{symbol}.cu", ["-std=c++17", f"-arch=sm_{capability}", "-Iukernels"]
             rebuild = ["nvcc", "--ptx", *options, name]

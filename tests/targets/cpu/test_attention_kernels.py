@@ -83,7 +83,7 @@ def random_heads(rng, dtype):
     return f"H={kv_heads * rng.choice([1, 3, 16, 37])} Hkv={kv_heads} D={depth} dtype={dtype}"
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", ["f32", "bf16", pytest.param("f16", marks=pytest.mark.full)])
 @pytest.mark.parametrize("family", RUNNABLE)
 def test_random_attention(family, dtype):
     rng = random.Random(f"{family_id(family)} {dtype}")
