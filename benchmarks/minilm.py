@@ -37,7 +37,7 @@ def main() -> int:
     parser.add_argument("--threads", type=int)
     options = vars(parser.parse_args())
     with tempfile.TemporaryDirectory() as out:
-        results = ukbench.run(f"{__file__}:build", baselines=True, out=out, **options)
+        results = ukbench.run(f"{__file__}:build", baselines=True, tuning=False, out=out, **options)
     print(render(results))
     if results.exit_status():
         return 1

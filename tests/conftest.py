@@ -1,3 +1,4 @@
+import collections
 import os
 
 import hypothesis
@@ -33,3 +34,12 @@ def ceilings_only_where_asked(request, monkeypatch):
     """Measuring them takes longer than most tests, and again for each size and thread count."""
     if not request.node.get_closest_marker("roofline"):
         monkeypatch.setattr("ukbench.runner.with_roofline", lambda row, *_: row)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = collections.Counter()
+    for item in (each for each in items if each.get_closest_marker("sampled")):
+        if seen[item.function] % 2:
+            item.add_marker(pytest.mark.full)
+        seen[item.function] += 1

@@ -100,7 +100,8 @@ def test_each_side_runs_on_its_own_runtime_until_that_is_gone():
     comparison = ukbench.compare("base", "new", budget=0.01, threshold=900)
     (finding,) = comparison.findings
     assert (finding.method, comparison.notes) == ("re-timed", [])
-    assert log.read_text().count("\n") == finding.changes[0].pairs == 6
+    # Noise may make it a suspect, which is then timed again.
+    assert log.read_text().count("\n") >= finding.changes[0].pairs == 6
     assert any(each.startswith("iree-compile: 3.14") for each in finding.differences)
     shutil.rmtree(build)
     assert "the base run's runtime is gone" in ukbench.compare("base", "new", budget=0.01).notes[0]

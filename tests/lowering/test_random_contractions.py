@@ -136,6 +136,7 @@ def ins_and_outs(operands):
 @pytest.mark.parametrize(
     "seed", [*range(5), *(pytest.param(x, marks=pytest.mark.full) for x in range(5, 40))]
 )
+@pytest.mark.sampled
 def test_custom_takes_them_all_and_is_exact(seed):
     function = Function(seed)
     for dtype in [*SUMS] * 2:

@@ -129,6 +129,7 @@ def test_the_reference_follows_pytorch(sizes, causal, mask):
         "attention H=4 Hkv=1 Sq=1 Sk=333 D=256",
     ],
 )
+@pytest.mark.sampled
 def test_odd_cases_pass(case):
     rows = check(case, ukernels="off,custom")
     assert [(row.status, row.message) for row in rows.values()] == [("ok", "")] * 2

@@ -84,6 +84,7 @@ def test_every_variant_and_baseline_passes_on_the_cpu(name):
 
 
 @pytest.mark.parametrize("case", [*RUN.values(), f"{EXAMPLES['paged_attention']} cut=batch"])
+@pytest.mark.sampled
 def test_a_call_is_one_command_buffer(case):
     """Many would slow `off` down, and take IREE minutes to compile in a large graph."""
     flag = "--iree-scheduling-dump-statistics"

@@ -100,6 +100,7 @@ def test_a_wrong_call_of_either_binary_gets_no_time(knobs, monkeypatch):
 
 
 @pytest.mark.parametrize("dumps", [True, False])
+@pytest.mark.sampled
 def test_only_npu4s_bf16_ukernel_is_allowed_block_floating_point(dumps, monkeypatch):
     machine = StandInMachine(monkeypatch, "RyzenAI-npu6", dumps=dumps)
     off, builtin = machine.run(CASE, target="npu4", check_only=True).values()
@@ -122,6 +123,7 @@ def test_only_npu4s_bf16_ukernel_is_allowed_block_floating_point(dumps, monkeypa
         "dtype=i8 layout=blocked out=i8",
     ],
 )
+@pytest.mark.sampled
 def test_the_plugins_iree_release_takes_every_kind_of_matmul(rest, monkeypatch):
     machine = StandInMachine(monkeypatch)
     (row,) = machine.run(f"matmul M=64 N=96 K=128 {rest}", ukernels="off", check_only=True).values()

@@ -51,6 +51,7 @@ CASE = "matmul M=256 N=256 K=256 dtype=bf16"
         ("npu4-sim", "attention Sq=32 Sk=64 D=32 mask=additive causal=bottom_right", {}, None),
     ],
 )
+@pytest.mark.sampled
 def test_both_variants_pass(target, case, config, kinds):
     """No `kinds` means that there is no ukernel for it."""
     off, builtin = check(case, target=target, config=config, check_runs=2).values()

@@ -59,6 +59,7 @@ def test_the_small_graphs_run(chip):
         ("a2a3-sim", f"{PAGED} B=18 cut=batch"),
     ],
 )
+@pytest.mark.sampled
 def test_edge_tiles(chip, case):
     row = tiled(case, chip, config=SMALL_TILES)
     assert (row.status, row.message) == ("ok", "")
@@ -142,6 +143,7 @@ def test_a_matmuls_tile_is_whole_fractals_that_fit(chip, sizes, dtype):
 
 
 @pytest.mark.parametrize("chip", ["a2a3-sim", "a5-sim"])
+@pytest.mark.sampled
 def test_the_largest_tiles_compile_with_double_buffers(chip):
     cases = "matmul M=4096 N=4096 K=4096 dtype=bf16,f32 matmul M=4001 N=4001 K=999 bias=full"
     cases += " attention S=1001 D=128 causal=true mask=bool paged_attention case=Case3 B=1"

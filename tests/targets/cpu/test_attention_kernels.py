@@ -109,6 +109,7 @@ def test_whatever_tuning_may_reach_is_right(seed):
 
 @pytest.mark.parametrize("cut", ["spmd", "unroll", "batch"])
 @pytest.mark.parametrize("family", RUNNABLE)
+@pytest.mark.sampled
 def test_random_paged_attention(family, cut):
     rng = random.Random(f"{family_id(family)} {cut}")
     for dtype in DTYPES if cut == "spmd" else [rng.choice(DTYPES)]:
@@ -171,6 +172,7 @@ def test_narrowing_rounds_to_nearest_even(family, dtype):
 
 
 @pytest.mark.parametrize("family", FOREIGN, ids=family_id)
+@pytest.mark.sampled
 def test_every_other_family_builds_without_a_c_library(family):
     op = ukbench.parse_case("attention H=2 S=99 D=130 dtype=f16 causal=true mask=bool").workload
     assert build(attention_plan(op, family)) == ""

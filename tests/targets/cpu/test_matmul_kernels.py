@@ -173,6 +173,7 @@ def test_every_f16_value_widens_exactly(family):
 
 
 @pytest.mark.parametrize("family", FOREIGN, ids=family_id)
+@pytest.mark.sampled
 def test_every_other_family_builds_without_a_c_library(family):
     for kernel, dtype in zip(KERNELS, itertools.cycle(["i8", "f16"])):
         case = random_case(random.Random(0), kernel, dtype, (kernel != "dots", kernel != "rows"))
