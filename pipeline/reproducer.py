@@ -53,6 +53,10 @@ def write_reproducer(trial: Trial) -> None:
         "fi",
         'cd "$(dirname "$0")"',
         f'PATH="${{IREE_BIN:+$IREE_BIN:}}"{shlex.quote(":".join(tool_folders))}":$PATH"',
+        *(
+            f'[ -n "$IREE_BIN" ] || export {name}={shlex.quote(value)}'
+            for name, value in trial.context.toolchain.linker_environment.items()
+        ),
         "if command -v iree-compile > /dev/null; then",
         f"  sh {BUILD_SCRIPT}",
         "else",

@@ -5,7 +5,9 @@ import importlib.metadata
 import importlib.util
 import os
 import re
+import shlex
 import sysconfig
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from .libraries import installed_version
 from .processes import Processes
 
 _VERSION_TIMEOUT_S = 60
+_LINKER_VARIABLE = "IREE_LLVM_EMBEDDED_LINKER_PATH"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,16 @@ class Toolchain:
     def compiles(self) -> bool:
         """A machine that only runs bundles has pip's runtime without its compiler."""
         return bool(self.version)
+
+    @property
+    def linker_environment(self) -> dict[str, str]:
+        """IREE hands its linker's path and its temporary files to a shell, unquoted."""
+        in_venv = self.folder.parent.glob("lib/*/site-packages/iree/compiler/_mlir_libs/iree-lld")
+        found = (str(x) for x in (self.compiler.with_name("iree-lld"), *in_venv) if x.is_file())
+        linker, scratch, environment = next(found, "iree-lld"), tempfile.gettempdir(), {}
+        if shlex.quote(linker) != linker and _LINKER_VARIABLE not in os.environ:
+            environment[_LINKER_VARIABLE] = shlex.quote(linker)
+        return environment | ({"TMPDIR": "."} if shlex.quote(scratch) != scratch else {})
 
     def tool(self, name: str) -> Path:
         if self.is_bundled:

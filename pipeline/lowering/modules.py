@@ -111,5 +111,7 @@ def computes_in_f64(module: Any) -> bool:
 
 def needs_f64(content: bytes, name: str) -> bool:
     with open_module(content, name) as module:
+        if not len(module.body.operations):
+            raise UsageError(f"{name} holds nothing to compile")
         types = (str(each.attributes["function_type"]) for each in functions_of(module).values())
         return any("f64" in each for each in types) or computes_in_f64(module)

@@ -43,7 +43,8 @@ def cached_artifact(
 def compile_module(
     module: str, flags: Sequence[str], binary: str, steps: BuildSteps, context: Context
 ) -> None:
-    steps.run([str(context.toolchain.compiler), module, *flags, "-o", binary])
+    toolchain = context.toolchain
+    steps.run([str(toolchain.compiler), module, *flags, "-o", binary], toolchain.linker_environment)
     if not (steps.folder / binary).is_file():
         raise RowError("compile-error", "iree-compile wrote no binary")
 

@@ -1,5 +1,9 @@
 """--iree-dir, on the wheels of another IREE release. `make test` installs them."""
 
+import os
+import shutil
+from pathlib import Path
+
 import pytest
 
 import ukbench
@@ -14,6 +18,7 @@ from support import (
     stand_in_toolchain,
 )
 from support.planted import planted_module
+from ukbench.toolchain import bundled_toolchain
 
 
 def test_every_variant_is_checked_and_timed_on_another_release():
@@ -52,3 +57,18 @@ def test_a_tool_that_writes_nothing_does_not_pass(tmp_path):
     iree = stand_in_toolchain(tmp_path / "iree", benchmark_module="exit 0")
     row = check(ukernels="off", iree_dir=iree, check_only=False, check_runs=2)["off"]
     assert (row.status, row.time_us) == ("run-error", None)
+
+
+def test_a_compiler_and_a_temporary_folder_with_spaces_in_their_paths(monkeypatch):
+    folder, real = Path("mé build").absolute(), bundled_toolchain().compiler.parent
+    (folder / "t mp").mkdir(parents=True)
+    for path in real.iterdir():
+        # The compiler looks for its linker beside its own, resolved path.
+        (shutil.copy if path.name == "iree-compile" else os.symlink)(path, folder / path.name)
+    for name in ("iree-run-module", "iree-benchmark-module"):
+        (folder / name).symlink_to(bundled_toolchain().tool(name))
+    monkeypatch.setenv("TMPDIR", str(folder / "t mp"))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    row = check(ukernels="custom", iree_dir=folder, check_runs=2)["custom"]
+    assert row.status == "ok", row.message
+    assert reproduce(row).returncode == 0
