@@ -14,8 +14,8 @@ from ukbench.targets.cpu.matmul_plan import MatmulPlan
 from ukbench.tuning import searching
 from ukbench.tuning.store import Choice, load_choices, tuning_file, update_choices
 
-CASE = "matmul M=20 N=70 K=90 dtype=f32"
-PROBLEM = "matmul f32 B=1 M=20 N=70 K=90"
+CASE = "matmul M=15 N=70 K=90 dtype=f32"
+PROBLEM = "matmul f32 B=1 M=15 N=70 K=90"
 PACKED = {
     "kernel": "packed",
     "block_m": BEST.tile_m,

@@ -77,7 +77,8 @@ def default_kernel(work: Contraction, family: Family) -> Kernel:
         and _has_free_sets(work.transposed(), family.tile_m, 0),
         # A dot product of a few vectors is mostly its final sum across lanes.
         "dots": is_small and work.m <= _SMALL_M and work.k >= 4 * work.m * family.lanes,
-        "rows": is_small,
+        # Its sums make a further pass, into C, which only a long K repays.
+        "rows": is_small and (work.m <= 2 * _FEW_ROWS or work.k >= 8 * work.m),
     }
     return next(kernel for kernel in possible if pays.get(kernel, True))
 

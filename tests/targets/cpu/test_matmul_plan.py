@@ -41,6 +41,19 @@ def test_large_work_reaches_every_thread(sizes, threads):
     assert plan(*sizes, FAMILIES[2], threads).workgroups >= threads
 
 
+@pytest.mark.parametrize(
+    ("sizes", "transpose_b", "kernel"),
+    [
+        ((64, 64, 64), False, "packed"),
+        ((64, 4096, 4096), False, "rows"),
+        ((16, 4096, 4096), True, "columns"),
+        ((9, 4096, 4096), True, "dots"),
+    ],
+)
+def test_the_kernel_follows_the_shape(sizes, transpose_b, kernel):
+    assert plan(*sizes, FAMILIES[2], 2, transpose_b=transpose_b).kernel == kernel
+
+
 def test_tiny_work_wakes_one_thread():
     assert plan(40, 40, 40, FAMILIES[2], 64).workgroups == 1
 
