@@ -150,3 +150,12 @@ def test_the_eviction_comes_before_every_call_and_is_in_no_time(monkeypatch, tmp
     program = BaselineProgram(op.baselines()[0], (), {})
     load = worker.run_load(program, op.signature, (7,), request, 10)
     assert (clock, load.device_us, load.host_phases_us.total) == ([(7,)] * 4, [0] * 3, 0)
+
+
+def test_a_ceiling_from_a_busy_moment_of_this_very_run_is_measured_again(monkeypatch):
+    rates = iter([100.0, 200.0])
+    monkeypatch.setattr(Ceilings, "_measure", lambda *_: next(rates))
+    with open_context(Settings(cache_dir="cache")) as context:
+        ceilings = Ceilings(context)
+        seen = [ceilings.gflops("f64", afresh) for afresh in (False, False, True, True, False)]
+    assert seen == [100, 100, 200, 200, 200]

@@ -57,7 +57,8 @@ class Ceilings:
         self._context = dataclasses.replace(
             context, settings=_PROBE_SETTINGS, toolchain=bundled_toolchain()
         )
-        self._fresh: dict[Probe, float | RowError] = {}
+        # A run measures each at most twice: when it is first needed, and once more afresh.
+        self._fresh: dict[tuple[Probe, bool], float | RowError] = {}
         self._features = cpu_identity()[1]
         self.cache_bytes = cache_bytes(context.cpus)
         # The power of two from eight times the cache on.
@@ -87,13 +88,13 @@ class Ceilings:
             kept = float(file.read_text()) if time.time() - file.stat().st_mtime < _KEPT_S else 0.0
         if kept and not afresh:
             return kept
-        if probe not in self._fresh:
+        if (probe, afresh) not in self._fresh:
             try:
-                self._fresh[probe] = self._measure(probe)
+                self._fresh[probe, afresh] = self._measure(probe)
             except RowError as error:
                 self.report(f"a ceiling could not be measured, so rows lack a roofline: {error}")
-                self._fresh[probe] = error
-        if isinstance(rate := self._fresh[probe], RowError):
+                self._fresh[probe, afresh] = error
+        if isinstance(rate := self._fresh[probe, afresh], RowError):
             raise rate
         if rate > kept:
             file.parent.mkdir(parents=True, exist_ok=True)
