@@ -7,10 +7,10 @@ under its goal, or bgemm compiles too slowly. Run nothing else meanwhile.
 """
 
 import argparse
-import itertools
 import sys
-import tempfile
 from collections.abc import Sequence
+
+from passing_run import rows_by_case
 
 import ukbench
 from ukbench.spelling import format_share, format_speedup, format_time
@@ -75,21 +75,8 @@ def main() -> int:
     print(f"| {' | '.join(headings)} |", "|---" * len(headings) + "|", sep="\n")
     reached = []
     for cases, goal in ((cases, goal) for cases, goal in GOALS.items() if word in cases):
-        with tempfile.TemporaryDirectory() as out:
-            results = ukbench.run(
-                cases,
-                ukernels="custom",
-                baselines=True,
-                rebuild=True,
-                tuning=False,
-                out=out,
-                **options,
-            )
-        for row in results.rows:
-            if row.status != "ok":
-                sys.exit(f"{row.case} {row.variant} is {row.status}: {row.message}")
-        for _, rows in itertools.groupby(results.rows, lambda row: row.case):
-            line, is_reached = judge(list(rows), goal)
+        for rows in rows_by_case(cases, ukernels="custom", rebuild=True, **options):
+            line, is_reached = judge(rows, goal)
             print(line, flush=True)
             reached.append(is_reached)
     print(f"\n{sum(reached)} of {len(reached)} cases reach their goal")

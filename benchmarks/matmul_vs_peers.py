@@ -12,13 +12,14 @@ import os
 import random
 import statistics
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 # These force OpenBLAS onto an old kernel, which would be an unfair baseline.
 for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(name, None)
+
+from passing_run import rows_by_case  # noqa: E402
 
 import ukbench  # noqa: E402
 from ukbench.results import Speedup  # noqa: E402
@@ -52,15 +53,7 @@ class Race(NamedTuple):
 
 
 def races(cases: str, variants: str = "custom", **options: Any) -> Iterator[Race]:
-    with tempfile.TemporaryDirectory() as out:
-        results = ukbench.run(
-            cases, ukernels=variants, baselines=True, tuning=False, check_runs=2, out=out, **options
-        )
-    for row in results.rows:
-        if row.status != "ok":
-            sys.exit(f"{row.case} {row.variant} is {row.status}: {row.message}")
-    for _, rows in itertools.groupby(results.rows, lambda row: row.case):
-        custom, *peers = rows
+    for custom, *peers in rows_by_case(cases, ukernels=variants, check_runs=2, **options):
         needed = {"numpy", "torch", *["onnxruntime"] * (custom.params["dtype"] == "i8")}
         if missing := needed - {peer.variant for peer in peers}:
             sys.exit(f"{missing.pop()} is one of the peers; `make test` installs it")

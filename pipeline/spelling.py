@@ -1,6 +1,6 @@
 """How tables and benchmarks write times, ratios and sizes."""
 
-from .results import Change, KernelParameters, Rewrite, Roofline, Speedup, Usage
+from .results import Change, Rewrite, Roofline, Speedup, Usage
 
 # An interval whose ends are further apart than this factor says nothing.
 _WIDEST_INTERVAL = 1000
@@ -52,7 +52,3 @@ def describe_rewrite(rewrite: Rewrite) -> str:
 def format_bytes(count: int) -> str:
     power = min(max(count.bit_length() - 1, 0) // 10, 3)
     return f"{count / 1024**power:.4g} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"
-
-
-def spell_parameters(parameters: KernelParameters) -> str:
-    return " ".join(f"{name}={value}" for name, value in parameters.items())

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from ..parameters import spell_values
 from ..results import Row
-from ..spelling import spell_parameters
 from .retiming import Side
 
 
@@ -25,7 +25,7 @@ def explain(base: Side, new: Side) -> list[str]:
 
 
 def _tuning(row: Row) -> list[str]:
-    return [*map(spell_parameters, row.build.tuned.values())] if row.build else []
+    return [*map(spell_values, row.build.tuned.values())] if row.build else []
 
 
 def _facts(row: Row) -> dict[str, object]:

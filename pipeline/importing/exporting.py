@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -33,14 +34,15 @@ def export_model(path: Path, function: str, forms: Collection[str], folder: Path
     has_attention = any(node.target == ATTENTION for node in program.graph.nodes)
     # Without attention the forms are one module.
     needed = {form: has_attention and form == "fused" for form in forms}
+    lower = cache(partial(_lower, program))
     lowered, note = {}, ""
     for fused in set(needed.values()):
         try:
-            lowered[fused] = _lower(program, fused)
+            lowered[fused] = lower(keeps_attention=fused)
         except RowError as error:
             if not fused:
                 raise
-            lowered[fused] = _lower(program, keeps_attention=False)
+            lowered[fused] = lower(keeps_attention=False)
             note = f"its attention is decomposed in every variant, since whole, {error}"
     weights = {key: x for each, _ in lowered.values() for key, x in _weights(each).items()}
     _write_weights(weights, folder / WEIGHTS_FILE)

@@ -9,7 +9,7 @@ from ..options import case_options, config_options, machine_options
 from ..parameters import spell_values
 from ..reporting import progress
 from ..settings import Settings
-from ..spelling import format_speedup, spell_parameters
+from ..spelling import format_speedup
 from .searching import Tuned
 from .store import load_choices, tuning_file
 
@@ -49,7 +49,7 @@ def _show(outcome: Tuned) -> None:
     tried = f" ({outcome.tried} candidates)" if outcome.tried else ""
     click.echo(f"  {outcome.verdict}: {outcome.message}{tried}")
     for choice in outcome.choices:
-        click.echo(f"  {choice.problem}: {spell_parameters(choice.parameters)}")
+        click.echo(f"  {choice.problem}: {spell_values(choice.parameters)}")
     for fault in outcome.faults:
         click.echo(f"  rejected {fault}")
 
@@ -59,7 +59,7 @@ def _list_stored() -> int:
     click.echo(f"{tuning_file()}{'' if choices else ' holds nothing'}")
     for each in choices:
         click.echo(f"{each.problem} ({each.family}, threads={each.threads})")
-        click.echo(f"  {spell_parameters(each.parameters)}")
+        click.echo(f"  {spell_values(each.parameters)}")
         if each.speedup:
             click.echo(f"  {format_speedup(each.speedup)} on all of {each.case}")
     return 0

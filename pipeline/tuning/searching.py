@@ -13,11 +13,11 @@ from ..context import Context
 from ..errors import RowError
 from ..jobs import Job
 from ..pairing import speedup
-from ..parameters import Values
+from ..parameters import Values, spell_values
 from ..plans import Plan
 from ..results import Row, Speedup
 from ..runner import make_trials
-from ..spelling import format_speedup, spell_parameters
+from ..spelling import format_speedup
 from ..targets.cpu.compiler import tunable_kernels
 from ..targets.cpu.plan import Tunable
 from .race import race
@@ -145,7 +145,7 @@ class _Search:
             raise RowError(rows[0].status, f"{rows[0].status}: {rows[0].message}")
         for row, kernels in zip(rows, entrants, strict=True):
             if row.status != "ok":
-                own = (spell_parameters(x.parameters) for x in kernels if x not in entrants[0])
+                own = (spell_values(x.parameters) for x in kernels if x not in entrants[0])
                 self.faults.append(f"{'; '.join(own)}: {row.status}: {row.message}")
         return rows
 
@@ -156,7 +156,7 @@ class _Search:
         for candidate, row in zip(candidates, rows, strict=True):
             if gain := speedup(row, over=incumbent):
                 self.context.report(
-                    f"  {spell_parameters(candidate.parameters)}: {format_speedup(gain)}"
+                    f"  {spell_values(candidate.parameters)}: {format_speedup(gain)}"
                 )
                 gains[candidate] = gain.ratio
         return max(gains, key=gains.__getitem__)

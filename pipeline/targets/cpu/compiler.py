@@ -13,10 +13,9 @@ from ...context import Context
 from ...errors import RowError, UsageError
 from ...host import cpu_digest
 from ...libraries import installed_version
-from ...parameters import Values
+from ...parameters import Values, spell_values
 from ...results import Build, KernelParameters, Rewrite
 from ...sources import KEEP_F64, Source
-from ...spelling import spell_parameters
 from ...tuning.store import load_choices
 from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
@@ -123,7 +122,7 @@ def _tuned_among(plans: Collection[Plan], choices: Choices) -> tuple[Choices, li
         if x.problem not in tuned
     ]
     if len(tuned) == 1:
-        return tuned, [f"tuned: {spell_parameters(*tuned.values())}", *notes]
+        return tuned, [f"tuned: {spell_values(*tuned.values())}", *notes]
     return tuned, [f"{len(tuned)} kernels are tuned"] * bool(tuned) + notes
 
 
