@@ -39,9 +39,9 @@ def export_data(dataset: Dataset, signature: Signature, folder: Path) -> None:
 
 
 def write_reproducer(trial: Trial) -> None:
-    tool_folders = dict.fromkeys(
-        [str(trial.context.toolchain.folder), sysconfig.get_path("scripts")]
-    )
+    toolchain = trial.context.toolchain
+    folders = (toolchain.compiler.parent, toolchain.runtime_folder, sysconfig.get_path("scripts"))
+    tool_folders = dict.fromkeys(map(str, folders))
     lines = [
         "#!/bin/sh",
         f"# {trial.job.case}: {trial.job.target}, {trial.job.variant}",
@@ -55,7 +55,7 @@ def write_reproducer(trial: Trial) -> None:
         f'PATH="${{IREE_BIN:+$IREE_BIN:}}"{shlex.quote(":".join(tool_folders))}":$PATH"',
         *(
             f'[ -n "$IREE_BIN" ] || export {name}={shlex.quote(value)}'
-            for name, value in trial.context.toolchain.linker_environment.items()
+            for name, value in toolchain.linker_environment.items()
         ),
         "if command -v iree-compile > /dev/null; then",
         f"  sh {BUILD_SCRIPT}",

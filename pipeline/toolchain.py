@@ -46,13 +46,15 @@ class Toolchain:
             environment[_LINKER_VARIABLE] = shlex.quote(linker)
         return environment | ({"TMPDIR": "."} if shlex.quote(scratch) != scratch else {})
 
+    @property
+    def runtime_folder(self) -> Path:
+        """pip's launchers cost a Python start, and `--user` puts them outside `folder`."""
+        return package_folder("iree._runtime_libs") if self.is_bundled else self.folder
+
     def tool(self, name: str) -> Path:
-        if self.is_bundled:
-            # The binary itself: its launcher costs a Python start for each call.
-            return package_folder("iree._runtime_libs") / name
-        if not os.access(self.folder / name, os.X_OK):
-            raise RowError("unavailable", f"{name} is missing from {self.folder}")
-        return self.folder / name
+        if not os.access(path := self.runtime_folder / name, os.X_OK):
+            raise RowError("unavailable", f"{name} is missing from {path.parent}")
+        return path
 
 
 def package_folder(name: str) -> Path:

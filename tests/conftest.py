@@ -1,5 +1,6 @@
 import collections
 import os
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -20,6 +21,9 @@ def private_cache_and_locks(tmp_path_factory):
         patch.setenv("ZIG_LOCAL_CACHE_DIR", str(shared / "zig"))
         # A machine with a GPU gives the same results as one without.
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        # An activated environment gives the same as one that is not.
+        outside = (x for x in os.get_exec_path() if not Path(x, "..", "pyvenv.cfg").exists())
+        patch.setenv("PATH", os.pathsep.join(outside))
         yield
 
 

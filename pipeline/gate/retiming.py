@@ -74,8 +74,8 @@ def choose_toolchains(base: Results, new: Results, context: Context) -> tuple[li
 
 def _find_tools(results: Results, context: Context) -> Toolchain | None:
     folder = results.runtime.get("folder") or results.settings.get("iree_dir")
-    if runtime_id(results) == runtime_of(context.toolchain)["id"]:
-        return dataclasses.replace(context.toolchain, is_bundled=False)
+    if runtime_id(results) == runtime_of(own := context.toolchain)["id"]:
+        return dataclasses.replace(own, folder=own.runtime_folder, is_bundled=False)
     with contextlib.suppress(UsageError):
         if folder and (toolchain := find_toolchain(Path(folder), context.processes)):
             is_same = results.runtime.get("tools_sha256") in (

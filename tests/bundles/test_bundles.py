@@ -79,7 +79,9 @@ def test_it_runs_where_no_compiler_is_installed_and_its_results_are_like_any():
     ]
     assert results.tools["iree-compile"] == built.tools["iree-compile"]
     assert results.rows[2].build == built.rows[2].build
-    assert reproduce(results.rows[2]).returncode == 0
+    repeated = reproduce(results.rows[2])
+    assert repeated.returncode == 0, repeated.stderr
+    assert "There is no iree-compile here" in repeated.stderr
     assert without_compilers("history", "add", "out").returncode == 0
     assert without_compilers("compare", "out", "out").returncode == 0
 
