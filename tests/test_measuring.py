@@ -128,7 +128,8 @@ def test_threads_stay_on_one_numa_node_and_off_shared_cores(tmp_path, monkeypatc
     assert host.choose_cpus(None) == (3, 4)
 
 
-def test_onnx_runtime_is_a_baseline_for_i8_and_is_exact():
+@pytest.mark.parametrize("case", ["matmul B=2 M=9 N=33 K=300", "matmul4d M=64 N=32 K=128"])
+def test_onnx_runtime_is_a_baseline_for_i8_and_is_exact(case):
     options = {"ukernels": "off", "baselines": True, "check_only": True, "check_runs": 2}
-    rows = ukbench.run("matmul B=2 M=9 N=33 K=300 dtype=i8", out="out", **options).rows
+    rows = ukbench.run(f"{case} dtype=i8", out="out", **options).rows
     assert [row.status for row in rows if row.variant == "onnxruntime"] == ["ok"]

@@ -116,14 +116,20 @@ def _unblocking(
 ) -> BaselineCall:
     tensors = (*op.unblocked.signature.inputs, *plain.results)
     a, b, c = (library.empty(each.shape, each.numpy) for each in tensors)
-    multiply = plain.prepare(library, [a, b])
     # From [M, K, m, k] to [M, m, K, k], and from [N, K, k, n] to [K, k, N, n].
     sources = (inputs[0].swapaxes(1, 2), inputs[1].swapaxes(0, 1).swapaxes(1, 2))
     columns, rows, m, n = op.sums.shape
 
-    def call(outputs: Sequence[Any]) -> None:
+    def unblock() -> None:
         for matrix, source in zip((a, b), sources, strict=True):
             library.copy(matrix.reshape(source.shape), source)
+
+    # A baseline may read its inputs as it prepares.
+    unblock()
+    multiply = plain.prepare(library, [a, b])
+
+    def call(outputs: Sequence[Any]) -> None:
+        unblock()
         multiply([c])
         library.copy(outputs[0], c.reshape(rows, m, columns, n).swapaxes(1, 2).swapaxes(0, 1))
 
