@@ -21,6 +21,20 @@ class Strides(NamedTuple):
         return Strides(self.batch, self.column, self.row)
 
 
+_REPEATED = Strides(0, 0, 0)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What becomes of the finished sums: a bias is added, then they are shifted and narrowed."""
+
+    dtype: str
+    shift: int = 0
+    bias: TensorType | None = None
+    # 0 along a side that it is repeated over.
+    bias_strides: Strides = _REPEATED
+
+
 @dataclass(frozen=True)
 class Contraction:
     """C[batch, m, n] (+)= A[batch, m, k] B[batch, k, n]."""
@@ -41,9 +55,11 @@ class Contraction:
     # Whether each is the same at every call.
     a_is_weight: bool = False
     b_is_weight: bool = False
+    epilogue: Epilogue | None = None
 
     def transposed(self) -> Self:
         """The same work as C^T = B^T A^T."""
+        last = self.epilogue
         return replace(
             self,
             m=self.n,
@@ -56,42 +72,69 @@ class Contraction:
             swapped=not self.swapped,
             a_is_weight=self.b_is_weight,
             b_is_weight=self.a_is_weight,
+            epilogue=last and replace(last, bias_strides=last.bias_strides.transposed()),
         )
+
+
+class Groups(NamedTuple):
+    """The loops that make up each side, outermost first. None has a length of 1."""
+
+    batch: list[int]
+    m: list[int]
+    n: list[int]
+    k: list[int]
+
+
+def _steps(tensor: TensorType, loops: Sequence[int]) -> dict[int, int]:
+    """The stride along each loop that is longer than 1."""
+    return {x: prod(tensor.shape[i + 1 :]) for i, x in enumerate(loops) if tensor.shape[i] != 1}
+
+
+def group_loops(tensors: Sequence[TensorType], loops: Sequence[Sequence[int]]) -> Groups:
+    """Each group has the order of the largest operand that it indexes."""
+    a, b, c = operands = [*map(_steps, tensors, loops)]
+    by_size = sorted(range(3), key=lambda index: -tensors[index].nbytes)
+    ordered = dict.fromkeys(loop for index in by_size for loop in operands[index])
+    patterns = ((True, True, True), (True, False, True), (False, True, True), (True, True, False))
+    groups = Groups(*([x for x in ordered if (x in a, x in b, x in c) == y] for y in patterns))
+    if sum(map(len, groups)) != len(ordered):
+        raise LeftToCompilerError("a loop runs over one operand only")
+    return groups
+
+
+def strides_along(
+    tensor: TensorType, loops: Sequence[int], groups: Sequence[Sequence[int]]
+) -> Strides:
+    steps, sizes = _steps(tensor, loops), dict(zip(loops, tensor.shape, strict=True))
+
+    def stride(group: Sequence[int]) -> int:
+        if group and steps.keys().isdisjoint(group):
+            return 0
+        is_whole = steps.keys() >= set(group)
+        if not is_whole or any(steps[x] != steps[y] * sizes[y] for x, y in pairwise(group)):
+            raise LeftToCompilerError("its dimensions do not merge into batch, M, N and K")
+        return steps[group[-1]] if group else 1
+
+    return Strides(*map(stride, groups))
+
+
+def operand_groups(groups: Groups) -> list[tuple[list[int], ...]]:
+    """The batch, the rows and the columns of A, of B and of C."""
+    batch, m, n, k = groups
+    return [(batch, m, k), (batch, k, n), (batch, m, n)]
 
 
 def from_loops(
     tensors: Sequence[TensorType], loops: Sequence[Sequence[int]], accumulate: bool
 ) -> Contraction:
     """Describe A, B and C, given the loop that indexes each of their dimensions."""
-    sizes: dict[int, int] = {}
-    strides: list[dict[int, int]] = []
-    for tensor, indices in zip(tensors, loops, strict=True):
-        long_sides = [(i, loop) for i, loop in enumerate(indices) if tensor.shape[i] != 1]
-        sizes |= {loop: tensor.shape[i] for i, loop in long_sides}
-        strides.append({loop: prod(tensor.shape[i + 1 :]) for i, loop in long_sides})
-    a, b, c = strides
-    batch = [loop for loop in c if loop in a and loop in b]
-    m = [loop for loop in c if loop in a and loop not in b]
-    n = [loop for loop in c if loop in b and loop not in a]
-    k = [loop for loop in a if loop in b and loop not in c]
-    if len(batch + m + n + k) != len(sizes):
-        raise LeftToCompilerError("a loop runs over one operand only")
-
-    def stride(operand: dict[int, int], group: list[int]) -> int:
-        if any(operand[outer] != operand[inner] * sizes[inner] for outer, inner in pairwise(group)):
-            raise LeftToCompilerError("its dimensions do not merge into batch, M, N and K")
-        return operand[group[-1]] if group else 1
-
-    def size(group: list[int]) -> int:
-        return prod(sizes[loop] for loop in group)
-
-    a_strides, b_strides, c_strides = (
-        Strides(stride(operand, batch), stride(operand, rows), stride(operand, columns))
-        for operand, rows, columns in ((a, m, k), (b, k, n), (c, m, n))
-    )
-    return Contraction(
-        *(size(batch), size(m), size(n), size(k)),
-        *(tensors[0], tensors[1], tensors[2]),
-        *(a_strides, b_strides, c_strides),
-        accumulate,
-    )
+    groups = group_loops(tensors, loops)
+    sizes = {
+        loop: side
+        for tensor, own in zip(tensors, loops, strict=True)
+        for loop, side in zip(own, tensor.shape, strict=True)
+    }
+    batch, m, n, k = (prod(sizes[loop] for loop in group) for group in groups)
+    a_strides, b_strides, c_strides = map(strides_along, tensors, loops, operand_groups(groups))
+    a, b, c = tensors
+    return Contraction(batch, m, n, k, a, b, c, a_strides, b_strides, c_strides, accumulate)

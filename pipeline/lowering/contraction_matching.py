@@ -8,9 +8,12 @@ from typing import Any
 
 from iree.compiler.dialects import linalg
 
-from .contraction import Contraction, from_loops
+from .contraction import Contraction, Epilogue, from_loops, group_loops, strides_along
+from .epilogue_matching import Tail, find_tail
 from .kernel import LeftToCompilerError
+from .match import Match
 from .operands import WIDENINGS, Operand, is_weight, sources_of
+from .regrouping import matrix_orders, transposed
 from .values import (
     constant,
     loops_of,
@@ -29,10 +32,10 @@ def is_contraction(op: Any) -> bool:
     return bool(op.name.startswith(_QUANTISED) or (is_linalg and linalg.isa_contraction_op(op)))
 
 
-def describe_contraction(op: Any) -> Iterator[tuple[Contraction, list[Any]]]:
-    """Each way to see it, with its operands: first those that leave the least work in front.
+def describe_contraction(op: Any) -> Iterator[Match]:
+    """Each way to see it: first those that leave the least work in front and behind.
 
-    The last is the op as it stands. Raises LeftToCompilerError if that is no static matmul.
+    Raises LeftToCompilerError if it is no static matmul.
     """
     require_host_scope(op)
     if op.name.startswith(_QUANTISED):
@@ -43,20 +46,49 @@ def describe_contraction(op: Any) -> Iterator[tuple[Contraction, list[Any]]]:
         require_static(operand.type)
     loops = [loops_of(attribute.value) for attribute in linalg.get_indexing_maps(op)]
     a, b, c = zip(op.operands, loops, strict=True)
-    *earlier, literal = itertools.product(sources_of(*a)[::-1], sources_of(*b)[::-1])
-    for left, right in earlier:
+    tail = find_tail(op, loops[2])
+    views = [
+        [left, right, c]
+        for left, right in itertools.product(sources_of(*a)[::-1], sources_of(*b)[::-1])
         # A loop that both operands are broadcast along still repeats each term.
-        if {*left[1], *right[1]} == {*a[1], *b[1]}:
-            with contextlib.suppress(LeftToCompilerError):
-                yield _describe([left, right, c])
-    yield _describe([*literal, c])
+        if {*left[1], *right[1]} == {*a[1], *b[1]}
+    ]
+    for view in views:
+        with contextlib.suppress(LeftToCompilerError):
+            yield from _matches(op, view, tail, {})
+    if orders := matrix_orders([tensor_type(x.type) for x in op.operands], loops):
+        # IREE applies an epilogue as it transposes the sums back.
+        yield from _matches(op, [a, b, c], None if 2 in orders else tail, orders)
 
 
-def _describe(operands: Sequence[Operand]) -> tuple[Contraction, list[Any]]:
+def _matches(
+    op: Any, operands: Sequence[Operand], tail: Tail | None, orders: dict[int, list[int]]
+) -> Iterator[Match]:
     values, loops = [value for value, _ in operands], [loops for _, loops in operands]
     tensors = [tensor_type(value.type) for value in values]
+    for index, order in orders.items():
+        tensors[index] = transposed(tensors[index], order)
+        loops[index] = [loops[index][i] for i in order]
     work = from_loops(tensors, loops, accumulate=constant(values[2]) != 0)
-    return replace(work, a_is_weight=is_weight(values[0]), b_is_weight=is_weight(values[1])), values
+    work = replace(work, a_is_weight=is_weight(values[0]), b_is_weight=is_weight(values[1]))
+    if tail:
+        for fused, bias in _with_epilogue(work, tail, group_loops(tensors, loops)[:3]):
+            yield Match(fused, values + bias, [op, *tail.ops], orders)
+    yield Match(work, values, [op], orders)
+
+
+def _with_epilogue(
+    work: Contraction, tail: Tail, sides: Sequence[Sequence[int]]
+) -> Iterator[tuple[Contraction, list[Any]]]:
+    """With the bias, if there is one."""
+    epilogue = Epilogue(str(tail.ops[-1].result.type.element_type), tail.shift)
+    if not tail.bias:
+        yield replace(work, epilogue=epilogue), []
+    for value, loops in sources_of(*tail.bias)[::-1] if tail.bias else ():
+        with contextlib.suppress(LeftToCompilerError):
+            bias = tensor_type(value.type, [work.c.dtype])
+            biased = replace(epilogue, bias=bias, bias_strides=strides_along(bias, loops, sides))
+            yield replace(work, epilogue=biased), [value]
 
 
 def _is_multiply_add(body: Any) -> bool:

@@ -12,7 +12,7 @@ WIDENINGS = ("arith.extf", "arith.extsi")
 Operand = tuple[Any, list[int]]
 
 _COPIES = ("linalg.generic", "linalg.transpose", "linalg.broadcast", "linalg.copy", "linalg.map")
-_RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.extract_slice")
+RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape", "tensor.extract_slice")
 _MAX_DEPTH = 4
 
 
@@ -48,7 +48,7 @@ def is_weight(value: Any) -> bool:
     """Whether it is the same at every call, and is more than one number."""
     for _ in range(2 * _MAX_DEPTH):
         value = sources_of(value, [])[-1][0]
-        if not (reshape := producer(value, *_RESHAPES)) or len(reshape.operands) > 1:
+        if not (reshape := producer(value, *RESHAPES)) or len(reshape.operands) > 1:
             break
         value = reshape.operands[0]
     if load := producer(value, "util.global.load"):

@@ -1,18 +1,21 @@
 """Replaces each piece of work that a target has a ukernel for with a dispatch of it."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from iree.compiler import ir
 
+from ..assets import render_mlir
 from . import attention_matching
 from .aliasing import Aliasing
 from .contraction_matching import describe_contraction, is_contraction
 from .kernel import Interface, K, LeftToCompilerError, Rewritten
+from .match import Match
 from .modules import line_suffix, parse_module
+from .regrouping import transposed
 from .task_matching import describe_task, is_task
-from .values import find_ops
+from .values import find_ops, tensor_type
 from .work import Work
 
 
@@ -23,7 +26,7 @@ def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> 
         module = parse_module(content, "source.mlir")
         for op, aliasing in _candidates(module):
             try:
-                kernel, operands = _first_kernel(op, choose)
+                kernel, match = _first_kernel(op, choose)
                 if is_task(op):
                     aliasing.require_own_buffers(op, kernel.interface)
             except LeftToCompilerError as reason:
@@ -37,10 +40,10 @@ def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> 
             executable, call = wrapper.body.operations
             if is_new:
                 executable.clone(ir.InsertionPoint.at_block_begin(scope.regions[0].blocks[0]))
-            named = dict(zip(kernel.interface.arguments, operands, strict=True))
+            named = dict(zip(kernel.interface.arguments, match.operands, strict=True))
             if aliasing.reads_result_storage(kernel.interface, named):
                 _keep_results_apart(call, kernel.interface)
-            (_replace_body if is_task(op) else _replace_op)(op, call, operands)
+            (_replace_body if is_task(op) else _replace_ops)(match, call)
             taken += 1
         module.operation.verify()
         text = module.operation.get_asm(print_generic_op_form=generic_form)
@@ -57,16 +60,18 @@ def _candidates(module: Any) -> Iterator[tuple[Any, Aliasing]]:
         yield op, aliasing
 
 
-def _first_kernel(op: Any, choose: Callable[[Work], K]) -> tuple[K, Sequence[Any]]:
-    """With the operands that it takes."""
+def _matches(op: Any) -> Iterable[Match]:
     if is_task(op):
-        return choose(describe_task(op)), list(op.regions[0].blocks[0].arguments)
+        return [Match(describe_task(op), list(op.regions[0].blocks[0].arguments), [op])]
     if op.name == attention_matching.OP_NAME:
-        work, operands = attention_matching.describe_attention(op)
-        return choose(work), operands
-    for contraction, operands in describe_contraction(op):
+        return [Match(*attention_matching.describe_attention(op), [op])]
+    return describe_contraction(op)
+
+
+def _first_kernel(op: Any, choose: Callable[[Work], K]) -> tuple[K, Match]:
+    for match in _matches(op):
         try:
-            return choose(contraction), operands
+            return choose(match.work), match
         except LeftToCompilerError as error:
             reason = error
     raise reason
@@ -97,15 +102,30 @@ def _keep_results_apart(call: Any, interface: Interface) -> None:
             ).result
 
 
-def _replace_op(op: Any, call: Any, operands: Sequence[Any]) -> None:
-    for old, new in zip(op.results, _inline(call, operands, before=op), strict=True):
+def _replace_ops(match: Match, call: Any) -> None:
+    last, operands = match.ops[-1], list(match.operands)
+    for index, order in match.orders.items():
+        operands[index] = _transpose(operands[index], order, before=last)
+    results = _inline(call, operands, before=last)
+    if order := match.orders.get(2, ()):
+        results = [_transpose(results[0], [*map(order.index, range(len(order)))], before=last)]
+    for old, new in zip(last.results, results, strict=True):
         old.replace_all_uses_with(new)
-    op.erase()
+    for op in reversed(match.ops):
+        op.erase()
 
 
-def _replace_body(function: Any, call: Any, operands: Sequence[Any]) -> None:
+def _transpose(value: Any, order: Sequence[int], before: Any) -> Any:
+    source = tensor_type(value.type)
+    types = {"source": source, "result": transposed(source, order)}
+    wrapper = ir.Module.parse(render_mlir("dispatch/transpose", **types, order=list(order)))
+    return _inline(wrapper.body.operations[0], [value], before)[0]
+
+
+def _replace_body(match: Match, call: Any) -> None:
+    (function,) = match.ops
     *body, terminator = function.regions[0].blocks[0].operations
-    for index, result in enumerate(_inline(call, operands, before=terminator)):
+    for index, result in enumerate(_inline(call, match.operands, before=terminator)):
         terminator.operands[index] = result
     for op in reversed(body):
         op.erase()

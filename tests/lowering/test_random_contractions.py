@@ -10,6 +10,7 @@ from support import check
 from ukbench.tensors import TensorType
 
 SUMS = {"f32": "f32", "bf16": "f32", "f16": "f32", "i8": "i32", "i32": "i32"}
+LOOPS = "bMNKmnk"
 
 
 class Function:
@@ -32,7 +33,7 @@ class Function:
         return f"%arg{len(self.arguments) - 1}", values
 
     def generic(self, operands, indices, body):
-        loops = [x for x in "bmnk" if x in "".join(indices)]
+        loops = [x for x in LOOPS if x in "".join(indices)]
         kinds = ", ".join('"parallel"' if x in indices[-1] else '"reduction"' for x in loops)
         elements = ", ".join(f"%e{i}: {type_.dtype}" for i, (_, type_) in enumerate(operands))
         head = f"linalg.generic {{indexing_maps = {maps(indices)}, iterator_types = [{kinds}]}}"
@@ -89,7 +90,74 @@ class Function:
             name = self.emit(f"{head} {ins_and_outs(operands)} -> {result}")
         ones = np.ones(result.shape, int)
         spec = f"{a_indices},{b_indices},{indices[2]}->{indices[2]}"
-        self.results.append((name, result, np.einsum(spec, a_values, b_values, ones) + initial))
+        sums = np.einsum(spec, a_values, b_values, ones) + initial
+        self.results.append(self.tail(name, result, sums, indices[2]))
+
+    def blocked_contraction(self, dtype):
+        """Capitals count blocks, and each operand has its dimensions in any order."""
+        sizes = {
+            x: self.rng.randint(2, 3) if x in "bMNK" else self.rng.randint(25, 28) for x in LOOPS
+        }
+        indices = ["".join(self.rng.sample(x, len(x))) for x in ("bMmKk", "bKkNn", "bMmNn")]
+        dtypes = (dtype, dtype, SUMS[dtype])
+        types = [
+            TensorType(tuple(map(sizes.get, x)), y) for x, y in zip(indices, dtypes, strict=True)
+        ]
+        names, (a, b, c) = zip(*map(self.tensor, types), strict=True)
+        name = self.generic([*zip(names, types, strict=True)], indices, multiply_add(*dtypes[1:]))
+        sums = np.einsum("{},{}->{}".format(*indices), a, b) + c
+        self.results.append(self.tail(name, types[2], sums, indices[2]))
+
+    def tail(self, name, type_, values, indices):
+        """Some of a bias, a shift and a narrowing, mostly in the order that a kernel has."""
+        is_integer = type_.dtype == "i32"
+        steps = [
+            x
+            for x in (self.bias, self.shift if is_integer else self.bias)
+            if self.rng.random() < 0.6
+        ]
+        for step in steps[:: self.rng.choice([1, 1, 1, -1])]:
+            name, values = step(name, type_, values, indices)
+        if self.rng.random() < 0.5:
+            return name, type_, values
+        narrow = type_.of("i8" if is_integer else self.rng.choice(["bf16", "f16"]))
+        op = "arith.trunci" if is_integer else "arith.truncf"
+        if self.rng.random() < 0.5:
+            name = self.emit(f"{op} {name} : {type_} to {narrow}")
+        else:
+            body = f"%r = {op} %e0 : {type_.dtype} to {narrow.dtype}"
+            name = self.elementwise([(name, type_)], [indices], narrow, body)
+        return name, narrow, values.astype(narrow.numpy).astype(int)
+
+    def elementwise(self, operands, indices, result, body):
+        """The first operand is indexed as the result is."""
+        operands = [*operands, (self.emit(f"tensor.empty() : {result}"), result)]
+        return self.generic(
+            operands, [*indices, indices[0]], f"{body} linalg.yield %r : {result.dtype}"
+        )
+
+    def bias(self, name, type_, values, indices):
+        own = "".join(self.rng.sample(indices, self.rng.randint(1, len(indices))))
+        shape = tuple(type_.shape[indices.index(x)] for x in own)
+        bias_type = TensorType(shape, type_.dtype)
+        bias, added = self.tensor(bias_type, is_constant=len(own) == 1)
+        op = "arith.addi" if type_.dtype == "i32" else "arith.addf"
+        if self.rng.random() < 0.5:
+            body = f"%r = {op} %e1, %e0 : {type_.dtype}"
+            name = self.elementwise([(name, type_), (bias, bias_type)], [indices, own], type_, body)
+        else:
+            empty = (self.emit(f"tensor.empty() : {type_}"), type_)
+            copy = f"linalg.yield %e0 : {type_.dtype}"
+            spread = self.generic([(bias, bias_type), empty], [own, indices], copy)
+            operands = ins_and_outs([(name, type_), (spread, type_), empty])
+            add = f"linalg.elementwise <add> {operands} -> {type_}"
+            name = self.emit(self.rng.choice([add, f"{op} {spread}, {name} : {type_}"]))
+        return name, values + np.einsum(f"{own},{indices}->{indices}", added, np.ones_like(values))
+
+    def shift(self, name, type_, values, indices):
+        bits = self.rng.randint(1, 3)
+        body = f"%bits = arith.constant {bits} : i32 %r = arith.shrsi %e0, %bits : i32"
+        return self.elementwise([(name, type_)], [indices], type_, body), values >> bits
 
     def save(self):
         """Returns the case."""
@@ -119,7 +187,7 @@ def multiply_add(dtype, total):
 
 
 def maps(indices):
-    loops = ", ".join(x for x in "bmnk" if x in "".join(indices))
+    loops = ", ".join(x for x in LOOPS if x in "".join(indices))
     return f"[{', '.join(f'affine_map<({loops}) -> ({comma_separated(x)})>' for x in indices)}]"
 
 
@@ -139,8 +207,9 @@ def ins_and_outs(operands):
 @pytest.mark.sampled
 def test_custom_takes_them_all_and_is_exact(seed):
     function = Function(seed)
-    for dtype in [*SUMS] * 2:
+    for dtype in function.rng.sample([*SUMS] * 2, 9):
         function.contraction(dtype)
+    function.blocked_contraction([*SUMS][seed % len(SUMS)])
     row = check(function.save(), ukernels="custom", check_runs=2)["custom"]
     assert (row.status, row.rewrite.taken) == ("ok", 10), row.message
 

@@ -48,8 +48,8 @@ def contract(*indices):
             ),
             "not a signed multiply",
         ),
-        (module("2x2x4x4xf32", "2x2x4x4xf32", "2x2x4x4xf32", "linalg.mmt4d"), "do not merge"),
-        (module("4x4x2xf32", "4x4x2xf32", "4x4x2xf32", contract("mkb", "knb", "mnb")), "innermost"),
+        (module("2x2x4x4xf32", "2x2x4x4xf32", "2x2x4x4xf32", "linalg.mmt4d"), "too thin"),
+        (module("4x4x2xf32", "4x4x2xf32", "4x4x2xf32", contract("mkb", "knb", "mnb")), "too thin"),
     ],
 )
 def test_what_no_kernel_computes_is_left_with_its_reason(text, reason):

@@ -7,35 +7,48 @@
 //                                        in elements; one of each matrix's two is 1, and
 //                                        only matmul_packed.c takes a C_STRIDE_N that is not
 //   ACCUMULATE                           1 for C = initial + A B, 0 for C = A B
+//   HAS_BIAS, BIAS_STRIDE_BATCH, BIAS_STRIDE_M, BIAS_STRIDE_N
+//                                        1 to add a bias to that; a stride of 0 repeats it
+//   SHIFT                                the bits that an integer sum is then shifted right by
 //   A_IN_PLACE                           1 if matmul_packed.c is to read A without packing it
 //   BLOCK_M, BLOCK_N                     the block of C that a workgroup computes
 //   BLOCK_K, TILE_M, TILE_N              described in each kernel
-// The kernel defines scratch_t before it includes this file, and multiply_block after.
+// The kernel defines workspace_t before it includes this file, and multiply_block after.
 #pragma once
+
+#include "matmul_sums.h"
 
 #define BLOCKS_M CEIL_DIV(SIZE_M, BLOCK_M)
 #define BLOCKS_N CEIL_DIV(SIZE_N, BLOCK_N)
 #define WORKGROUPS (BATCH * BLOCKS_M * BLOCKS_N)
 
+typedef struct {
+  workspace_t workspace;
+  _Alignas(CACHE_LINE) lane_t rest[RESTS_APART ? BLOCK_M * REST_STRIDE_M : 0];
+} scratch_t;
+
 #include "scratch.h"
 
-INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
-                           lane_t *c, const lane_t *initial, size_t rows, size_t columns,
-                           scratch_t *restrict scratch);
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,
+                           size_t rows, size_t columns, workspace_t *restrict scratch);
 
 // IREE passes each buffer as a base and an offset in elements. `initial` is laid out as C is.
 // It is an input of its own because it may be A or B, which C must not overwrite.
 void KERNEL_NAME(const input_t *a, size_t a_offset, const input_t *b, size_t b_offset,
-                 lane_t *c, size_t c_offset, const lane_t *initial, size_t initial_offset,
-                 size_t workgroup) {
+                 output_t *c, size_t c_offset, const lane_t *initial, size_t initial_offset,
+                 const lane_t *bias, size_t bias_offset, size_t workgroup) {
   size_t n = workgroup % BLOCKS_N * BLOCK_N;
   size_t m = workgroup / BLOCKS_N % BLOCKS_M * BLOCK_M;
   size_t batch = workgroup / (BLOCKS_N * BLOCKS_M);
   size_t block = batch * C_STRIDE_BATCH + m * C_STRIDE_M + n * C_STRIDE_N;
   size_t slot = take_scratch_slot();
+  scratch_t *scratch = &scratch_slots[slot].memory;
+  c += c_offset + block;
+  bias += bias_offset + batch * BIAS_STRIDE_BATCH + m * BIAS_STRIDE_M + n * BIAS_STRIDE_N;
+  place_t corner = {c, RESTS_APART ? scratch->rest : (lane_t *)c, initial + initial_offset + block,
+                    bias};
   multiply_block(a + a_offset + batch * A_STRIDE_BATCH + m * A_STRIDE_M,
-                 b + b_offset + batch * B_STRIDE_BATCH + n * B_STRIDE_N,
-                 c + c_offset + block, initial + initial_offset + block,
-                 MIN(BLOCK_M, SIZE_M - m), MIN(BLOCK_N, SIZE_N - n), &scratch_slots[slot].memory);
+                 b + b_offset + batch * B_STRIDE_BATCH + n * B_STRIDE_N, corner,
+                 MIN(BLOCK_M, SIZE_M - m), MIN(BLOCK_N, SIZE_N - n), &scratch->workspace);
   release_scratch_slot(slot);
 }

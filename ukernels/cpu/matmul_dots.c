@@ -18,7 +18,7 @@ _Static_assert(BLOCK_K % VECTOR_DEPTH == 0 && BLOCK_N % TILE_N == 0,
 
 typedef struct {
   vector_t a[TILES_M][BLOCK_VECTORS][TILE_M];
-} scratch_t;
+} workspace_t;
 
 #include "matmul.h"
 
@@ -33,8 +33,9 @@ INLINE void add_products(vector_t sums[TILE_M][TILE_N], const vector_t a[TILE_M]
 }
 
 INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
-                          const input_t *restrict b, lane_t *restrict c, size_t tile_m,
-                          size_t rows, size_t columns, size_t depth, int accumulate) {
+                          const input_t *restrict b, place_t c, size_t tile_m, size_t rows,
+                          size_t columns, size_t first) {
+  const size_t depth = MIN(BLOCK_K, SIZE_K - first);
   vector_t sums[TILE_M][TILE_N];
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; ++n) sums[m][n] = (vector_t){0};
@@ -56,37 +57,32 @@ INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
     add_products(sums, a[k / VECTOR_DEPTH], b + k, rows, columns, SIZE_K % VECTOR_DEPTH);
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; ++n) {
-      lane_t *target = c + m * C_STRIDE_M + n;
-      *target = sum_lanes(sums[m][n]) + (accumulate ? *target : 0);
+      lane_t total = sum_lanes(sums[m][n]) + load_sums(moved(c, m, n), 1, first)[0];
+      store_sums(moved(c, m, n), broadcast(total), 1, first);
     }
 }
 
-INLINE void multiply_columns(const scratch_t *restrict scratch, const input_t *restrict b,
-                             lane_t *restrict c, size_t columns, size_t depth, int accumulate) {
+INLINE void multiply_columns(const workspace_t *restrict scratch, const input_t *restrict b,
+                             place_t c, size_t columns, size_t k) {
   size_t tile = 0;
-  NO_UNROLL for (; tile < SIZE_M / TILE_M; ++tile, c += TILE_M * C_STRIDE_M)
-    multiply_tile(scratch->a[tile], b, c, tile, TILE_M, columns, depth, accumulate);
+  NO_UNROLL for (; tile < SIZE_M / TILE_M; ++tile, c = moved(c, TILE_M, 0))
+    multiply_tile(scratch->a[tile], b, c, tile, TILE_M, columns, k);
   if (SIZE_M % TILE_M)
-    multiply_tile(scratch->a[TILES_M - 1], b, c, tile, SIZE_M % TILE_M, columns, depth, accumulate);
+    multiply_tile(scratch->a[TILES_M - 1], b, c, tile, SIZE_M % TILE_M, columns, k);
 }
 
-INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
-                           lane_t *c, const lane_t *initial, size_t rows, size_t columns,
-                           scratch_t *restrict scratch) {
-  if (ACCUMULATE)
-    for (size_t m = 0; m < rows; ++m)
-      for (size_t n = 0; n < columns; ++n) c[m * C_STRIDE_M + n] = initial[m * C_STRIDE_M + n];
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,
+                           size_t rows, size_t columns, workspace_t *restrict scratch) {
   NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
     size_t depth = MIN(BLOCK_K, SIZE_K - k);
-    int accumulate = ACCUMULATE || k > 0;
     for (size_t m = 0; m < rows; ++m)
       for (size_t i = 0; i < depth; i += VECTOR_DEPTH)
         scratch->a[m / TILE_M][i / VECTOR_DEPTH][m % TILE_M] =
             load_along_depth(a + m * A_STRIDE_M + k + i, depth - i);
     size_t n = 0;
     NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N)
-      multiply_columns(scratch, b + n * B_STRIDE_N + k, c + n, TILE_N, depth, accumulate);
+      multiply_columns(scratch, b + n * B_STRIDE_N + k, moved(c, 0, n), TILE_N, k);
     if (SIZE_N % TILE_N && n < columns)
-      multiply_columns(scratch, b + n * B_STRIDE_N + k, c + n, SIZE_N % TILE_N, depth, accumulate);
+      multiply_columns(scratch, b + n * B_STRIDE_N + k, moved(c, 0, n), SIZE_N % TILE_N, k);
   }
 }

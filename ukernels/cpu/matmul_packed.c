@@ -12,7 +12,7 @@ _Static_assert(BLOCK_M % TILE_M == 0 && BLOCK_N % TILE_N == 0 && TILE_N % LANES 
 typedef struct {
   lane_t panels[BLOCK_N / TILE_N * PANEL_LANES];
   lane_t slivers[SLIVERS * SLIVER_LANES];
-} scratch_t;
+} workspace_t;
 
 typedef lane_t panel_t;
 
@@ -32,42 +32,33 @@ INLINE void prefetch_next_sliver(const input_t *a, size_t tile) {
 }
 
 INLINE void sweep(const lane_t *restrict sliver, const lane_t *restrict panel, const input_t *a,
-                  lane_t *c, const lane_t *start, size_t rows, size_t columns, size_t steps,
-                  int accumulate) {
+                  place_t c, size_t rows, size_t columns, size_t k) {
   size_t n = 0;
   NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N, panel += PANEL_LANES) {
     prefetch_next_sliver(a, n / TILE_N);
-    prefetch_tile(c, n + TILE_N < columns ? n + TILE_N : TILE_M * C_STRIDE_M);
-    multiply_tile(sliver, panel, 0, c + n * C_STRIDE_N, start + n * C_STRIDE_N,
-                  rows, TILE_N, steps, accumulate);
+    prefetch_tile(n + TILE_N < columns ? moved(c, 0, n + TILE_N) : moved(c, TILE_M, 0), k);
+    multiply_tile(sliver, panel, 0, moved(c, 0, n), rows, TILE_N, k);
   }
   if (SIZE_N % TILE_N && n < columns)
-    multiply_tile(sliver, panel, 0, c + n * C_STRIDE_N, start + n * C_STRIDE_N,
-                  rows, SIZE_N % TILE_N, steps, accumulate);
+    multiply_tile(sliver, panel, 0, moved(c, 0, n), rows, SIZE_N % TILE_N, k);
 }
 
-INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
-                           lane_t *c, const lane_t *initial, size_t rows, size_t columns,
-                           scratch_t *restrict scratch) {
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,
+                           size_t rows, size_t columns, workspace_t *restrict scratch) {
   NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
     size_t depth = MIN(BLOCK_K, SIZE_K - k);
-    size_t steps = CEIL_DIV(depth, DEPTH_GROUP);
-    int accumulate = ACCUMULATE || k > 0;
     pack_b(scratch->panels, b + k * B_STRIDE_K, columns, depth);
     NO_UNROLL for (size_t m = 0; m < rows; m += TILE_M) {
       const input_t *a_rows = a + m * A_STRIDE_M + k * A_STRIDE_K;
-      lane_t *c_rows = c + m * C_STRIDE_M;
-      const lane_t *start = ACCUMULATE && k == 0 ? initial + m * C_STRIDE_M : c_rows;
       lane_t *sliver = scratch->slivers + m / TILE_M % SLIVERS * SLIVER_LANES;
       if (A_IN_PLACE)
         sliver = (lane_t *)a_rows;
       else if (sliver == scratch->slivers)
         pack_a(sliver, a_rows, MIN(SLIVERS * TILE_M, rows - m), depth);
       if (SIZE_M % TILE_M == 0 || m + TILE_M <= rows)
-        sweep(sliver, scratch->panels, a_rows, c_rows, start, TILE_M, columns, steps, accumulate);
+        sweep(sliver, scratch->panels, a_rows, moved(c, m, 0), TILE_M, columns, k);
       else
-        sweep(sliver, scratch->panels, a_rows, c_rows, start, SIZE_M % TILE_M, columns, steps,
-              accumulate);
+        sweep(sliver, scratch->panels, a_rows, moved(c, m, 0), SIZE_M % TILE_M, columns, k);
     }
   }
 }

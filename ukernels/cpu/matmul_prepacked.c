@@ -12,7 +12,7 @@ _Static_assert(BLOCK_M % TILE_M == 0 && BLOCK_N % TILE_N == 0 && TILE_N % LANES 
 
 typedef struct {
   lane_t slivers[BLOCK_M / TILE_M * SLIVER_LANES];
-} scratch_t;
+} workspace_t;
 
 typedef input_t panel_t;
 
@@ -26,30 +26,22 @@ INLINE vector_t load_panel(const panel_t *panel, size_t lane) {
 #include "matmul_tile.h"
 
 INLINE void sweep(const lane_t *restrict sliver, const panel_t *restrict panel, uintptr_t next,
-                  lane_t *c, const lane_t *start, size_t rows, size_t columns, size_t steps,
-                  int accumulate) {
+                  place_t c, size_t rows, size_t columns, size_t k) {
   size_t m = 0;
   NO_UNROLL for (; m + TILE_M <= rows; m += TILE_M) {
-    size_t offset = m * C_STRIDE_M;
-    prefetch_tile(c, m + TILE_M < rows ? offset + TILE_M * C_STRIDE_M : TILE_N);
-    multiply_tile(sliver, panel, next, c + offset, start + offset, TILE_M, columns, steps,
-                  accumulate);
+    prefetch_tile(m + TILE_M < rows ? moved(c, m + TILE_M, 0) : moved(c, 0, TILE_N), k);
+    multiply_tile(sliver, panel, next, moved(c, m, 0), TILE_M, columns, k);
     sliver += SLIVER_LANES;
-    next += steps * AHEAD_BYTES;
+    next += steps_from(k) * AHEAD_BYTES;
   }
   if (SIZE_M % TILE_M && m < rows)
-    multiply_tile(sliver, panel, next, c + m * C_STRIDE_M, start + m * C_STRIDE_M, SIZE_M % TILE_M,
-                  columns, steps, accumulate);
+    multiply_tile(sliver, panel, next, moved(c, m, 0), SIZE_M % TILE_M, columns, k);
 }
 
-INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
-                           lane_t *c, const lane_t *initial, size_t rows, size_t columns,
-                           scratch_t *restrict scratch) {
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,
+                           size_t rows, size_t columns, workspace_t *restrict scratch) {
   NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
     size_t depth = MIN(BLOCK_K, SIZE_K - k);
-    size_t steps = CEIL_DIV(depth, DEPTH_GROUP);
-    int accumulate = ACCUMULATE || k > 0;
-    const lane_t *start = ACCUMULATE && k == 0 ? initial : c;
     NO_UNROLL for (size_t m = 0; m < rows; m += SLIVERS * TILE_M)
       pack_a(scratch->slivers + m / TILE_M * SLIVER_LANES, a + m * A_STRIDE_M + k * A_STRIDE_K,
              MIN(SLIVERS * TILE_M, rows - m), depth);
@@ -58,10 +50,9 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
       size_t next = n + TILE_N < columns ? here + TILE_N * B_STRIDE_N : (k + BLOCK_K) * TILE_N;
       uintptr_t ahead = (uintptr_t)b + next * sizeof *b;
       if (SIZE_N % TILE_N == 0 || n + TILE_N <= columns)
-        sweep(scratch->slivers, b + here, ahead, c + n, start + n, rows, TILE_N, steps, accumulate);
+        sweep(scratch->slivers, b + here, ahead, moved(c, 0, n), rows, TILE_N, k);
       else
-        sweep(scratch->slivers, b + here, ahead, c + n, start + n, rows, SIZE_N % TILE_N, steps,
-              accumulate);
+        sweep(scratch->slivers, b + here, ahead, moved(c, 0, n), rows, SIZE_N % TILE_N, k);
     }
   }
 }

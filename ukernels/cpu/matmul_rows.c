@@ -21,11 +21,11 @@ typedef vector_t row_t[TILE_VECTORS];
 typedef struct {
   row_t sums[BLOCK_N / TILE_N][SIZE_M], panel[STEPS];
   lane_t a[SIZE_M][ROUND_UP(STEPS, LANES)];
-} scratch_t;
+} workspace_t;
 
 #include "matmul.h"
 
-INLINE void widen_a(scratch_t *restrict scratch, const input_t *a, size_t depth) {
+INLINE void widen_a(workspace_t *restrict scratch, const input_t *a, size_t depth) {
   NO_UNROLL for (size_t m = 0; m < SIZE_M; ++m, a += A_STRIDE_M)
     if (A_STRIDE_K == 1)
       UNROLL for (size_t k = 0; k < depth; k += VECTOR_DEPTH)
@@ -58,7 +58,7 @@ INLINE void prefetch_share(const input_t *block, size_t share) {
 // time to fetch the next rows.
 typedef enum { READS, FETCHES, ONLY_ADDS } duty_t;
 
-INLINE void add_step(row_t sums[TILE_M], scratch_t *restrict scratch, const input_t *restrict b,
+INLINE void add_step(row_t sums[TILE_M], workspace_t *restrict scratch, const input_t *restrict b,
                      size_t first_row, size_t rows, size_t columns, size_t step, size_t depth,
                      duty_t duty) {
   const size_t vectors = CEIL_DIV(columns, LANES);
@@ -76,7 +76,7 @@ INLINE void add_step(row_t sums[TILE_M], scratch_t *restrict scratch, const inpu
   }
 }
 
-INLINE void add_tile(scratch_t *restrict scratch, const input_t *restrict b, size_t n,
+INLINE void add_tile(workspace_t *restrict scratch, const input_t *restrict b, size_t n,
                      size_t first_row, size_t rows, size_t columns, size_t depth, duty_t duty) {
   const size_t vectors = CEIL_DIV(columns, LANES), steps = depth / DEPTH_GROUP;
   row_t sums[TILE_M], *kept = &scratch->sums[n / TILE_N][first_row];
@@ -92,7 +92,7 @@ INLINE void add_tile(scratch_t *restrict scratch, const input_t *restrict b, siz
     UNROLL for (size_t v = 0; v < vectors; ++v) kept[m][v] = sums[m][v];
 }
 
-INLINE void add_columns(scratch_t *restrict scratch, const input_t *restrict b, size_t n,
+INLINE void add_columns(workspace_t *restrict scratch, const input_t *restrict b, size_t n,
                         size_t columns, size_t depth) {
   if (TILES_M == 1 && n * sizeof *b % CACHE_LINE == 0) prefetch_next_rows(b + n);
   add_tile(scratch, b, n, 0, LOW_TILE, columns, depth, READS);
@@ -105,7 +105,7 @@ INLINE void add_columns(scratch_t *restrict scratch, const input_t *restrict b, 
     add_tile(scratch, b, n, m, LOW_TILE, columns, depth, ONLY_ADDS);
 }
 
-INLINE void add_rows(scratch_t *restrict scratch, const input_t *restrict a,
+INLINE void add_rows(workspace_t *restrict scratch, const input_t *restrict a,
                      const input_t *restrict b, size_t columns, size_t depth) {
   widen_a(scratch, a, depth);
   size_t n = 0;
@@ -117,17 +117,15 @@ INLINE void add_rows(scratch_t *restrict scratch, const input_t *restrict a,
   if (SIZE_N % TILE_N && n < columns) add_columns(scratch, b, n, SIZE_N % TILE_N, depth);
 }
 
-INLINE vector_t *sums_at(scratch_t *scratch, size_t m, size_t n) {
+INLINE vector_t *sums_at(workspace_t *scratch, size_t m, size_t n) {
   return &scratch->sums[n / TILE_N][m][n % TILE_N / LANES];
 }
 
-INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
-                           lane_t *c, const lane_t *initial, size_t rows, size_t columns,
-                           scratch_t *restrict scratch) {
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,
+                           size_t rows, size_t columns, workspace_t *restrict scratch) {
   for (size_t m = 0; m < rows; ++m)
     for (size_t n = 0; n < columns; n += LANES)
-      *sums_at(scratch, m, n) =
-          load_first(initial + m * C_STRIDE_M + n, ACCUMULATE ? columns - n : 0);
+      *sums_at(scratch, m, n) = load_sums(moved(c, m, n), columns - n, 0);
   size_t k = 0;
   NO_UNROLL for (; k + BLOCK_K <= SIZE_K; k += BLOCK_K)
     add_rows(scratch, a + k * A_STRIDE_K, b + k * B_STRIDE_K, columns, BLOCK_K);
@@ -135,5 +133,5 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
     add_rows(scratch, a + k * A_STRIDE_K, b + k * B_STRIDE_K, columns, SIZE_K % BLOCK_K);
   for (size_t m = 0; m < rows; ++m)
     for (size_t n = 0; n < columns; n += LANES)
-      store_first(c + m * C_STRIDE_M + n, *sums_at(scratch, m, n), columns - n);
+      finish_sums(moved(c, m, n), *sums_at(scratch, m, n), columns - n);
 }

@@ -29,17 +29,16 @@ INLINE void add_steps(vector_t sums[TILE_M][TILE_VECTORS], const lane_t *restric
   }
 }
 
+INLINE size_t steps_from(size_t k) { return CEIL_DIV(MIN(BLOCK_K, SIZE_K - k), DEPTH_GROUP); }
+
 // `rows` and `columns` are constants at every call, so an edge tile is as tight as a full one.
 INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict panel,
-                          uintptr_t ahead, lane_t *c, const lane_t *start, size_t rows,
-                          size_t columns, size_t steps, int accumulate) {
-  const size_t vectors = CEIL_DIV(columns, LANES);
+                          uintptr_t ahead, place_t c, size_t rows, size_t columns, size_t k) {
+  const size_t vectors = CEIL_DIV(columns, LANES), steps = steps_from(k);
   vector_t sums[TILE_M][TILE_VECTORS];
   UNROLL for (size_t m = 0; m < rows; ++m)
-    UNROLL for (size_t n = 0; n < columns; n += LANES) {
-      const lane_t *source = start + m * C_STRIDE_M + n * C_STRIDE_N;
-      sums[m][n / LANES] = accumulate ? load_strided(source, C_STRIDE_N, columns - n) : (vector_t){0};
-    }
+    UNROLL for (size_t n = 0; n < columns; n += LANES)
+      sums[m][n / LANES] = load_sums(moved(c, m, n), columns - n, k);
   size_t step = 0;
   NO_UNROLL for (; STREAMS_A && step + LINE_STEPS <= steps; step += LINE_STEPS) {
     UNROLL for (size_t m = 0; m < rows; ++m)
@@ -49,12 +48,19 @@ INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict
   add_steps(sums, sliver, panel, ahead, rows, vectors, step, steps - step);
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; n += LANES)
-      store_strided(c + m * C_STRIDE_M + n * C_STRIDE_N, C_STRIDE_N, sums[m][n / LANES], columns - n);
+      store_sums(moved(c, m, n), sums[m][n / LANES], columns - n, k);
 }
 
-INLINE void prefetch_tile(const lane_t *c, size_t offset) {
-  if (C_STRIDE_N != 1) return;
+INLINE void prefetch_rows(const void *first, size_t stride, size_t element_bytes) {
   UNROLL for (size_t m = 0; m < TILE_M; ++m)
-    UNROLL for (size_t n = 0; n < TILE_N; n += CACHE_LINE / 4)
-      prefetch(c, (offset + m * C_STRIDE_M + n) * sizeof *c);
+    UNROLL for (size_t i = 0; i < TILE_N * element_bytes; i += CACHE_LINE)
+      prefetch(first, m * stride * element_bytes + i);
+}
+
+INLINE void prefetch_tile(place_t c, size_t k) {
+  if (RESTS_APART) prefetch_rows(c.rest, REST_STRIDE_M, sizeof *c.rest);
+  if (C_STRIDE_N == 1 && (!RESTS_APART || is_last_block(k)))
+    prefetch_rows(c.result, C_STRIDE_M, sizeof *c.result);
+  if (BIAS_STRIDE_M && BIAS_STRIDE_N == 1 && is_last_block(k))
+    prefetch_rows(c.bias, BIAS_STRIDE_M, sizeof *c.bias);
 }

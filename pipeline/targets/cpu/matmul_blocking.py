@@ -147,15 +147,18 @@ def fit_blocking(
     else:
         block_k = even(work.k, block_k, family.lanes * group)
     fitted = Blocking(block_m, block_n, block_k, tile_m, tile_n)
-    return fitted if scratch_lanes(fitted, kernel, group) <= MAX_SCRATCH_LANES else None
+    return fitted if scratch_lanes(fitted, work, kernel, group) <= MAX_SCRATCH_LANES else None
 
 
-def scratch_lanes(blocking: Blocking, kernel: Kernel, group: int) -> int:
+def scratch_lanes(blocking: Blocking, work: Contraction, kernel: Kernel, group: int) -> int:
     """Of the largest part of a workgroup's scratch."""
     rows, columns, steps = blocking.block_m, blocking.block_n, blocking.block_k // group
-    return {"dots": rows * steps, "prepacked": rows * steps, "rows": rows * columns}.get(
+    narrows = work.epilogue and work.epilogue.dtype != work.c.dtype
+    keeps_sums = kernel == "rows" or (narrows and work.k > blocking.block_k)
+    packed = {"dots": rows * steps, "prepacked": rows * steps, "rows": 0}.get(
         kernel, steps * columns
     )
+    return max(packed, rows * columns if keeps_sums else 0)
 
 
 def _packed_steps(work: Contraction, family: Family) -> int:

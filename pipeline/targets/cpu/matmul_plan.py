@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ...lowering.contraction import Contraction, Strides
+from ...lowering.contraction import Contraction, Epilogue, Strides
 from ...lowering.kernel import Interface, LeftToCompilerError
 from ...results import KernelParameters
 from ...sizes import ceil_div
@@ -42,9 +42,16 @@ class MatmulPlan(Tunable):
         return oriented(self.contraction, self.kernel)
 
     @property
+    def _epilogue(self) -> Epilogue:
+        return self._work.epilogue or Epilogue(self.contraction.c.dtype)
+
+    @property
     def name(self) -> str:
+        work, last = self.contraction, self._epilogue
+        types = work.a.dtype + "_bias" * bool(last.bias)
+        types += f"_to_{last.dtype}" * (last.dtype != work.c.dtype)
         tile = f"{self.blocking.tile_m}x{self.blocking.tile_n}"
-        return f"ukbench_matmul_{self.kernel}_{self.contraction.a.dtype}_{tile}_{self.family.name}"
+        return f"ukbench_matmul_{self.kernel}_{types}_{tile}_{self.family.name}"
 
     @property
     def workgroups(self) -> int:
@@ -53,11 +60,17 @@ class MatmulPlan(Tunable):
 
     @property
     def interface(self) -> Interface:
-        work = self._work
+        work, last = self._work, self._epilogue
         types = {"a": work.a, "b": work.b, "initial": work.c}
         order = ("b", "a", "initial") if work.swapped else types
-        passed = ["a", "b", "c", "initial" if work.accumulate else "c"]
-        return Interface({name: types[name] for name in order}, {"c": work.c}, passed, ["initial"])
+        arguments = {name: types[name] for name in order}
+        if last.bias:
+            arguments["bias"] = last.bias
+        # C stands in for what the kernel does not read.
+        optional = ["initial" if work.accumulate else "c", "bias" if last.bias else "c"]
+        passed = ["a", "b", "c", *optional]
+        result = work.c.of(last.dtype)
+        return Interface(arguments, {"c": result}, passed, ["initial"] * (result == work.c))
 
     @property
     def packings(self) -> Mapping[str, Packing]:
@@ -111,7 +124,7 @@ class MatmulPlan(Tunable):
         )
 
     def c_source(self, symbol: str) -> str:
-        work = self._work
+        work, last = self._work, self._epilogue
         if packing := self.packings.get("b"):
             # From the first column of one panel to that of the next, for each column between.
             _, steps, _, group = packing.packed.shape
@@ -127,6 +140,7 @@ class MatmulPlan(Tunable):
             ("A", "MK", work.a_strides),
             ("B", "KN", work.b_strides),
             ("C", "MN", work.c_strides),
+            ("BIAS", "MN", last.bias_strides),
         )
         for operand, sides, strides in layouts:
             for side, stride in zip(("BATCH", *sides), strides, strict=True):
@@ -134,9 +148,12 @@ class MatmulPlan(Tunable):
         macros = {
             "KERNEL_NAME": symbol,
             f"INPUT_{work.a.dtype.upper()}": "",
+            f"OUTPUT_{last.dtype.upper()}": "",
             "VECTOR_BYTES": self.family.vector_bytes,
             "DEPTH_GROUP": depth_group(work, self.family),
             "ACCUMULATE": int(work.accumulate),
+            "HAS_BIAS": int(bool(last.bias)),
+            "SHIFT": last.shift,
             "A_IN_PLACE": int(reads_a_in_place(self.contraction, self.kernel, self.blocking)),
         }
         source = "packed" if self.kernel == "columns" else self.kernel

@@ -11,7 +11,7 @@ import pytest
 import ukbench
 from support.guarded import BEST, EMULATED, FOREIGN, NATIVE, WIDE, build, family_id, run_guarded
 from ukbench.checking import compare
-from ukbench.lowering.contraction import from_loops
+from ukbench.lowering.contraction import Epilogue, Strides, from_loops
 from ukbench.targets.cpu.matmul_blocking import default_blocking, possible_kernels
 from ukbench.targets.cpu.matmul_plan import plan_matmul
 
@@ -19,12 +19,19 @@ DTYPES = ("f32", "bf16", "f16", "i8", "i32")
 KERNELS = ("packed", "prepacked", "rows", "dots", "columns")
 
 
-def plan_for(case, family, threads=3, kernel=None):
+def plan_for(case, family, threads=3, kernel=None, adds_bias_last=False):
+    """A full bias is the same as a C to accumulate into, and is passed as that by default."""
     op = ukbench.parse_case(case).workload
     batch = [3] if op.B > 1 else []
     loops = [[2, 0] if op.transpose_a else [0, 2], [1, 2] if op.transpose_b else [2, 1], [0, 1]]
     tensors = [*op.signature.inputs[:2], op.sums]
-    work = from_loops(tensors, [batch + each for each in loops], accumulate=op.bias == "full")
+    accumulate = op.bias == "full" and not adds_bias_last
+    work = from_loops(tensors, [batch + each for each in loops], accumulate)
+    if op.bias != "none" and not accumulate:
+        strides = work.c_strides if op.bias == "full" else Strides(0, 0, 1)
+        work = replace(work, epilogue=Epilogue(op.out, op.shift, op.signature.inputs[2], strides))
+    elif op.out != op.acc:
+        work = replace(work, epilogue=Epilogue(op.out, op.shift))
     plan = plan_matmul(replace(work, b_is_weight=kernel == "prepacked"), family, threads)
     if kernel:
         assert kernel in possible_kernels(plan.contraction), case
@@ -34,8 +41,8 @@ def plan_for(case, family, threads=3, kernel=None):
 
 
 def multiply(plan, inputs, source=None):
-    """A third input, a full bias, is the same as a C to accumulate into."""
-    operands = dict(zip(plan.interface.arguments, inputs, strict=False))
+    names = [x for x in plan.interface.arguments if x != "initial" or plan.contraction.accumulate]
+    operands = dict(zip(names, inputs, strict=True))
     for name, (_, packed, order) in plan.packings.items():
         panels, steps, tile, group = packed.shape
         columns = operands[name].transpose(order)
@@ -45,8 +52,8 @@ def multiply(plan, inputs, source=None):
     return run_guarded(plan, source, **operands)["c"]
 
 
-def assert_right(case, family, kernel=None, wander=None):
-    op, plan = plan_for(case, family, kernel=kernel)
+def assert_right(case, family, kernel=None, wander=None, adds_bias_last=False):
+    op, plan = plan_for(case, family, kernel=kernel, adds_bias_last=adds_bias_last)
     for _ in range(6 if wander else 0):
         plan = wander.choice(
             [each for each in plan.neighbours() if each.kernel == kernel] or [plan]
@@ -58,6 +65,7 @@ def assert_right(case, family, kernel=None, wander=None):
 
 def random_case(rng, kernel, dtype, transposes):
     """Sizes around the blocks' and the tiles' edges."""
+    out = rng.choice(["i32", "i8"] if dtype in ("i8", "i32") else ["f32", "f32", "bf16", "f16"])
     n = rng.choice([rng.randint(2, 40), rng.randint(385, 450)])
     if kernel in ("packed", "prepacked"):
         m, k = (
@@ -75,7 +83,7 @@ def random_case(rng, kernel, dtype, transposes):
         f"matmul B={1 if kernel == 'prepacked' else rng.choice([1, 1, 2])} "
         f"M={m} N={n} K={k} dtype={dtype} "
         f"transpose_a={transposes[0]} transpose_b={transposes[1]} "
-        f"bias={rng.choice(['none', 'full'])}"
+        f"bias={rng.choice(['none', 'row', 'full'])} out={out}"
     )
 
 
@@ -90,7 +98,8 @@ def sweep(family, kernel, dtype, every_layout):
     }[kernel]
     # The first half reaches each way of packing each operand.
     for transposes in layouts if every_layout else layouts[: len(layouts) // 2]:
-        assert_right(random_case(rng, kernel, dtype, transposes), family, kernel)
+        case = random_case(rng, kernel, dtype, transposes)
+        assert_right(case, family, kernel, adds_bias_last=rng.random() < 0.5)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -145,6 +154,16 @@ def test_every_layout_in_every_family(family, kernel, dtype):
 )
 def test_degenerate_shapes(sizes):
     assert_right(f"matmul {sizes}", BEST)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("types", ["dtype=f32 out=bf16 bias=row", "dtype=i8 out=i8 bias=full"])
+def test_sums_stay_wide_between_blocks_of_k_and_take_the_bias_once(kernel, types):
+    case = f"matmul M=14 N=70 K=300 {types} transpose_b={kernel != 'rows'}"
+    op, plan = plan_for(case, BEST, kernel=kernel, adds_bias_last=True)
+    plan = plan.adjusted(plan.parameters | {"block_k": 128, "block_n": 64})
+    inputs = op.inputs("integers", np.random.default_rng(1))
+    assert compare(multiply(plan, inputs), *op.reference(inputs, "integers")).mismatch == ""
 
 
 @pytest.mark.parametrize("size", ["SIZE_M 41", "SIZE_N 22", "SIZE_K 10"])

@@ -28,7 +28,8 @@ def plan(m, n, k, family, threads, dtype="f32", transpose_b=False):
 def test_scratch_stays_within_a_cache_for_any_shape(m, n, k, family, threads, is_i8, transpose_b):
     chosen = plan(m, n, k, family, threads, "i8" if is_i8 else "f32", transpose_b)
     group = family.i8_depth_group if is_i8 else 1
-    assert 0 < 4 * scratch_lanes(chosen.blocking, chosen.kernel, group) <= 1 << 20
+    lanes = scratch_lanes(chosen.blocking, chosen.contraction, chosen.kernel, group)
+    assert 0 < 4 * lanes <= 1 << 20
     assert chosen.blocking.block_n % chosen.blocking.tile_n == 0
     # Tuning starts from it, and what it stores must give the same plan again.
     assert chosen.adjusted(chosen.parameters)
