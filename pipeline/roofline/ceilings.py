@@ -31,11 +31,11 @@ _PEAKS = {
     "f64": ("f64",),
     "bf16": ("f32", "bf16"),
     "f16": ("f32",),
-    "i8": ("i8", "vnni"),
+    "i8": ("i8",),
     "i32": ("i32",),
 }
 COMPUTE_TYPES = tuple(_PEAKS)
-_NEEDED_FEATURES = {"vnni": "avx512_vnni", "bf16": "avx512_bf16"}
+_NEEDED_FEATURES = {"bf16": "avx512_bf16"}
 # As Linux names them: what multiplies a type faster than any probe does.
 _UNPROBED_FEATURES = {
     "bf16": ("amx_bf16", "bf16", "sme"),
@@ -76,7 +76,7 @@ class Ceilings:
         return max(self._rate(probe, afresh) for probe in probes)
 
     def unprobed_feature(self, dtype: str) -> str | None:
-        is_narrow_vnni = dtype == "i8" and _NEEDED_FEATURES["vnni"] not in self._features
+        is_narrow_vnni = dtype == "i8" and "avx512_vnni" not in self._features
         known = (*_UNPROBED_FEATURES.get(dtype, ()), *["avx_vnni"] * is_narrow_vnni)
         return next((name for name in known if name in self._features), None)
 

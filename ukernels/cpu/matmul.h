@@ -25,6 +25,7 @@
 typedef struct {
   workspace_t workspace;
   _Alignas(CACHE_LINE) lane_t rest[RESTS_APART ? BLOCK_M * REST_STRIDE_M : 0];
+  lane_t excess[RAISES_B ? BLOCK_M : 0];
 } scratch_t;
 
 #include "scratch.h"
@@ -46,7 +47,7 @@ void KERNEL_NAME(const input_t *a, size_t a_offset, const input_t *b, size_t b_o
   c += c_offset + block;
   bias += bias_offset + batch * BIAS_STRIDE_BATCH + m * BIAS_STRIDE_M + n * BIAS_STRIDE_N;
   place_t corner = {c, RESTS_APART ? scratch->rest : (lane_t *)c, initial + initial_offset + block,
-                    bias};
+                    bias, scratch->excess};
   multiply_block(a + a_offset + batch * A_STRIDE_BATCH + m * A_STRIDE_M,
                  b + b_offset + batch * B_STRIDE_BATCH + n * B_STRIDE_N, corner,
                  MIN(BLOCK_M, SIZE_M - m), MIN(BLOCK_N, SIZE_N - n), &scratch->workspace);

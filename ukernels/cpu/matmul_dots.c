@@ -26,7 +26,7 @@ INLINE void add_products(vector_t sums[TILE_M][TILE_N], const vector_t a[TILE_M]
                          size_t rows, size_t columns, size_t depth) {
   vector_t weights[TILE_N];
   UNROLL for (size_t n = 0; n < columns; ++n)
-    weights[n] = load_along_depth(b + n * B_STRIDE_N, depth);
+    weights[n] = raised(load_along_depth(b + n * B_STRIDE_N, depth));
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; ++n)
       sums[m][n] = multiply_add(sums[m][n], a[m], weights[n]);
@@ -79,6 +79,7 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
       for (size_t i = 0; i < depth; i += VECTOR_DEPTH)
         scratch->a[m / TILE_M][i / VECTOR_DEPTH][m % TILE_M] =
             load_along_depth(a + m * A_STRIDE_M + k + i, depth - i);
+    find_excess(c, a + k, rows, depth);
     size_t n = 0;
     NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N)
       multiply_columns(scratch, b + n * B_STRIDE_N + k, moved(c, 0, n), TILE_N, k);

@@ -54,7 +54,7 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
       if (A_IN_PLACE)
         sliver = (lane_t *)a_rows;
       else if (sliver == scratch->slivers)
-        pack_a(sliver, a_rows, MIN(SLIVERS * TILE_M, rows - m), depth);
+        prepare_a(sliver, a_rows, moved(c, m, 0), rows - m, depth);
       if (SIZE_M % TILE_M == 0 || m + TILE_M <= rows)
         sweep(sliver, scratch->panels, a_rows, moved(c, m, 0), TILE_M, columns, k);
       else

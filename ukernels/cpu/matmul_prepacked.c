@@ -17,7 +17,7 @@ typedef struct {
 typedef input_t panel_t;
 
 INLINE vector_t load_panel(const panel_t *panel, size_t lane) {
-  return load_along_depth(panel + lane * DEPTH_GROUP, VECTOR_DEPTH);
+  return raised(load_along_depth(panel + lane * DEPTH_GROUP, VECTOR_DEPTH));
 }
 
 #define AHEAD_BYTES CEIL_DIV(TILE_N * DEPTH_GROUP * sizeof(input_t), BLOCK_M / TILE_M)
@@ -43,8 +43,8 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
   NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
     size_t depth = MIN(BLOCK_K, SIZE_K - k);
     NO_UNROLL for (size_t m = 0; m < rows; m += SLIVERS * TILE_M)
-      pack_a(scratch->slivers + m / TILE_M * SLIVER_LANES, a + m * A_STRIDE_M + k * A_STRIDE_K,
-             MIN(SLIVERS * TILE_M, rows - m), depth);
+      prepare_a(scratch->slivers + m / TILE_M * SLIVER_LANES, a + m * A_STRIDE_M + k * A_STRIDE_K,
+                moved(c, m, 0), rows - m, depth);
     NO_UNROLL for (size_t n = 0; n < columns; n += TILE_N) {
       size_t here = n * B_STRIDE_N + k * TILE_N;
       size_t next = n + TILE_N < columns ? here + TILE_N * B_STRIDE_N : (k + BLOCK_K) * TILE_N;

@@ -65,8 +65,9 @@ INLINE void add_step(row_t sums[TILE_M], workspace_t *restrict scratch, const in
   row_t values;
   UNROLL for (size_t v = 0; v < vectors; ++v) {
     const input_t *source = b + step * DEPTH_GROUP * B_STRIDE_K + v * LANES;
-    values[v] = duty == READS ? load_across_depth(source, columns - v * LANES, B_STRIDE_K, depth)
-                              : scratch->panel[step][v];
+    values[v] = duty == READS
+                    ? raised(load_across_depth(source, columns - v * LANES, B_STRIDE_K, depth))
+                    : scratch->panel[step][v];
     if (duty == READS && TILES_M > 1) scratch->panel[step][v] = values[v];
   }
   UNROLL for (size_t m = 0; m < rows; ++m) {
@@ -123,6 +124,7 @@ INLINE vector_t *sums_at(workspace_t *scratch, size_t m, size_t n) {
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,
                            size_t rows, size_t columns, workspace_t *restrict scratch) {
+  find_excess(c, a, rows, SIZE_K);
   for (size_t m = 0; m < rows; ++m)
     for (size_t n = 0; n < columns; n += LANES)
       *sums_at(scratch, m, n) = load_sums(moved(c, m, n), columns - n, 0);

@@ -14,6 +14,12 @@
 // Along a long row, or else in the next sliver.
 #define STREAM_AHEAD_BYTES (BLOCK_K < 512 ? TILE_M * A_STRIDE_M * 4 : 512)
 
+// As many of these rows as are packed at once.
+INLINE void prepare_a(lane_t *slivers, const input_t *a, place_t c, size_t rows, size_t depth) {
+  pack_a(slivers, a, MIN(SLIVERS * TILE_M, rows), depth);
+  find_excess(c, a, MIN(SLIVERS * TILE_M, rows), depth);
+}
+
 INLINE void add_steps(vector_t sums[TILE_M][TILE_VECTORS], const lane_t *restrict sliver,
                       const panel_t *restrict panel, uintptr_t ahead, size_t rows, size_t vectors,
                       size_t first, size_t steps) {

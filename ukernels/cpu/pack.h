@@ -74,10 +74,12 @@ INLINE void pack_b_step(lane_t *restrict step, const input_t *restrict line, siz
   size_t n = 0;
   for (; n + TILE_N <= columns; n += TILE_N)
     UNROLL for (size_t i = 0; i < TILE_N; i += LANES)
-      store(panel_column(step, n) + i, load_across_depth(line + n + i, LANES, B_STRIDE_K, depth));
+      store(panel_column(step, n) + i,
+            raised(load_across_depth(line + n + i, LANES, B_STRIDE_K, depth)));
   if (SIZE_N % TILE_N)
     for (; n < columns; n += LANES)
-      store(panel_column(step, n), load_across_depth(line + n, columns - n, B_STRIDE_K, depth));
+      store(panel_column(step, n),
+            raised(load_across_depth(line + n, columns - n, B_STRIDE_K, depth)));
 }
 
 INLINE void pack_b(lane_t *restrict panels, const input_t *restrict b, size_t columns,
@@ -99,7 +101,7 @@ INLINE void pack_b_square(lane_t *restrict step, const input_t *restrict b, size
     square[n] = n < columns ? load_along_depth(b + n * B_STRIDE_N, depth) : (vector_t){0};
   }
   transpose(square);
-  UNROLL for (size_t i = 0; i < LANES; ++i) store(step + i * TILE_N, square[i]);
+  UNROLL for (size_t i = 0; i < LANES; ++i) store(step + i * TILE_N, raised(square[i]));
 }
 
 INLINE void pack_b_strip(lane_t *restrict strip, const input_t *restrict b, size_t columns,

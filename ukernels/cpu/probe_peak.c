@@ -1,13 +1,13 @@
 // The most multiply-adds that the CPU can do: PRODUCTS in each workgroup, all in registers.
 //
 // The generated source defines KERNEL_NAME, PRODUCTS, SUMS, what vector.h needs, and for a type
-// that vector.h does not multiply one of PEAK_F64, PEAK_VNNI and PEAK_BF16.
+// that vector.h does not multiply PEAK_F64 or PEAK_BF16.
 #include "vector.h"
 
 #if defined(PEAK_F64)
 typedef double factor_t;
 typedef double sum_t;
-#elif defined(PEAK_VNNI) || DEPTH_GROUP == 4
+#elif DEPTH_GROUP == 4
 typedef int8_t factor_t;
 typedef uint32_t sum_t;
 #elif defined(PEAK_BF16)
@@ -43,9 +43,7 @@ INLINE sums_t spread(int32_t value) {
 }
 
 INLINE sums_t step(sums_t sum, sums_t a, sums_t b) {
-#if defined(PEAK_VNNI)
-  __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-#elif defined(PEAK_BF16)
+#if defined(PEAK_BF16)
   __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #elif defined(PEAK_F64)
   sum += a * b;

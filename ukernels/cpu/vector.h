@@ -165,30 +165,32 @@ INLINE vector_t load_across_depth(const input_t *source, size_t count, size_t st
 #endif
 }
 
-// For i8 on x86 this is pmaddwd, which is exact. pmaddubsw is twice as wide, but it saturates.
+// vpdpbusd takes one factor as unsigned, so B is raised by 128. matmul_sums.h takes that off again.
+#define RAISES_B (DEPTH_GROUP == 4 && VECTOR_BYTES == 64)
+
+INLINE vector_t raised(vector_t b) { return RAISES_B ? (vector_t)((bits_t)b ^ 0x80808080) : b; }
+
+// `b` is raised. Without VNNI, i8 on x86 takes pmaddwd: pmaddubsw is twice as wide, but saturates.
 INLINE vector_t multiply_add(vector_t sum, vector_t a, vector_t b) {
 #if DEPTH_GROUP == 1
   sum += a * b;
+#elif RAISES_B && defined(__AVX512VNNI__)
+  __asm__ volatile("vpdpbusd %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif RAISES_B
+  // The same, for testing on a CPU without it.
+  UNROLL for (size_t i = 0; i < 32; i += 8)
+    sum += (((a >> i & 0xff) ^ 0x80) - 0x80) * (b >> i & 0xff);
 #elif DEPTH_GROUP == 4
   __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
-#elif (VECTOR_BYTES == 32 && defined(__AVX2__)) || \
-    (VECTOR_BYTES == 64 && defined(__AVX512BW__) && !defined(__AVX512VNNI__))
+#elif VECTOR_BYTES == 16
+  typedef VECTOR_OF(int16_t, VECTOR_DEPTH) pairs_t;
+  sum += (vector_t)__builtin_ia32_pmaddwd128((pairs_t)a, (pairs_t)b);
+#else
   // The tile leaves hardly a register free. Given intrinsics, clang reorders them and spills.
   vector_t product;
   __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
                    : "+v"(sum), "=&v"(product)
                    : "v"(a), "v"(b));
-#else
-  typedef VECTOR_OF(int16_t, VECTOR_DEPTH) pairs_t;
-#if VECTOR_BYTES == 64 && defined(__AVX512VNNI__)
-  // These fuse into vpdpwssd. The barrier keeps clang from regrouping the sums first.
-  sum += (vector_t)__builtin_ia32_pmaddwd512((pairs_t)a, (pairs_t)b);
-  __asm__("" : "+v"(sum));
-#elif VECTOR_BYTES == 16 && defined(__SSE2__)
-  sum += (vector_t)__builtin_ia32_pmaddwd128((pairs_t)a, (pairs_t)b);
-#else
-  UNROLL for (size_t i = 0; i < VECTOR_DEPTH; ++i) sum[i / 2] += ((pairs_t)a)[i] * ((pairs_t)b)[i];
-#endif
 #endif
   return sum;
 }

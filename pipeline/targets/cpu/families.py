@@ -67,8 +67,8 @@ _AVX512_VNNI = replace(
     _AVX512,
     name="avx512vnni",
     features=_AVX512.features | {"avx512vnni"},
-    # fast_dpwssd makes clang fuse each pmaddwd with its add.
-    flags=(_AVX512.flags[0] + "+avx512vnni+fast_dpwssd", *_AVX512.flags[1:]),
+    flags=(_AVX512.flags[0] + "+avx512vnni", *_AVX512.flags[1:]),
+    i8_depth_group=4,
 )
 _NEON = Family(
     "neon", "aarch64", frozenset(), ("-mcpu=generic+reserve_x18",), 16, tile_m=6, tile_n=16

@@ -15,7 +15,6 @@ _PEAKS = {
     "peak_i32": ("I32",),
     "peak_i8": ("I8",),
     "peak_f64": ("F32", "PEAK_F64"),
-    "peak_vnni": ("I32", "PEAK_VNNI"),
     "peak_bf16": ("F32", "PEAK_BF16"),
 }
 PROBE_TASKS = (*_PEAKS, "read")

@@ -46,7 +46,7 @@ def test_only_buffers_beyond_the_cache_are_stored_around_it():
 def test_a_probe_does_all_the_work_that_it_claims(family):
     values = np.array([[1, 2], [3, 3]], np.int32)
     types = (TensorType((2, 2), "i32"),), (TensorType((2,), "i32"),)
-    wide = [x for x in ("vnni", "bf16") if f"avx512{x}" in HOST_FEATURES and family.lanes == 16]
+    wide = ["bf16"] if "avx512bf16" in HOST_FEATURES and family.lanes == 16 else []
     for kind in ("f32", "f64", "i32", "i8", *wide):
         plan = plan_kernel(Task(f"peak_{kind}", *types, (("products", 3 << 12),)), family, 2)
         assert [*run_guarded(plan, values=values)["totals"]] == [2 * 3 << 12, 9 * 3 << 12], kind

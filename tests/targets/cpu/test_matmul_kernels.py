@@ -178,9 +178,11 @@ def test_the_guard_pages_bite(size):
 
 @pytest.mark.parametrize("family", NATIVE, ids=family_id)
 def test_i8_extremes_do_not_saturate(family):
-    op, plan = plan_for("matmul M=40 N=20 K=600 dtype=i8", family)
-    inputs = [np.full(each.shape, -128, np.int8) for each in op.signature.inputs]
-    assert set(multiply(plan, inputs).flat) == {600 * 128 * 128}
+    _, plan = plan_for("matmul M=40 N=20 K=600 dtype=i8", family)
+    rows, columns = (np.resize(np.int8([-128, 127]), count) for count in (40, 20))
+    inputs = [np.tile(rows[:, None], 600), np.tile(columns, (600, 1))]
+    expected = 600 * np.outer(rows.astype(int), columns)
+    np.testing.assert_array_equal(multiply(plan, inputs), expected)
 
 
 @pytest.mark.parametrize("family", NATIVE, ids=family_id)
