@@ -18,29 +18,42 @@ typedef lane_t panel_t;
 
 INLINE vector_t load_panel(const panel_t *panel, size_t lane) { return load(panel + lane); }
 
-#define AHEAD_BYTES 0
+// The first row of this sliver in A, and how many tiles of its sweep are done.
+typedef struct {
+  const input_t *a;
+  size_t tile;
+} ahead_t;
 
 #include "matmul.h"
 #include "matmul_tile.h"
 
-// Each tile fetches its share of each row of the next sliver.
-INLINE void prefetch_next_sliver(const input_t *a, size_t tile) {
-  const size_t share = ROUND_UP(CEIL_DIV(BLOCK_K * sizeof *a, BLOCK_N / TILE_N), CACHE_LINE);
-  if (A_STRIDE_K != 1 || STREAMS_A || tile * share >= BLOCK_K * sizeof *a + CACHE_LINE) return;
-  NO_UNROLL for (size_t i = tile * share; i < (tile + 1) * share; i += CACHE_LINE)
-    UNROLL for (size_t m = TILE_M; m < 2 * TILE_M; ++m) prefetch(a, m * A_STRIDE_M * sizeof *a + i);
+// With so few columns, A comes from memory about as fast as the tiles use it.
+#define STREAMS_A (A_IN_PLACE && BLOCK_N <= 2 * TILE_N)
+// Along a long row, or else in the next sliver.
+#define STREAM_AHEAD_BYTES (BLOCK_K < 512 ? TILE_M * A_STRIDE_M * 4 : 512)
+
+INLINE void prefetch_in_part(ahead_t ahead, size_t part) {
+  if (STREAMS_A)
+    UNROLL for (size_t m = 0; m < TILE_M; ++m)
+      prefetch(ahead.a + m * A_STRIDE_M + part * PART_STEPS, STREAM_AHEAD_BYTES);
+  else if (A_STRIDE_K == 1)
+    prefetch_share(ahead.a + TILE_M * A_STRIDE_M, sizeof *ahead.a, A_STRIDE_M, BLOCK_K,
+                   ahead.tile * PARTS + part, BLOCK_N / TILE_N * PARTS);
 }
+
+INLINE void prefetch_in_step(ahead_t ahead, size_t step) { (void)ahead, (void)step; }
 
 INLINE void sweep(const lane_t *restrict sliver, const lane_t *restrict panel, const input_t *a,
                   place_t c, size_t rows, size_t columns, size_t k) {
+  ahead_t ahead = {a, 0};
   size_t n = 0;
-  NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N, panel += PANEL_LANES) {
-    prefetch_next_sliver(a, n / TILE_N);
-    prefetch_tile(n + TILE_N < columns ? moved(c, 0, n + TILE_N) : moved(c, TILE_M, 0), k);
-    multiply_tile(sliver, panel, 0, moved(c, 0, n), rows, TILE_N, k);
+  NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N, panel += PANEL_LANES, ++ahead.tile) {
+    place_t next = n + TILE_N < columns ? moved(c, 0, n + TILE_N) : moved(c, TILE_M, 0);
+    multiply_tile(sliver, panel, ahead, moved(c, 0, n), next, rows, TILE_N, k);
   }
   if (SIZE_N % TILE_N && n < columns)
-    multiply_tile(sliver, panel, 0, moved(c, 0, n), rows, SIZE_N % TILE_N, k);
+    multiply_tile(sliver, panel, ahead, moved(c, 0, n), moved(c, TILE_M, 0), rows, SIZE_N % TILE_N,
+                  k);
 }
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,

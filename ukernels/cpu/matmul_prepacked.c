@@ -20,22 +20,32 @@ INLINE vector_t load_panel(const panel_t *panel, size_t lane) {
   return raised(load_along_depth(panel + lane * DEPTH_GROUP, VECTOR_DEPTH));
 }
 
+// The address of this tile's share of the next panel.
+typedef uintptr_t ahead_t;
 #define AHEAD_BYTES CEIL_DIV(TILE_N * DEPTH_GROUP * sizeof(input_t), BLOCK_M / TILE_M)
 
 #include "matmul.h"
 #include "matmul_tile.h"
 
-INLINE void sweep(const lane_t *restrict sliver, const panel_t *restrict panel, uintptr_t next,
+INLINE void prefetch_in_part(ahead_t ahead, size_t part) { (void)ahead, (void)part; }
+
+INLINE void prefetch_in_step(ahead_t ahead, size_t step) {
+  UNROLL for (size_t i = 0; i < AHEAD_BYTES; i += CACHE_LINE)
+    prefetch_to_l2((const void *)ahead, step * AHEAD_BYTES + i);
+}
+
+INLINE void sweep(const lane_t *restrict sliver, const panel_t *restrict panel, ahead_t ahead,
                   place_t c, size_t rows, size_t columns, size_t k) {
   size_t m = 0;
   NO_UNROLL for (; m + TILE_M <= rows; m += TILE_M) {
-    prefetch_tile(m + TILE_M < rows ? moved(c, m + TILE_M, 0) : moved(c, 0, TILE_N), k);
-    multiply_tile(sliver, panel, next, moved(c, m, 0), TILE_M, columns, k);
+    place_t next = m + TILE_M < rows ? moved(c, m + TILE_M, 0) : moved(c, 0, TILE_N);
+    multiply_tile(sliver, panel, ahead, moved(c, m, 0), next, TILE_M, columns, k);
     sliver += SLIVER_LANES;
-    next += steps_from(k) * AHEAD_BYTES;
+    ahead += steps_from(k) * AHEAD_BYTES;
   }
   if (SIZE_M % TILE_M && m < rows)
-    multiply_tile(sliver, panel, next, moved(c, m, 0), SIZE_M % TILE_M, columns, k);
+    multiply_tile(sliver, panel, ahead, moved(c, m, 0), moved(c, 0, TILE_N), SIZE_M % TILE_M,
+                  columns, k);
 }
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,

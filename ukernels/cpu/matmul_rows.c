@@ -54,6 +54,19 @@ INLINE void prefetch_share(const input_t *block, size_t share) {
     prefetch_to_l2(block, (row * B_STRIDE_K + done % BLOCK_N) * sizeof *block + i);
 }
 
+// With MANY_STREAMS, memory follows all the rows at once, so each is fetched a little ahead of its
+// use instead. This is how far, from column `n`: past the block's edge, it is in the next rows.
+INLINE size_t bytes_ahead(size_t n) {
+  const size_t columns = MIN(6 * CACHE_LINE / sizeof(input_t), BLOCK_N);
+  return (columns + (n + columns < BLOCK_N ? 0 : BLOCK_K * B_STRIDE_K - BLOCK_N)) * sizeof(input_t);
+}
+
+INLINE void prefetch_step(const input_t *b, size_t ahead) {
+  UNROLL for (size_t k = 0; k < DEPTH_GROUP; ++k)
+    UNROLL for (size_t i = 0; i < TILE_N * sizeof *b; i += CACHE_LINE)
+      prefetch_to_l2(b + k * B_STRIDE_K, ahead + i);
+}
+
 // The first tile of rows reads B, and leaves it widened in L1 for the others. The second has the
 // time to fetch the next rows.
 typedef enum { READS, FETCHES, ONLY_ADDS } duty_t;
@@ -84,7 +97,10 @@ INLINE void add_tile(workspace_t *restrict scratch, const input_t *restrict b, s
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t v = 0; v < vectors; ++v) sums[m][v] = kept[m][v];
   UNROLL_STEPS for (size_t step = 0; step < steps; ++step) {
-    if (duty == FETCHES) prefetch_share(b, n / TILE_N * STEPS + step);
+    if (MANY_STREAMS && (duty == FETCHES || TILES_M == 1))
+      prefetch_step(b + n + step * DEPTH_GROUP * B_STRIDE_K, bytes_ahead(n));
+    else if (duty == FETCHES)
+      prefetch_share(b, n / TILE_N * STEPS + step);
     add_step(sums, scratch, b + n, first_row, rows, columns, step, DEPTH_GROUP, duty);
   }
   if (depth % DEPTH_GROUP)
@@ -95,7 +111,7 @@ INLINE void add_tile(workspace_t *restrict scratch, const input_t *restrict b, s
 
 INLINE void add_columns(workspace_t *restrict scratch, const input_t *restrict b, size_t n,
                         size_t columns, size_t depth) {
-  if (TILES_M == 1 && n * sizeof *b % CACHE_LINE == 0) prefetch_next_rows(b + n);
+  if (!MANY_STREAMS && TILES_M == 1 && n * sizeof *b % CACHE_LINE == 0) prefetch_next_rows(b + n);
   add_tile(scratch, b, n, 0, LOW_TILE, columns, depth, READS);
   if (TILES_M == 1) return;
   add_tile(scratch, b, n, LOW_TILE, HIGH_TILE, columns, depth, FETCHES);

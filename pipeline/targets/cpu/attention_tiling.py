@@ -14,6 +14,8 @@ from .plan import MAX_SCRATCH_LANES, even_block, read_sizes, scaled
 _MAX_DEPTH = 4096
 # More keys or columns at once would run out of address registers.
 _MAX_TILE_SCALARS = 12
+# A tile's queries and scores share L1 with the keys.
+_MAX_TILE_ROWS = 32
 # Of Q and of the output for a workgroup's rows, which then take half of a typical L2.
 _RESIDENT_VALUES = 1 << 16
 # Enough for the threads to end at about the same time.
@@ -61,7 +63,7 @@ def choose_tiling(
     """`heads` counts whatever else the work is already split by."""
     if max(depths) > _MAX_DEPTH:
         raise LeftToCompilerError(f"its heads are longer than {_MAX_DEPTH}")
-    tile_rows = even_block(rows, family.tile_n, family.lanes)
+    tile_rows = even_block(rows, min(family.tile_n, _MAX_TILE_ROWS), family.lanes)
     scalars = min(family.tile_lanes // tile_rows, _MAX_TILE_SCALARS)
     wanted = ceil_div(_BLOCKS_PER_THREAD * threads, heads) if threads > 1 else 1
     largest = max(min(_RESIDENT_VALUES // sum(depths), ceil_div(rows, wanted)), tile_rows)

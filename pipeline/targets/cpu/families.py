@@ -22,6 +22,8 @@ class Family:
     block_n: int = 256
     # Where that was measured to pay: the lanes along K of a block that packs no more of A for it.
     deep_steps: int | None = None
+    # Whether memory was measured to be fastest on 16 or more rows side by side, and not on four.
+    many_streams: bool = False
     # How many i8 values along K one lane multiplies at once.
     i8_depth_group: int = 1
 
@@ -34,10 +36,14 @@ class Family:
         return self.tile_m * self.tile_n
 
     @property
+    def tile_registers(self) -> int:
+        return self.tile_lanes // self.lanes
+
+    @property
     def tiles(self) -> list[tuple[int, int]]:
         """Every shape of as many registers that leaves room for a row of B."""
-        widths = range(2, 4 if self.tile_lanes <= 12 * self.lanes else 5)
-        return [(self.tile_lanes // (x * self.lanes), x * self.lanes) for x in widths]
+        widths = range(2, 4 if self.tile_registers <= 12 else 5)
+        return [(self.tile_registers // x, x * self.lanes) for x in widths]
 
 
 _AVX2 = Family(
@@ -57,10 +63,10 @@ _AVX512 = Family(
     _AVX2.features | {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
     ("-mcpu=x86_64+avx512bw+avx512dq+avx512vl", "-mprefer-vector-width=512"),
     vector_bytes=64,
-    tile_m=12,
-    tile_n=32,
-    block_steps=384,
-    block_n=384,
+    tile_m=6,
+    tile_n=64,
+    block_steps=512,
+    many_streams=True,
     i8_depth_group=2,
 )
 _AVX512_VNNI = replace(

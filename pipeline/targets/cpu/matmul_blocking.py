@@ -1,5 +1,6 @@
 """Chooses the kernel and the blocking for a contraction, from its sizes and strides alone."""
 
+from itertools import product
 from typing import Literal, NamedTuple
 
 from ...lowering.contraction import Contraction
@@ -23,6 +24,8 @@ _WORK_PER_THREAD = 1 << 19
 _PACK_A_COST, _PACK_B_COST = 8, 12
 # And of reading one of B from memory, where it is already packed.
 _STREAM_B_COST = 20
+# In a tile's loop: the cost of a load in vector multiply-adds, and how many hide their latency.
+_LOAD_COST, _SUMS_IN_FLIGHT = 0.6, 8
 # The share of one block's time by which the slowest worker is expected to end late.
 _STRAGGLE = 0.04
 # Keeps a block of C, which is revisited for each block of K, near 1 MiB.
@@ -33,6 +36,8 @@ _MAX_RESIDENT_M = 240
 _RESIDENT_LANES = 1 << 16
 # Rows of A that stream from memory are best left whole, up to this length.
 _STREAMED_STEPS = 4096
+# And as long as the packed B for them stays in L2.
+_STREAMED_B_LANES = 1 << 17
 # Addresses this far apart share a set of L1, which has 8 ways or more.
 _L1_WAY_BYTES = 4096
 
@@ -68,6 +73,8 @@ def default_kernel(work: Contraction, family: Family) -> Kernel:
     possible = possible_kernels(work)
     is_small = work.m <= (_FEW_ROWS if "prepacked" in possible else _MEDIUM_M)
     fills_lanes = work.m > family.lanes and 5 * work.m >= 4 * round_up(work.m, family.lanes)
+    # Beyond 8 lanes, transposing a 4-byte B slows as much as summing across them does.
+    summed_lanes = min(family.lanes, 8) if work.b.numpy.itemsize == 4 else family.lanes
     pays = {
         # Its tiles of C are stored one value at a time.
         "columns": is_small
@@ -76,17 +83,28 @@ def default_kernel(work: Contraction, family: Family) -> Kernel:
         and work.n >= 4 * work.m
         and _has_free_sets(work.transposed(), family.tile_m, 0),
         # A dot product of a few vectors is mostly its final sum across lanes.
-        "dots": is_small and work.m <= _SMALL_M and work.k >= 4 * work.m * family.lanes,
-        # Its sums make a further pass, into C, which only a long K repays.
-        "rows": is_small and (work.m <= 2 * _FEW_ROWS or work.k >= 8 * work.m),
+        "dots": is_small and work.m <= _SMALL_M and work.k >= 4 * work.m * summed_lanes,
+        "rows": is_small and (work.m <= 2 * _FEW_ROWS or _repays_many_rows(work, family)),
     }
     return next(kernel for kernel in possible if pays.get(kernel, True))
+
+
+def _repays_many_rows(work: Contraction, family: Family) -> bool:
+    # Short rows of B are no streams, and packing i8 costs little.
+    if family.many_streams and (
+        work.n < family.tile_n or (work.b.dtype == "i8" and work.m > _SMALL_M)
+    ):
+        return False
+    # Its sums make a further pass, into C, which only a long K repays.
+    return work.k >= 8 * work.m
 
 
 def default_blocking(work: Contraction, kernel: Kernel, family: Family, threads: int) -> Blocking:
     threads = min(threads, ceil_div(work.batch * work.m * work.n * work.k, _WORK_PER_THREAD))
     if kernel == "dots":
         return _dots_blocking(work, family, threads)
+    if kernel == "rows" and family.many_streams:
+        return _streamed_rows_blocking(work, family, threads)
     if kernel == "rows":
         return _rows_blocking(work, family, threads)
     if kernel == "prepacked":
@@ -120,9 +138,11 @@ def _has_free_sets(work: Contraction, rows: int, kept_steps: int) -> bool:
 
 def tiles_of(work: Contraction, kernel: Kernel, family: Family) -> list[tuple[int, int]]:
     if kernel == "dots":
-        return [(min(work.m, m), n) for m, n in ((4, 3), (4, 2), (3, 3), (3, 4), (2, 6), (4, 4))]
+        tiles = [(4, 3), (4, 2), (3, 3), (3, 4), (2, 6), (4, 4)]
+        tiles += [(4, 6), (8, 3), (2, 8)] * (family.tile_registers >= 24)
+        return [(min(work.m, m), n) for m, n in tiles]
     if kernel == "rows":
-        registers = family.tile_lanes // family.lanes
+        registers = family.tile_registers
         widths = [vectors for vectors in (2, 3, 4, 8) if vectors <= registers]
         return [(min(work.m, registers // x), x * family.lanes) for x in widths]
     return family.tiles
@@ -161,10 +181,14 @@ def scratch_lanes(blocking: Blocking, work: Contraction, kernel: Kernel, group: 
     return max(packed, rows * columns if keeps_sums else 0)
 
 
+def _streams_a(work: Contraction, family: Family) -> bool:
+    return work.n <= 2 * family.tile_n and _has_free_sets(work, family.tile_m, 0)
+
+
 def _packed_steps(work: Contraction, family: Family) -> int:
     """A deeper block revisits C less, but is narrower, so A is packed more often."""
-    if work.n <= 2 * family.tile_n and _has_free_sets(work, family.tile_m, 0):
-        return _STREAMED_STEPS
+    if _streams_a(work, family):
+        return min(_STREAMED_STEPS, _STREAMED_B_LANES // round_up(work.n, family.tile_n // 2))
     deep = family.deep_steps or family.block_steps
     is_whole = work.k <= deep * depth_group(work, family)
     in_place = _has_free_sets(work, family.tile_m, even_block(work.k, deep, family.lanes))
@@ -182,10 +206,10 @@ def _packed_blocking(
         family.block_n * (4 if block_k > 16 else 16),
     )
 
-    def time(block: tuple[int, int]) -> float:
-        rows, columns = block
+    def time(block: Blocking) -> float:
+        rows, columns = min(block.block_m, work.m), min(block.block_n, work.n)
         blocks = work.batch * ceil_div(work.m, rows) * ceil_div(work.n, columns)
-        each = rows * columns + _PACK_A_COST * rows + b_cost * columns
+        each = _products_cost(block, rows, columns, family) + _PACK_A_COST * rows + b_cost * columns
         return each * (ceil_div(blocks, threads) + (_STRAGGLE if threads > 1 else 0))
 
     def candidates(size: int, largest: int, tile: int) -> list[int]:
@@ -193,12 +217,29 @@ def _packed_blocking(
         counts = range(fewest, fewest + 4 * threads)
         return sorted({round_up(ceil_div(size, count), tile) for count in counts}, reverse=True)
 
-    blocks = [
-        (rows, columns)
-        for rows in candidates(work.m, max_rows, family.tile_m)
-        for columns in candidates(work.n, max_columns, family.tile_n)
+    blockings = [
+        Blocking(rows, columns, block_k, tile_m, tile_n)
+        for tile_m, tile_n in reversed(family.tiles)
+        if tile_n <= family.tile_n
+        and (_has_free_sets(work, tile_m, 0) or not _streams_a(work, family))
+        for rows in candidates(work.m, max_rows, tile_m)
+        for columns in candidates(work.n, max_columns, tile_n)
     ]
-    return Blocking(*min(blocks, key=time), block_k, family.tile_m, family.tile_n)
+    return min(blockings, key=time)
+
+
+def _products_cost(block: Blocking, rows: int, columns: int, family: Family) -> float:
+    """Of one step along K, in multiply-adds. A narrow or low tile loads more for each."""
+
+    def split(size: int, tile: int) -> list[tuple[int, int]]:
+        return [(tile, size // tile), (size % tile, size % tile > 0)]
+
+    def step(height: int, vectors: int) -> float:
+        return max(height * vectors, _SUMS_IN_FLIGHT) + _LOAD_COST * (height + vectors)
+
+    full = step(family.tile_m, family.tile_n // family.lanes) / family.tile_lanes
+    tiles = product(split(rows, block.tile_m), split(columns, block.tile_n))
+    return sum(m * n * step(h, ceil_div(w, family.lanes)) for (h, m), (w, n) in tiles) / full
 
 
 def _rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
@@ -217,12 +258,26 @@ def _rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
     return Blocking(work.m, block_n, steps * depth_group(work, family), tile_m, tile_n)
 
 
+def _streamed_rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
+    """For a family with `many_streams`."""
+    # Three vectors of a narrow type are no whole number of cache lines.
+    wanted = 3 if work.m > family.tile_m and work.b.numpy.itemsize == 4 else 4
+    vectors = min(wanted, max(ceil_div(work.n, family.lanes), 2))
+    tile_m, tile_n = min(work.m, family.tile_registers // vectors), vectors * family.lanes
+    # The sums take under half of L2.
+    widest = min(3 * _RESIDENT_LANES // 2 // work.m, 8192)
+    block_k = 16 if tile_m == work.m else 32
+    return Blocking(work.m, _shared_block(work, widest, tile_n, threads), block_k, tile_m, tile_n)
+
+
 def _dots_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
     group = depth_group(work, family)
     tile_m = min(work.m, 4)
-    # Pairs of i8 need a register for their product.
-    is_crowded = group == 2 and family.tile_lanes <= 12 * family.lanes
-    tile_n = 4 if tile_m < 3 else 2 if is_crowded and tile_m == 4 else 3
+    if family.tile_registers >= 24:
+        tile_n = 8 if tile_m < 3 else 6
+    else:
+        # Pairs of i8 need a register for their product.
+        tile_n = 4 if tile_m < 3 else 2 if group == 2 and tile_m == 4 else 3
     block_k = even_block(work.k, _RESIDENT_LANES // work.m * group, family.lanes * group)
     return Blocking(work.m, _shared_block(work, 384, tile_n, threads), block_k, tile_m, tile_n)
 

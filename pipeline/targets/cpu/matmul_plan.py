@@ -154,6 +154,7 @@ class MatmulPlan(Tunable):
             "ACCUMULATE": int(work.accumulate),
             "HAS_BIAS": int(bool(last.bias)),
             "SHIFT": last.shift,
+            "MANY_STREAMS": int(self.family.many_streams),
             "A_IN_PLACE": int(reads_a_in_place(self.contraction, self.kernel, self.blocking)),
         }
         source = "packed" if self.kernel == "columns" else self.kernel
