@@ -43,7 +43,7 @@ def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> Open
     if census.changes_globals:
         raise RowError("unsupported", "it changes a global as it runs, so no two calls are alike")
     source = replace(source, keeps_f64=source.keeps_f64 or census.computes_in_f64)
-    plain = PlainBuild(source, scratch, context)
+    plain = PlainBuild(_without_overwriting(source, entry, context), scratch, context)
     opened = Opened(
         sources={None: source},
         entry=signature,
@@ -100,6 +100,15 @@ def _isolated(
     return replace(
         source, content=check_source(source, context, "entry_points:isolate", *arguments)
     )
+
+
+def _without_overwriting(source: Source, entry: Entry, context: Context) -> Source:
+    """IREE's own code may overwrite a result's storage before it has read it."""
+    if not any(port.is_used and port.stores is not None for port in entry.arguments):
+        return source
+    arguments = (entry.name, not context.toolchain.is_bundled)
+    content = check_source(source, context, "entry_points:unmark_storage", *arguments)
+    return replace(source, content=content)
 
 
 def _census(

@@ -1,17 +1,13 @@
-"""Finds operands that IREE may put in the same memory as a kernel's result.
-
-IREE assumes that a dispatch can read a buffer and write it too. A kernel cannot, if one workgroup
-writes what another has yet to read.
-"""
+"""Finds calls that pass a task the tensor that it updates as another operand too."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from iree.compiler import ir
 
 from .kernel import Interface, LeftToCompilerError
-from .values import FUNCTIONS, find_ops, producer
+from .values import CALLS, FUNCTIONS, find_ops, producer
 
 _VIEWS = (
     *("tensor.expand_shape", "tensor.collapse_shape", "tensor.reshape", "tensor.cast"),
@@ -22,16 +18,10 @@ _VIEWS = (
 class Aliasing:
     def __init__(self, module: Any) -> None:
         self._calls = defaultdict(list)
-        for call in find_ops(module, lambda op: op.name in ("func.call", "util.call")):
+        for call in find_ops(module, lambda op: op.name in CALLS):
             self._calls[str(call.attributes["callee"])].append(call)
 
-    def reads_result_storage(self, interface: Interface, operands: Mapping[str, Any]) -> bool:
-        """Whether it reads an argument that is also the storage of some result of the program."""
-        read = set(interface.passed) - {*interface.results, *interface.elementwise}
-        return any(_is_storage(root) for name in read for root in self._roots(operands[name]))
-
     def require_own_buffers(self, function: Any, interface: Interface) -> None:
-        """No call may pass what the kernel updates in place as another operand too."""
         for call in self._callers(function):
             named = zip(interface.arguments, call.operands, strict=True)
             roots = {name: set(self._roots(operand)) for name, operand in named}
@@ -62,10 +52,3 @@ def _function_of(value: Any) -> Any:
         return None
     owner = value.owner.owner.operation
     return owner if owner.name in FUNCTIONS and value.owner == owner.regions[0].blocks[0] else None
-
-
-def _is_storage(value: Any) -> bool:
-    function = _function_of(value)
-    if function is None or "arg_attrs" not in function.attributes:
-        return False
-    return "iree.abi.output" in function.attributes["arg_attrs"][value.arg_number]

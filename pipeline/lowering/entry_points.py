@@ -84,7 +84,18 @@ def isolate(content: bytes, name: str, function: str, shapes: Shapes, generic_fo
         if shapes:
             specialise(module, name, function, shapes)
         run_passes(module, "symbol-dce")
-        text = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=generic_form)
+        return _printed(module, name, generic_form)
+
+
+def unmark_storage(content: bytes, name: str, function: str, generic_form: bool) -> bytes:
+    """Each result then gets a new buffer, and its storage is a plain argument."""
+    with open_module(content, name) as module:
+        del functions_of(module)[function].attributes["arg_attrs"]
+        return _printed(module, name, generic_form)
+
+
+def _printed(module: Any, name: str, generic_form: bool) -> bytes:
+    text = module.operation.get_asm(enable_debug_info=True, print_generic_op_form=generic_form)
     safe_name = re.sub(r"[^\w./-]", "_", name, flags=re.ASCII)
     return str(text).replace('loc("-":', f"loc({json.dumps(safe_name)}:").encode()
 

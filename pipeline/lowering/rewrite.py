@@ -14,21 +14,24 @@ from .kernel import Interface, K, LeftToCompilerError, Rewritten
 from .match import Match
 from .modules import line_suffix, parse_module
 from .regrouping import transposed
+from .storage import StorageFlow, tied_operands
 from .task_matching import describe_task, is_task
-from .values import find_ops, tensor_type
+from .values import find_ops, tensor_type, yielded
 from .work import Work
+
+_BARRIER = "util.optimization_barrier"
 
 
 def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> Rewritten[K]:
     symbols: dict[tuple[Any, K], str] = {}
-    left, taken = [], 0
+    left, dispatches = [], []
     with ir.Context(), ir.Location.unknown():
         module = parse_module(content, "source.mlir")
-        for op, aliasing in _candidates(module):
+        for op in _candidates(module):
             try:
                 kernel, match = _first_kernel(op, choose)
                 if is_task(op):
-                    aliasing.require_own_buffers(op, kernel.interface)
+                    Aliasing(module).require_own_buffers(op, kernel.interface)
             except LeftToCompilerError as reason:
                 left.append(f"{op.name} (source.mlir{line_suffix(op.location)}): {reason}")
                 continue
@@ -40,24 +43,19 @@ def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> 
             executable, call = wrapper.body.operations
             if is_new:
                 executable.clone(ir.InsertionPoint.at_block_begin(scope.regions[0].blocks[0]))
-            named = dict(zip(kernel.interface.arguments, match.operands, strict=True))
-            if aliasing.reads_result_storage(kernel.interface, named):
-                _keep_results_apart(call, kernel.interface)
-            (_replace_body if is_task(op) else _replace_ops)(match, call)
-            taken += 1
+            dispatch = (_replace_body if is_task(op) else _replace_ops)(match, call)
+            dispatches.append((dispatch, _elementwise_positions(call, kernel.interface)))
+        _keep_results_apart(module, dispatches)
         module.operation.verify()
         text = module.operation.get_asm(print_generic_op_form=generic_form)
     kernels = {symbol: kernel for (_, kernel), symbol in symbols.items()}
-    return Rewritten(text, kernels, left, taken)
+    return Rewritten(text, kernels, left, len(dispatches))
 
 
-def _candidates(module: Any) -> Iterator[tuple[Any, Aliasing]]:
+def _candidates(module: Any) -> Iterator[Any]:
     """Tasks come first, since one that is replaced takes the ops in its body with it."""
-    for task in find_ops(module, is_task):
-        yield task, Aliasing(module)
-    aliasing = Aliasing(module)
-    for op in find_ops(module, lambda x: x.name == attention_matching.OP_NAME or is_contraction(x)):
-        yield op, aliasing
+    yield from find_ops(module, is_task)
+    yield from find_ops(module, lambda x: x.name == attention_matching.OP_NAME or is_contraction(x))
 
 
 def _matches(op: Any) -> Iterable[Match]:
@@ -91,28 +89,40 @@ def _free_symbol(name: str, scope: Any, taken: set[str]) -> str:
     )
 
 
-def _keep_results_apart(call: Any, interface: Interface) -> None:
+def _elementwise_positions(call: Any, interface: Interface) -> set[int]:
+    """Among the operands of the dispatch that gives the results."""
+    block = call.regions[0].blocks[0]
+    names = dict(zip(block.arguments, interface.arguments, strict=True))
+    operands = yielded(block).owner.operands
+    return {i for i, operand in enumerate(operands) if names.get(operand) in interface.elementwise}
+
+
+def _keep_results_apart(module: Any, dispatches: Sequence[tuple[Any, set[int]]]) -> None:
     """Behind a barrier, a result gets a buffer of its own, and is copied to any storage later."""
-    terminator = list(call.regions[0].blocks[0].operations)[-1]
-    for index, name in enumerate(interface.results):
-        if name not in interface.arguments:
-            value = terminator.operands[index]
-            terminator.operands[index] = ir.Operation.create(
-                "util.optimization_barrier", [value.type], [value], ip=ir.InsertionPoint(terminator)
-            ).result
+    flow = StorageFlow(module)
+    for dispatch, elementwise in dispatches:
+        tied = tied_operands(dispatch)
+        for value in dispatch.results:
+            if value not in tied and flow.may_overwrite(dispatch, value, elementwise):
+                place = ir.InsertionPoint.after(dispatch)
+                barrier = ir.Operation.create(_BARRIER, [value.type], [value], ip=place)
+                value.replace_all_uses_except(barrier.result, barrier)
 
 
-def _replace_ops(match: Match, call: Any) -> None:
+def _replace_ops(match: Match, call: Any) -> Any:
+    """Returns the dispatch, as _replace_body does."""
     last, operands = match.ops[-1], list(match.operands)
     for index, order in match.orders.items():
         operands[index] = _transpose(operands[index], order, before=last)
     results = _inline(call, operands, before=last)
+    dispatch = results[0].owner.operation
     if order := match.orders.get(2, ()):
         results = [_transpose(results[0], [*map(order.index, range(len(order)))], before=last)]
     for old, new in zip(last.results, results, strict=True):
         old.replace_all_uses_with(new)
     for op in reversed(match.ops):
         op.erase()
+    return dispatch
 
 
 def _transpose(value: Any, order: Sequence[int], before: Any) -> Any:
@@ -122,7 +132,7 @@ def _transpose(value: Any, order: Sequence[int], before: Any) -> Any:
     return _inline(wrapper.body.operations[0], [value], before)[0]
 
 
-def _replace_body(match: Match, call: Any) -> None:
+def _replace_body(match: Match, call: Any) -> Any:
     (function,) = match.ops
     *body, terminator = function.regions[0].blocks[0].operations
     for index, result in enumerate(_inline(call, match.operands, before=terminator)):
@@ -131,6 +141,7 @@ def _replace_body(match: Match, call: Any) -> None:
         op.erase()
     # The body is now the kernel, which a second rewrite must leave alone.
     del function.attributes["ukbench.kernel"]
+    return terminator.operands[0].owner.operation
 
 
 def _inline(call: Any, operands: Sequence[Any], before: Any) -> list[Any]:

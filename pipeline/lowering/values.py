@@ -9,6 +9,7 @@ from ..tensors import DTYPES, TensorType
 from .kernel import LeftToCompilerError
 
 FUNCTIONS = ("func.func", "util.func")
+CALLS = ("func.call", "util.call")
 _HOST_SCOPES = ("builtin.module", *FUNCTIONS, "scf.for", "scf.if", "scf.while")
 
 

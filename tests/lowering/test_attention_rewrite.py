@@ -1,16 +1,14 @@
 """iree_linalg_ext.attention and marked functions, in modules that ukbench did not write."""
 
-import subprocess
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ukbench
-from support import TOOLS
 from support.fakes import softmax_mean
 from support.guarded import BEST
+from support.stock import run_with_stock_iree
 from ukbench.lowering.rewrite import rewrite
 from ukbench.targets.cpu.planning import plan_kernel
 
@@ -56,18 +54,6 @@ def generated_mask(body, dtype="i1"):
           linalg.yield %r : {dtype}
         }} -> {tensor("mt", dtype)}""",
     }
-
-
-def run_with_stock_iree(text, inputs):
-    Path("in.mlir").write_text(text)
-    artifact = ukbench.compile_mlir("in.mlir", "out.vmfb", ukernels="custom")
-    for index, array in enumerate(inputs):
-        np.save(f"{index}.npy", array)
-    flags = [f"--input=@{index}.npy" for index in range(len(inputs))]
-    run = [TOOLS / "iree-run-module", "--module=out.vmfb", "--device=local-task", *flags]
-    finished = subprocess.run([*run, "--output=@out.npy"], capture_output=True, check=False)
-    assert finished.returncode == 0, finished.stderr
-    return artifact, np.load("out.npy")
 
 
 def assert_right(text, layout=PLAIN, mask=None, visible=True, dtype="f"):
