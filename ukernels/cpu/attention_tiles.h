@@ -1,7 +1,7 @@
-// The steps of attention on one tile of query rows, which all the attention kernels share.
+// The two products of attention on one tile of query rows.
 //
-// Each query row has a lane of its own. So the softmax needs no work across lanes, and both
-// products broadcast single values of K and V, which never have to be transposed.
+// Each query row has a lane of its own. So both products broadcast single values of K and V, which
+// never have to be transposed.
 //
 // The generated source defines:
 //   KEY_DEPTH, VALUE_DEPTH   the length of a row of Q and K, and of one of V and the output
@@ -11,18 +11,13 @@
 //   BLOCK_ROWS               query rows of a workgroup, which share each staged block of keys
 #pragma once
 
-#include "floats.h"
+#include "softmax.h"
 
 _Static_assert(TILE_ROWS % LANES == 0 && BLOCK_ROWS % TILE_ROWS == 0 &&
                    BLOCK_KEYS % TILE_SCALARS == 0 && BLOCK_KEYS % LANES == 0,
                "blocks hold whole tiles");
 
-#define TILE_VECTORS (TILE_ROWS / LANES)
 #define TILES (BLOCK_ROWS / TILE_ROWS)
-#define EACH_VECTOR(v) UNROLL for (size_t v = 0; v < TILE_VECTORS; ++v)
-
-// One value for each row of a tile.
-typedef vector_t column_t[TILE_VECTORS];
 
 // Rows of K or V in f32. The spare line puts a column's values in different cache sets.
 #define STAGED_WIDTH(depth) (ROUND_UP(depth, CACHE_LINE / 4) + CACHE_LINE / 4)
@@ -109,23 +104,6 @@ INLINE void score_keys(column_t *restrict scores, const column_t *restrict queri
   }
 }
 
-// One step of the online softmax: turns scores into weights under the new running maximum.
-// `rescale` becomes what the sums under the old maximum must be multiplied by.
-INLINE void weigh_scores(column_t *restrict scores, size_t count, column_t maxima, column_t sums,
-                         column_t rescale) {
-  column_t largest, added;
-  EACH_VECTOR(v) largest[v] = maxima[v], added[v] = (vector_t){0};
-  _Pragma("clang loop unroll_count(4)") for (size_t key = 0; key < count; ++key)
-    EACH_VECTOR(v) largest[v] = maximum(largest[v], scores[key][v]);
-  _Pragma("clang loop unroll_count(2)") for (size_t key = 0; key < count; ++key)
-    EACH_VECTOR(v) added[v] += scores[key][v] = exponential(scores[key][v] - largest[v]);
-  EACH_VECTOR(v) {
-    rescale[v] = exponential(maxima[v] - largest[v]);
-    sums[v] = sums[v] * rescale[v] + added[v];
-    maxima[v] = largest[v];
-  }
-}
-
 INLINE void add_value_tile(column_t *restrict totals, size_t columns, const column_t rescale,
                            const float *restrict values, size_t width,
                            const column_t *restrict weights, size_t count) {
@@ -153,6 +131,3 @@ INLINE void add_values(column_t *restrict totals, size_t columns, const column_t
     add_value_tile(totals + d, each, rescale, values + d, width, weights, count);
   }
 }
-
-// Of the sum of a row's weights. A row with no visible key gives 0.
-INLINE vector_t inverse(vector_t sum) { return select(sum == 0, sum, 1 / sum); }

@@ -22,11 +22,11 @@ INLINE const input_t *query_row(const head_t *head, size_t row) { return head->q
 INLINE output_t *output_row(const head_t *head, size_t row) { return head->out + row * DEPTH; }
 
 INLINE const input_t *key_row(const head_t *head, size_t key) {
-  return token_row(head->keys, &head->sequence, key);
+  return head->keys + token_offset(&head->sequence, key);
 }
 
 INLINE const input_t *value_row(const head_t *head, size_t key) {
-  return token_row(head->values, &head->sequence, key);
+  return head->values + token_offset(&head->sequence, key);
 }
 
 INLINE size_t key_limit(const head_t *head, size_t row) {

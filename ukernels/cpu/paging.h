@@ -22,7 +22,7 @@ INLINE sequence_t find_sequence(const int32_t *table, const int32_t *lengths, si
                       MIN(length, TABLE_WIDTH * PAGE_TOKENS)};
 }
 
-INLINE const input_t *token_row(const input_t *pool, const sequence_t *sequence, size_t token) {
+INLINE size_t token_offset(const sequence_t *sequence, size_t token) {
   size_t slot = sequence->pages[token / PAGE_TOKENS] * PAGE_TOKENS + token % PAGE_TOKENS;
-  return pool + (slot * KV_HEADS + sequence->kv_head) * DEPTH;
+  return (slot * KV_HEADS + sequence->kv_head) * DEPTH;
 }

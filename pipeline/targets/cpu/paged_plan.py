@@ -1,7 +1,7 @@
 """The kernels of paged attention: the whole step, and the four tasks of a graph of it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,12 +9,12 @@ from ...lowering.kernel import Interface, ValueType
 from ...lowering.task import Task
 from ...paging import PagedShapes
 from ...results import KernelParameters
-from ...sizes import ceil_div
+from ...sizes import ceil_div, round_up
 from ...tensors import TensorType
 from ..rewriting import specialise
 from .attention_tiling import Tiling, choose_tiling, fit_tiling
 from .families import Family
-from .plan import Tunable, even_block
+from .plan import Tunable, even_block, read_sizes, scaled
 
 _PAGING = ("table", "lengths", "first", "first_page")
 # The arguments and the results of each.
@@ -47,6 +47,9 @@ _TENSORS = {
 _MIN_STRIP_BYTES = 128
 _SPANS_PER_THREAD = 4
 _MIN_SPAN_TOKENS = 512
+# With few rows: the most values of Q in a workgroup, the keys that fill whole tiles, and a block
+# of K that shares L1 with Q.
+_MAX_ROW_VALUES, _KEY_STEP, _BLOCK_BYTES = 1 << 13, 12, 12 << 10
 
 
 @dataclass(frozen=True)
@@ -112,6 +115,9 @@ class PagedPlan(Tunable):
             yield from self.tiling.changes(self.family)
 
     def c_source(self, symbol: str) -> str:
+        return self._specialised(f"{self.task}.c", symbol, self.tiling.sizes)
+
+    def _specialised(self, file: str, symbol: str, blocks: Mapping[str, int]) -> str:
         shapes = self.shapes
         macros = {
             "KERNEL_NAME": symbol,
@@ -123,7 +129,41 @@ class PagedPlan(Tunable):
         sizes = {"SEQUENCES": shapes.sequences, "TOKENS": shapes.tokens, "SPAN": self.span}
         sizes |= {"KV_HEADS": shapes.Hkv, "GROUP": shapes.group, "DEPTH": shapes.D}
         sizes |= {"PAGE_TOKENS": shapes.P, "TABLE_WIDTH": shapes.table_width}
-        return specialise(f"{self.task}.c", macros, sizes | self.tiling.sizes)
+        return specialise(file, macros, {**sizes, **blocks})
+
+
+@dataclass(frozen=True)
+class FewRowsPlan(PagedPlan):
+    """Of paged_few_rows.c, whose span is the KV heads of a workgroup."""
+
+    @property
+    def name(self) -> str:
+        return f"ukbench_{self.task}_{self.shapes.dtype}_few_rows_{self.family.name}"
+
+    @property
+    def workgroups(self) -> int:
+        return self.shapes.sequences * self.shapes.Hkv // self.span
+
+    @property
+    def parameters(self) -> KernelParameters:
+        return {"heads": self.span, "block_keys": self.tiling.block_keys}
+
+    def adjusted(self, parameters: KernelParameters) -> Self | None:
+        sizes = read_sizes(parameters, ("heads", "block_keys"))
+        return self.fitted(*sizes) if sizes else None
+
+    def fitted(self, most_heads: int, block_keys: int) -> Self:
+        shapes = self.shapes
+        most_heads = min(most_heads, max(_MAX_ROW_VALUES // (shapes.group * max(shapes.D, 128)), 1))
+        heads = max(n for n in range(1, most_heads + 1) if shapes.Hkv % n == 0)
+        block_keys = min(round_up(block_keys, _KEY_STEP), 32 * _KEY_STEP)
+        return replace(self, span=heads, tiling=self.tiling._replace(block_keys=block_keys))
+
+    def changes(self) -> Iterator[KernelParameters]:
+        return scaled({"block_keys": self.tiling.block_keys, "heads": self.span})
+
+    def c_source(self, symbol: str) -> str:
+        return self._specialised("paged_few_rows.c", symbol, {"BLOCK_KEYS": self.tiling.block_keys})
 
 
 def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
@@ -138,7 +178,18 @@ def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
     is_whole = task.name != "paged_attention" or shapes.sequences == shapes.B
     if not is_whole or not math.isfinite(scale):
         raise task.misfit
+    if task.name == "paged_attention" and _has_few_rows(shapes, family):
+        few = FewRowsPlan(task.name, shapes, scale, family, tiling, span)
+        span = few.fitted(max(heads // threads, 1), 1).span
+        token_bytes = span * shapes.D * shapes.pool.numpy.itemsize
+        return few.fitted(span, min(ceil_div(_BLOCK_BYTES, token_bytes), 4 * _KEY_STEP))
     return plan
+
+
+def _has_few_rows(shapes: PagedShapes, family: Family) -> bool:
+    """Each score is then summed across the lanes, which only a long row of few lanes repays."""
+    is_cheap = shapes.group * max(family.lanes, 8) <= min(3 * shapes.D // 2, 128)
+    return is_cheap and shapes.D % (2 * family.lanes) == 0
 
 
 def _choose_span(task: str, shapes: PagedShapes, threads: int) -> tuple[int, int]:

@@ -121,14 +121,36 @@ def test_random_paged_attention(family, cut):
         assert_right(f"{case} max_model_len={longest}", family, rng.choice(["integers", "real"]))
 
 
+@pytest.mark.parametrize("family", RUNNABLE)
+def test_few_rows_in_any_tile_and_whatever_tuning_may_reach(family):
+    rng = random.Random(family_id(family))
+    groups = [
+        rng.choice(each) for each in ([1, 2], [3, 4, 5], [6, 7, 8, 128 // max(family.lanes, 8)])
+    ]
+    for group, dtype in zip(rng.sample(groups, 3), DTYPES, strict=True):
+        heads, depth = rng.choice([1, 3, 4]), rng.choice([96, 128])
+        lengths = [rng.randint(50, 130), 1, rng.randint(2, 48), 48]
+        case = f"paged H={group * heads} Hkv={heads} D={depth} dtype={dtype} P=7 lengths={lengths}"
+        op = ukbench.parse_case(f"{case} max_model_len={lengths[0]}").workload
+        plan = paged_plan("attention", op.shapes, family)
+        assert "few_rows" in plan.name
+        for _ in range(rng.randint(0, 3)):
+            plan = rng.choice(plan.neighbours())
+            assert plan.adjusted(plan.parameters) == plan
+        inputs = op.inputs("real", np.random.default_rng(1))
+        output = run_guarded(plan, **dict(zip(plan.interface.arguments, inputs, strict=True)))
+        (expected,) = op.reference(inputs, "real")
+        assert compare(output["totals"].reshape(inputs[0].shape), expected).mismatch == "", case
+
+
 def test_16384_keys_keep_the_bound_of_f32():
     for fill in ("integers", "real"):
         assert_right("attention Sq=40 Sk=16384 D=64 causal=bottom_right", BEST, fill)
 
 
-@pytest.mark.parametrize("cut", ["spmd", "unroll"])
-def test_nothing_past_a_length_is_read(cut):
-    op = ukbench.parse_case(f"paged H=3 D=16 P=16 context=21 dtype=f32 cut={cut}").workload
+@pytest.mark.parametrize(("cut", "depth"), [("spmd", 16), ("spmd", 32), ("unroll", 16)])
+def test_nothing_past_a_length_is_read(cut, depth):
+    op = ukbench.parse_case(f"paged H=3 D={depth} P=16 context=21 dtype=f32 cut={cut}").workload
     _, keys, values, table, _ = inputs = op.inputs("real", np.random.default_rng(1))
     table[0] = [1, 0, *[2**30] * (table.size - 2)]
     (expected,) = op.reference(inputs, "real")
@@ -179,3 +201,5 @@ def test_every_other_family_builds_without_a_c_library(family):
     shapes = ukbench.parse_case("paged B=2 H=21 D=130 P=7 context=99 dtype=f16").workload.shapes
     for name in ("attention", "scores", "softmax", "values", "merge"):
         assert build(paged_plan(name, shapes, family)) == ""
+    shapes = ukbench.parse_case("paged B=9 H=6 Hkv=2 D=64 P=7 context=99").workload.shapes
+    assert build(paged_plan("attention", shapes, family)) == ""
