@@ -36,16 +36,7 @@ INLINE void widen_a(workspace_t *restrict scratch, const input_t *a, size_t dept
             load_across_depth(a + k * A_STRIDE_K, 1, A_STRIDE_K, depth - k)[0];
 }
 
-// A single tile is as fast as memory, which is fastest on a few long rows side by side.
-// With next to no arithmetic between the loads, the hardware fetches them better alone.
-INLINE void prefetch_next_rows(const input_t *b) {
-  if (SIZE_M <= 4 && sizeof *b == 4) return;
-  UNROLL for (size_t k = BLOCK_K; k < 2 * BLOCK_K; ++k)
-    UNROLL for (size_t i = 0; i < TILE_N * sizeof *b; i += CACHE_LINE)
-      prefetch_to_l2(b, k * B_STRIDE_K * sizeof *b + i);
-}
-
-// Several take more rows at once than memory can follow, so they fetch them as a few streams.
+// More rows than memory can follow side by side are fetched as a few streams.
 // Over all steps of all columns, the shares make up the block below `block`.
 INLINE void prefetch_share(const input_t *block, size_t share) {
   const size_t streams = 4, length = TILE_N * DEPTH_GROUP, done = share / streams * length;
@@ -54,8 +45,10 @@ INLINE void prefetch_share(const input_t *block, size_t share) {
     prefetch_to_l2(block, (row * B_STRIDE_K + done % BLOCK_N) * sizeof *block + i);
 }
 
-// With MANY_STREAMS, memory follows all the rows at once, so each is fetched a little ahead of its
-// use instead. This is how far, from column `n`: past the block's edge, it is in the next rows.
+// Fewer are each fetched a little ahead of their use.
+#define ALONG_ROWS (TILES_M == 1 || BLOCK_K <= (MANY_STREAMS ? 32 : 16))
+
+// How far, from column `n`. Past the block's edge, that is in the next rows.
 INLINE size_t bytes_ahead(size_t n) {
   const size_t columns = MIN(6 * CACHE_LINE / sizeof(input_t), BLOCK_N);
   return (columns + (n + columns < BLOCK_N ? 0 : BLOCK_K * B_STRIDE_K - BLOCK_N)) * sizeof(input_t);
@@ -97,7 +90,7 @@ INLINE void add_tile(workspace_t *restrict scratch, const input_t *restrict b, s
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t v = 0; v < vectors; ++v) sums[m][v] = kept[m][v];
   UNROLL_STEPS for (size_t step = 0; step < steps; ++step) {
-    if (MANY_STREAMS && (duty == FETCHES || TILES_M == 1))
+    if (ALONG_ROWS && (duty == FETCHES || TILES_M == 1))
       prefetch_step(b + n + step * DEPTH_GROUP * B_STRIDE_K, bytes_ahead(n));
     else if (duty == FETCHES)
       prefetch_share(b, n / TILE_N * STEPS + step);
@@ -111,7 +104,6 @@ INLINE void add_tile(workspace_t *restrict scratch, const input_t *restrict b, s
 
 INLINE void add_columns(workspace_t *restrict scratch, const input_t *restrict b, size_t n,
                         size_t columns, size_t depth) {
-  if (!MANY_STREAMS && TILES_M == 1 && n * sizeof *b % CACHE_LINE == 0) prefetch_next_rows(b + n);
   add_tile(scratch, b, n, 0, LOW_TILE, columns, depth, READS);
   if (TILES_M == 1) return;
   add_tile(scratch, b, n, LOW_TILE, HIGH_TILE, columns, depth, FETCHES);

@@ -22,7 +22,7 @@ class Family:
     block_n: int = 256
     # Where that was measured to pay: the lanes along K of a block that packs no more of A for it.
     deep_steps: int | None = None
-    # Whether memory was measured to be fastest on 16 or more rows side by side, and not on four.
+    # Whether memory was measured to follow 32 rows side by side, and not just 16.
     many_streams: bool = False
     # How many i8 values along K one lane multiplies at once.
     i8_depth_group: int = 1

@@ -247,15 +247,16 @@ def _rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
     # The widest that holds all rows, in whole cache lines and with registers to spare.
     single = [(m, n) for m, n in tiles if m == work.m and m * n <= 8 * family.lanes and n <= work.n]
     tile_m, tile_n = single[-1] if single and work.m < 3 else tiles[0]
-    if tile_m == work.m:
-        # Wide blocks keep the reads of B long.
-        steps, widest = 4, max(8192 // work.m, 4096)
+    group = depth_group(work, family)
+    if tile_m == work.m or (work.m <= 12 and group == 1):
+        # Few rows at once, in wide blocks, keep the reads of B long.
+        block_k, widest = 8 if tile_m == work.m else 16, min(_RESIDENT_LANES // 2 // work.m, 8192)
     else:
         # The sums, B's rows and the next ones together take under half of L2.
         steps = 32 if work.m < 24 else 64
+        block_k = steps * group
         widest = _RESIDENT_LANES // (2 * steps + work.m) * (3 if work.m < 24 else 2) // 2
-    block_n = _shared_block(work, widest, tile_n, threads)
-    return Blocking(work.m, block_n, steps * depth_group(work, family), tile_m, tile_n)
+    return Blocking(work.m, _shared_block(work, widest, tile_n, threads), block_k, tile_m, tile_n)
 
 
 def _streamed_rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
