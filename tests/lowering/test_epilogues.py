@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 
 from support import check
+from support.guarded import AVX2
 from ukbench.lowering.contraction import Strides
 from ukbench.lowering.rewrite import rewrite
-from ukbench.targets.cpu.families import FAMILIES
 from ukbench.targets.cpu.matmul_plan import plan_matmul
 
 MODULE = """
@@ -37,7 +37,7 @@ def generic(body, maps="#same, #same, #same"):
 
 def epilogue_of(tail):
     text = MODULE.format(tail).replace("RESULT", "!bytes" if "trunci" in tail else "!sums")
-    choose = partial(plan_matmul, family=FAMILIES[2], threads=2)
+    choose = partial(plan_matmul, family=AVX2, threads=2)
     (plan,) = rewrite(text.encode(), choose, False).kernels.values()
     return plan.contraction.epilogue
 

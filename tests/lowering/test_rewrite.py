@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 import ukbench
 from support import TOOLS, check, check_module, reproduce
+from support.guarded import AVX2
 from ukbench.lowering.contraction import from_loops
 from ukbench.lowering.kernel import LeftToCompilerError
 from ukbench.lowering.rewrite import rewrite
-from ukbench.targets.cpu.families import FAMILIES
 from ukbench.targets.cpu.matmul_plan import plan_matmul
 from ukbench.tensors import TensorType
 
-CHOOSE = partial(plan_matmul, family=FAMILIES[2], threads=2)
+CHOOSE = partial(plan_matmul, family=AVX2, threads=2)
 
 
 def module(a, b, c, op="linalg.matmul"):

@@ -20,10 +20,11 @@ BEST = choose_family(platform.machine(), HOST_FEATURES)
 NATIVE = [
     f for f in FAMILIES if f.architecture == BEST.architecture and f.features <= HOST_FEATURES
 ]
+AVX2 = next(f for f in FAMILIES if f.name == "avx2")
 FOREIGN = [f for f in FAMILIES if f not in NATIVE]
 # qemu has no AVX-512.
 EMULATED = [f for f in FOREIGN if not f.name.startswith("avx512")]
-# AVX-512's vector width and tile, in this CPU's instructions: all of it but one intrinsic.
+# AVX-512's vector width and tile, in this CPU's instructions: all of it but the dot products.
 WIDE = replace(FAMILIES[0], name="wide", architecture=BEST.architecture, flags=BEST.flags)
 
 

@@ -11,7 +11,7 @@
 //                                        1 to add a bias to that; a stride of 0 repeats it
 //   SHIFT                                the bits that an integer sum is then shifted right by
 //   A_IN_PLACE                           1 if matmul_packed.c is to read A without packing it
-//   MANY_STREAMS                         1 if memory can follow 32 rows side by side, and not just 16
+//   MANY_STREAMS                         1 if memory can follow 32 rows side by side, not just 16
 //   BLOCK_M, BLOCK_N                     the block of C that a workgroup computes
 //   BLOCK_K, TILE_M, TILE_N              described in each kernel
 // The kernel defines workspace_t before it includes this file, and multiply_block after.

@@ -30,12 +30,12 @@ typedef struct {
 // With so few columns, A comes from memory about as fast as the tiles use it.
 #define STREAMS_A (A_IN_PLACE && BLOCK_N <= 2 * TILE_N)
 // Along a long row, or else in the next sliver.
-#define STREAM_AHEAD_BYTES (BLOCK_K < 512 ? TILE_M * A_STRIDE_M * 4 : 512)
+#define STREAM_AHEAD_BYTES (BLOCK_STEPS < 512 ? TILE_M * A_STRIDE_M * sizeof(input_t) : 512)
 
 INLINE void prefetch_in_part(ahead_t ahead, size_t part) {
   if (STREAMS_A)
     UNROLL for (size_t m = 0; m < TILE_M; ++m)
-      prefetch(ahead.a + m * A_STRIDE_M + part * PART_STEPS, STREAM_AHEAD_BYTES);
+      prefetch(ahead.a + m * A_STRIDE_M + part * PART_STEPS * DEPTH_GROUP, STREAM_AHEAD_BYTES);
   else if (A_STRIDE_K == 1)
     prefetch_share(ahead.a + TILE_M * A_STRIDE_M, sizeof *ahead.a, A_STRIDE_M, BLOCK_K,
                    ahead.tile * PARTS + part, BLOCK_N / TILE_N * PARTS);
@@ -63,11 +63,10 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
     pack_b(scratch->panels, b + k * B_STRIDE_K, columns, depth);
     NO_UNROLL for (size_t m = 0; m < rows; m += TILE_M) {
       const input_t *a_rows = a + m * A_STRIDE_M + k * A_STRIDE_K;
-      lane_t *sliver = scratch->slivers + m / TILE_M % SLIVERS * SLIVER_LANES;
-      if (A_IN_PLACE)
-        sliver = (lane_t *)a_rows;
-      else if (sliver == scratch->slivers)
-        prepare_a(sliver, a_rows, moved(c, m, 0), rows - m, depth);
+      const size_t own = m / TILE_M % SLIVERS;
+      if (own == 0) prepare_a(scratch->slivers, a_rows, moved(c, m, 0), rows - m, depth);
+      const lane_t *sliver =
+          A_IN_PLACE ? (const lane_t *)a_rows : scratch->slivers + own * SLIVER_LANES;
       if (SIZE_M % TILE_M == 0 || m + TILE_M <= rows)
         sweep(sliver, scratch->panels, a_rows, moved(c, m, 0), TILE_M, columns, k);
       else

@@ -36,7 +36,7 @@ INLINE void prefetch_tile(place_t c, size_t k, size_t part) {
 
 // As many of these rows as are packed at once.
 INLINE void prepare_a(lane_t *slivers, const input_t *a, place_t c, size_t rows, size_t depth) {
-  pack_a(slivers, a, MIN(SLIVERS * TILE_M, rows), depth);
+  if (!A_IN_PLACE) pack_a(slivers, a, MIN(SLIVERS * TILE_M, rows), depth);
   find_excess(c, a, MIN(SLIVERS * TILE_M, rows), depth);
 }
 

@@ -13,7 +13,7 @@
 // A becomes slivers of TILE_M rows, which keep the order they have in memory: the inner loop
 // broadcasts single lanes, so neither order is faster. With A_IN_PLACE they are A's own rows.
 #if A_IN_PLACE
-#define SLIVER_ROW_STRIDE A_STRIDE_M
+#define SLIVER_ROW_STRIDE (A_STRIDE_M / DEPTH_GROUP)
 #define SLIVER_STEP_STRIDE 1
 #define SLIVER_LANES 1
 #define SLIVERS 1

@@ -1,7 +1,7 @@
 // The most multiply-adds that the CPU can do: PRODUCTS in each workgroup, all in registers.
 //
-// The generated source defines KERNEL_NAME, PRODUCTS, SUMS, what vector.h needs, and for a type
-// that vector.h does not multiply PEAK_F64 or PEAK_BF16.
+// The generated source defines KERNEL_NAME, PRODUCTS, SUMS, what vector.h needs, and for an
+// instruction that the family's kernels may not use PEAK_F64 or PEAK_BF16.
 #include "vector.h"
 
 #if defined(PEAK_F64)
@@ -66,6 +66,7 @@ void KERNEL_NAME(const int32_t *factors, size_t factors_offset, int32_t *totals,
     }
   int32_t total = 0;
   UNROLL for (size_t n = 0; n < SUMS; ++n)
-    for (size_t lane = 0; lane < VECTOR_BYTES / sizeof(sum_t); ++lane) total += (int32_t)sums[n][lane];
+    for (size_t lane = 0; lane < VECTOR_BYTES / sizeof(sum_t); ++lane)
+      total += (int32_t)sums[n][lane];
   totals[totals_offset + workgroup] = total;
 }

@@ -1,7 +1,7 @@
 // Vectors of 32-bit lanes, and the operations whose code depends on the CPU family.
 //
 // The including file defines VECTOR_BYTES and one of INPUT_F32, INPUT_BF16, INPUT_F16,
-// INPUT_I32 and INPUT_I8. For i8 it also defines DEPTH_GROUP.
+// INPUT_I32 and INPUT_I8. For i8 and bf16 it may define DEPTH_GROUP.
 #pragma once
 
 #include <stddef.h>
@@ -40,10 +40,17 @@ typedef int8_t input_t;
 typedef uint32_t lane_t;
 #endif
 
-// How many consecutive values along K share one lane: 2 as i16 or 4 as i8, for the
+// How many consecutive values along K share one lane: 2 as bf16 or i16, or 4 as i8, for the
 // instructions that multiply and add neighbours.
 #ifndef DEPTH_GROUP
 #define DEPTH_GROUP 1
+#endif
+
+// Such a vector_t holds bits, which only multiply_add makes sense of.
+#if defined(INPUT_BF16) && DEPTH_GROUP == 2
+#define BF16_PAIRS 1
+#else
+#define BF16_PAIRS 0
 #endif
 
 // Values along K in one vector.
@@ -132,12 +139,12 @@ INLINE vector_t load_along_depth(const input_t *source, size_t depth) {
 #if DEPTH_GROUP == 1
   return widen(LOAD_FIRST(narrow_t, source, depth));
 #else
-  typedef VECTOR_OF(int8_t, VECTOR_DEPTH) bytes_t;
-  bytes_t bytes = LOAD_FIRST(bytes_t, source, depth);
+  typedef VECTOR_OF(input_t, VECTOR_DEPTH) groups_t;
+  groups_t groups = LOAD_FIRST(groups_t, source, depth);
 #if DEPTH_GROUP == 2
-  return (vector_t)__builtin_convertvector(bytes, VECTOR_OF(int16_t, VECTOR_DEPTH));
+  return (vector_t)__builtin_convertvector(groups, VECTOR_OF(int16_t, VECTOR_DEPTH));
 #else
-  return (vector_t)bytes;
+  return (vector_t)groups;
 #endif
 #endif
 }
@@ -174,6 +181,12 @@ INLINE vector_t raised(vector_t b) { return RAISES_B ? (vector_t)((bits_t)b ^ 0x
 INLINE vector_t multiply_add(vector_t sum, vector_t a, vector_t b) {
 #if DEPTH_GROUP == 1
   sum += a * b;
+#elif BF16_PAIRS && defined(__AVX512BF16__)
+  __asm__ volatile("vdpbf16ps %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif BF16_PAIRS
+  // The same, for testing on a CPU without it.
+  sum += (vector_t)((bits_t)a & 0xffff0000) * (vector_t)((bits_t)b & 0xffff0000);
+  sum += (vector_t)((bits_t)a << 16) * (vector_t)((bits_t)b << 16);
 #elif RAISES_B && defined(__AVX512VNNI__)
   __asm__ volatile("vpdpbusd %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
 #elif RAISES_B
@@ -203,6 +216,16 @@ INLINE vector_t multiply_add_in_order(vector_t sum, vector_t a, vector_t b) {
   __asm__ volatile("" : "+v"(sum));
 #endif
   return sum;
+}
+
+// For an `a` that no other sum takes. clang cannot fold its broadcast into assembly by itself.
+INLINE vector_t multiply_add_once(vector_t sum, const lane_t *a, vector_t b) {
+#if BF16_PAIRS && defined(__AVX512BF16__)
+  __asm__("vdpbf16ps %1%{1to16%}, %2, %0" : "+v"(sum) : "m"(*a), "v"(b));
+  return sum;
+#else
+  return multiply_add(sum, broadcast(*a), b);
+#endif
 }
 
 // log2(LANES) perfect shuffles transpose a square.

@@ -24,8 +24,14 @@ class Family:
     deep_steps: int | None = None
     # Whether memory was measured to follow 32 rows side by side, and not just 16.
     many_streams: bool = False
-    # How many i8 values along K one lane multiplies at once.
+    # How many i8 or bf16 values along K one lane multiplies at once.
     i8_depth_group: int = 1
+    bf16_depth_group: int = 1
+    # Further features, which mark the CPUs on which it is the best choice.
+    best_with: frozenset[str] = frozenset()
+
+    def depth_group(self, dtype: str) -> int:
+        return {"i8": self.i8_depth_group, "bf16": self.bf16_depth_group}.get(dtype, 1)
 
     @property
     def lanes(self) -> int:
@@ -76,6 +82,15 @@ _AVX512_VNNI = replace(
     flags=(_AVX512.flags[0] + "+avx512vnni", *_AVX512.flags[1:]),
     i8_depth_group=4,
 )
+_AVX512_BF16 = replace(
+    _AVX512_VNNI,
+    name="avx512bf16",
+    features=_AVX512_VNNI.features | {"avx512bf16"},
+    flags=(_AVX512_VNNI.flags[0] + "+avx512bf16", *_AVX512.flags[1:]),
+    bf16_depth_group=2,
+    # Only AMD's have SSE4a, and only on those was vdpbf16ps measured to beat widening.
+    best_with=frozenset({"sse4a"}),
+)
 _NEON = Family(
     "neon", "aarch64", frozenset(), ("-mcpu=generic+reserve_x18",), 16, tile_m=6, tile_n=16
 )
@@ -93,6 +108,7 @@ _PORTABLE = Family(
 
 # Best first.
 FAMILIES = (
+    _AVX512_BF16,
     _AVX512_VNNI,
     _AVX512,
     _AVX2,
@@ -113,7 +129,7 @@ def choose_family(architecture: str, features: frozenset[str], name: str = "auto
     if not usable:
         raise RowError("unsupported", f"there are no custom ukernels for {architecture}")
     for family in usable:
-        if name in ("auto", family.name):
+        if name == family.name or (name == "auto" and family.best_with <= features):
             return family
     names = ", ".join(family.name for family in usable)
     raise RowError(

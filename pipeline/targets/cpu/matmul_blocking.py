@@ -81,7 +81,7 @@ def default_kernel(work: Contraction, family: Family) -> Kernel:
         and fills_lanes
         and work.k >= family.block_steps
         and work.n >= 4 * work.m
-        and _has_free_sets(work.transposed(), family.tile_m, 0),
+        and _has_free_sets(work.transposed(), family, family.tile_m, 0),
         # A dot product of a few vectors is mostly its final sum across lanes.
         "dots": is_small and work.m <= _SMALL_M and work.k >= 4 * work.m * summed_lanes,
         "rows": is_small and (work.m <= 2 * _FEW_ROWS or _repays_many_rows(work, family)),
@@ -117,23 +117,25 @@ def default_blocking(work: Contraction, kernel: Kernel, family: Family, threads:
     )
 
 
-def reads_a_in_place(work: Contraction, kernel: Kernel, blocking: Blocking) -> bool:
+def reads_a_in_place(work: Contraction, kernel: Kernel, blocking: Blocking, family: Family) -> bool:
     is_streamed = blocking.block_n <= 2 * blocking.tile_n
     return kernel in ("packed", "columns") and _has_free_sets(
-        oriented(work, kernel), blocking.tile_m, 0 if is_streamed else blocking.block_k
+        oriented(work, kernel), family, blocking.tile_m, 0 if is_streamed else blocking.block_k
     )
 
 
-def _has_free_sets(work: Contraction, rows: int, kept_steps: int) -> bool:
-    """Whether A's own rows can be a sliver, of which L1 keeps these steps while B passes."""
-    if work.a.numpy.itemsize != 4 or work.a_strides.column != 1:
+def _has_free_sets(work: Contraction, family: Family, rows: int, kept_depth: int) -> bool:
+    """Whether A's own rows can be a sliver, of which L1 keeps this much of K while B passes."""
+    size, group = work.a.numpy.itemsize, depth_group(work, family)
+    is_whole_lanes = size * group == 4 and work.k % group == work.a_strides.row % group == 0
+    if not is_whole_lanes or work.a_strides.column != 1:
         return False
-    span = 4 * min(kept_steps or 128, work.k)
-    starts = [4 * row * work.a_strides.row for row in range(rows)]
+    span = size * min(kept_depth or 128 * group, work.k)
+    starts = [size * row * work.a_strides.row for row in range(rows)]
     ways = max(
         sum(ceil_div(span - (x - y) % _L1_WAY_BYTES, _L1_WAY_BYTES) for y in starts) for x in starts
     )
-    return ways <= (4 if kept_steps else 6)
+    return ways <= (4 if kept_depth else 6)
 
 
 def tiles_of(work: Contraction, kernel: Kernel, family: Family) -> list[tuple[int, int]]:
@@ -182,7 +184,7 @@ def scratch_lanes(blocking: Blocking, work: Contraction, kernel: Kernel, group: 
 
 
 def _streams_a(work: Contraction, family: Family) -> bool:
-    return work.n <= 2 * family.tile_n and _has_free_sets(work, family.tile_m, 0)
+    return work.n <= 2 * family.tile_n and _has_free_sets(work, family, family.tile_m, 0)
 
 
 def _packed_steps(work: Contraction, family: Family) -> int:
@@ -190,9 +192,10 @@ def _packed_steps(work: Contraction, family: Family) -> int:
     if _streams_a(work, family):
         return min(_STREAMED_STEPS, _STREAMED_B_LANES // round_up(work.n, family.tile_n // 2))
     deep = family.deep_steps or family.block_steps
-    is_whole = work.k <= deep * depth_group(work, family)
-    in_place = _has_free_sets(work, family.tile_m, even_block(work.k, deep, family.lanes))
-    return deep if is_whole or in_place else family.block_steps
+    group = depth_group(work, family)
+    block_k = even_block(work.k, deep * group, family.lanes * group)
+    in_place = _has_free_sets(work, family, family.tile_m, block_k)
+    return deep if block_k >= work.k or in_place else family.block_steps
 
 
 def _packed_blocking(
@@ -221,7 +224,7 @@ def _packed_blocking(
         Blocking(rows, columns, block_k, tile_m, tile_n)
         for tile_m, tile_n in reversed(family.tiles)
         if tile_n <= family.tile_n
-        and (_has_free_sets(work, tile_m, 0) or not _streams_a(work, family))
+        and (_has_free_sets(work, family, tile_m, 0) or not _streams_a(work, family))
         for rows in candidates(work.m, max_rows, tile_m)
         for columns in candidates(work.n, max_columns, tile_n)
     ]
@@ -290,4 +293,4 @@ def _shared_block(work: Contraction, largest: int, tile: int, threads: int) -> i
 
 
 def depth_group(work: Contraction, family: Family) -> int:
-    return family.i8_depth_group if work.a.dtype == "i8" else 1
+    return family.depth_group(work.a.dtype)

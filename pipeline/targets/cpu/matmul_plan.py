@@ -145,6 +145,7 @@ class MatmulPlan(Tunable):
         for operand, sides, strides in layouts:
             for side, stride in zip(("BATCH", *sides), strides, strict=True):
                 constants[f"{operand}_STRIDE_{side}"] = stride
+        in_place = reads_a_in_place(self.contraction, self.kernel, self.blocking, self.family)
         macros = {
             "KERNEL_NAME": symbol,
             f"INPUT_{work.a.dtype.upper()}": "",
@@ -155,7 +156,7 @@ class MatmulPlan(Tunable):
             "HAS_BIAS": int(bool(last.bias)),
             "SHIFT": last.shift,
             "MANY_STREAMS": int(self.family.many_streams),
-            "A_IN_PLACE": int(reads_a_in_place(self.contraction, self.kernel, self.blocking)),
+            "A_IN_PLACE": int(in_place),
         }
         source = "packed" if self.kernel == "columns" else self.kernel
         return specialise(f"matmul_{source}.c", macros, constants)

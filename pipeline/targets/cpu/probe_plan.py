@@ -51,7 +51,7 @@ class ProbePlan(Plan):
         macros = {
             "KERNEL_NAME": symbol,
             "VECTOR_BYTES": self.family.vector_bytes,
-            "DEPTH_GROUP": self.family.i8_depth_group if dtype == "I8" else 1,
+            "DEPTH_GROUP": self.family.depth_group(dtype.lower()),
             **dict.fromkeys([f"INPUT_{dtype}", *marks], ""),
         }
         if self.task == "read":

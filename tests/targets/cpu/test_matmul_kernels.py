@@ -43,9 +43,9 @@ def plan_for(case, family, threads=3, kernel=None, adds_bias_last=False):
 def multiply(plan, inputs, source=None):
     names = [x for x in plan.interface.arguments if x != "initial" or plan.contraction.accumulate]
     operands = dict(zip(names, inputs, strict=True))
-    for name, (_, packed, order) in plan.packings.items():
+    for name, (matrix, packed, order) in plan.packings.items():
         panels, steps, tile, group = packed.shape
-        columns = operands[name].transpose(order)
+        columns = operands[name].reshape(matrix.shape).transpose(order)
         padded = np.zeros((panels * tile, steps * group), packed.numpy)
         padded[: len(columns), : columns.shape[1]] = columns
         operands[name] = padded.reshape(panels, tile, steps, group).transpose(0, 2, 1, 3)
@@ -102,16 +102,20 @@ def sweep(family, kernel, dtype, every_layout):
         assert_right(case, family, kernel, adds_bias_last=rng.random() < 0.5)
 
 
+def distinct_paths():
+    """A type once for each vector width and way to multiply. The rest differ in widening alone."""
+    paths = {}
+    for family in (BEST, *NATIVE, WIDE):
+        for dtype in DTYPES if family == BEST else ("f32", "bf16", "i8"):
+            width = "wide" if family == WIDE and BEST.lanes < WIDE.lanes else family.lanes
+            param = pytest.param(family, dtype, id=f"{family_id(family)}-{dtype}")
+            if dtype != "bf16" or family.lanes >= BEST.lanes:
+                paths.setdefault((width, dtype, family.depth_group(dtype)), param)
+    return list(paths.values())
+
+
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize(
-    ("family", "dtype"),
-    [
-        pytest.param(family, dtype, id=f"{family_id(family)}-{dtype}")
-        for family in (*NATIVE, WIDE)
-        # The other types differ from these only in how they are widened.
-        for dtype in (DTYPES if family == BEST else ("f32", "i8"))
-    ],
-)
+@pytest.mark.parametrize(("family", "dtype"), distinct_paths())
 def test_random_shapes(family, kernel, dtype):
     sweep(family, kernel, dtype, every_layout=False)
 
@@ -164,6 +168,16 @@ def test_sums_stay_wide_between_blocks_of_k_and_take_the_bias_once(kernel, types
     plan = plan.adjusted(plan.parameters | {"block_k": 128, "block_n": 64})
     inputs = op.inputs("integers", np.random.default_rng(1))
     assert compare(multiply(plan, inputs), *op.reference(inputs, "integers")).mismatch == ""
+
+
+@pytest.mark.parametrize("n", [20, 300])
+@pytest.mark.parametrize("dtype", ["bf16", "i8"])
+def test_a_is_read_in_place_only_in_whole_lanes(dtype, n):
+    family = BEST if BEST.bf16_depth_group > 1 else WIDE
+    for k in (200, 201):
+        case = f"matmul M=130 N={n} K={k} dtype={dtype}"
+        assert f"A_IN_PLACE {int(k == 200)}" in plan_for(case, family)[1].c_source("kernel")
+        assert_right(case, family)
 
 
 @pytest.mark.parametrize("size", ["SIZE_M 41", "SIZE_N 22", "SIZE_K 10"])

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.guarded import AVX2
 from ukbench.errors import RowError
 from ukbench.lowering.contraction import from_loops
 from ukbench.targets.cpu.families import FAMILIES, choose_family
@@ -9,6 +10,7 @@ from ukbench.targets.cpu.matmul_blocking import scratch_lanes
 from ukbench.targets.cpu.matmul_plan import plan_matmul
 from ukbench.tensors import TensorType
 
+AVX512 = "avx2 fma f16c avx512f avx512bw avx512dq avx512vl"
 sides = st.integers(1, 40) | st.integers(1, 2**31 - 1)
 
 
@@ -23,11 +25,15 @@ def plan(m, n, k, family, threads, dtype="f32", transpose_b=False):
 
 
 @given(
-    sides, sides, sides, st.sampled_from(FAMILIES), st.integers(1, 8), st.booleans(), st.booleans()
+    st.tuples(sides, sides, sides),
+    st.sampled_from(FAMILIES),
+    st.integers(1, 8),
+    st.sampled_from(["f32", "bf16", "i8"]),
+    st.booleans(),
 )
-def test_scratch_stays_within_a_cache_for_any_shape(m, n, k, family, threads, is_i8, transpose_b):
-    chosen = plan(m, n, k, family, threads, "i8" if is_i8 else "f32", transpose_b)
-    group = family.i8_depth_group if is_i8 else 1
+def test_scratch_stays_within_a_cache_for_any_shape(sizes, family, threads, dtype, transpose_b):
+    chosen = plan(*sizes, family, threads, dtype, transpose_b)
+    group = family.depth_group(dtype)
     lanes = scratch_lanes(chosen.blocking, chosen.contraction, chosen.kernel, group)
     assert 0 < 4 * lanes <= 1 << 20
     assert chosen.blocking.block_n % chosen.blocking.tile_n == 0
@@ -39,7 +45,7 @@ def test_scratch_stays_within_a_cache_for_any_shape(m, n, k, family, threads, is
 @pytest.mark.parametrize("threads", [1, 2, 8, 64])
 @pytest.mark.parametrize("sizes", [(512, 512, 4096), (1, 4096, 16384), (4096, 512, 512)])
 def test_large_work_reaches_every_thread(sizes, threads):
-    assert plan(*sizes, FAMILIES[2], threads).workgroups >= threads
+    assert plan(*sizes, AVX2, threads).workgroups >= threads
 
 
 @pytest.mark.parametrize(
@@ -52,15 +58,15 @@ def test_large_work_reaches_every_thread(sizes, threads):
     ],
 )
 def test_the_kernel_follows_the_shape(sizes, transpose_b, kernel):
-    assert plan(*sizes, FAMILIES[2], 2, transpose_b=transpose_b).kernel == kernel
+    assert plan(*sizes, AVX2, 2, transpose_b=transpose_b).kernel == kernel
 
 
 def test_tiny_work_wakes_one_thread():
-    assert plan(40, 40, 40, FAMILIES[2], 64).workgroups == 1
+    assert plan(40, 40, 40, AVX2, 64).workgroups == 1
 
 
 def test_a_matrix_times_a_vector_becomes_dot_products():
-    chosen = plan(4096, 1, 4096, FAMILIES[2], 2)
+    chosen = plan(4096, 1, 4096, AVX2, 2)
     assert (chosen.kernel, chosen.contraction.swapped, chosen.contraction.n) == ("dots", True, 4096)
 
 
@@ -70,14 +76,21 @@ def test_a_matrix_times_a_vector_becomes_dot_products():
         ("x86_64", "", "portable"),
         ("x86_64", "avx2", "portable"),
         ("x86_64", "avx2 fma f16c avx512f", "avx2"),
-        ("x86_64", "avx2 fma f16c avx512f avx512bw avx512dq avx512vl", "avx512"),
-        ("x86_64", "avx2 fma f16c avx512f avx512bw avx512dq avx512vl avx512vnni", "avx512vnni"),
+        ("x86_64", AVX512, "avx512"),
+        ("x86_64", f"{AVX512} avx512vnni", "avx512vnni"),
+        ("x86_64", f"{AVX512} avx512vnni avx512bf16", "avx512vnni"),
+        ("x86_64", f"{AVX512} avx512vnni avx512bf16 sse4a", "avx512bf16"),
         ("aarch64", "", "neon"),
         ("aarch64", "dotprod", "neondot"),
     ],
 )
 def test_the_family_follows_the_features(architecture, features, name):
     assert choose_family(architecture, frozenset(features.split())).name == name
+
+
+def test_a_family_that_is_not_the_best_may_still_be_named():
+    features = frozenset(f"{AVX512} avx512vnni avx512bf16".split())
+    assert choose_family("x86_64", features, "avx512bf16").depth_group("bf16") == 2
 
 
 def test_a_family_that_the_cpu_lacks_is_refused():

@@ -47,7 +47,12 @@ def test_a_tuned_ukernel_is_told_from_a_fallback(cpu, kind, name):
 
 @pytest.mark.parametrize(
     ("cpu", "flags", "family"),
-    [("znver4", X86, "avx512vnni"), ("generic", X86, "portable"), ("neoverse-n1", ARM, "neondot")],
+    [
+        ("znver4", X86, "avx512bf16"),
+        ("cooperlake", X86, "avx512vnni"),
+        ("generic", X86, "portable"),
+        ("neoverse-n1", ARM, "neondot"),
+    ],
 )
 def test_custom_links_for_other_cpus(cpu, flags, family):
     row = compiled("matmul M=64 N=64 K=64 dtype=i8", "custom", cpu, flags)
