@@ -1,7 +1,8 @@
 // The two products of attention on one tile of query rows.
 //
 // Each query row has a lane of its own. So both products broadcast single values of K and V, which
-// never have to be transposed.
+// never have to be transposed. With BF16_PAIRS a step of either product takes two values: Q and K
+// are paired along their depth, and V and the weights, which are rounded to bf16, along the keys.
 //
 // The generated source defines:
 //   KEY_DEPTH, VALUE_DEPTH   the length of a row of Q and K, and of one of V and the output
@@ -19,11 +20,14 @@ _Static_assert(TILE_ROWS % LANES == 0 && BLOCK_ROWS % TILE_ROWS == 0 &&
 
 #define TILES (BLOCK_ROWS / TILE_ROWS)
 
-// Rows of K or V in f32. The spare line puts a column's values in different cache sets.
+#define KEY_STEPS CEIL_DIV(KEY_DEPTH, DEPTH_GROUP)
+#define VALUE_STEPS (BLOCK_KEYS / DEPTH_GROUP)
+
+// Rows of K or V in lanes. The spare line puts a column's values in different cache sets.
 #define STAGED_WIDTH(depth) (ROUND_UP(depth, CACHE_LINE / 4) + CACHE_LINE / 4)
 
-// Rows of a tensor to read ahead of their use, a few beside each tile, so that memory is busy
-// while the arithmetic is. The kernel says where each is.
+// Rows of a tensor to read ahead of their use, one at a time within the products, so that memory is
+// busy while the arithmetic is. A burst of prefetches would stall. The kernel says where each is.
 typedef struct {
   const input_t *rows[BLOCK_KEYS];
   size_t next, count;
@@ -33,35 +37,62 @@ INLINE void start_block(lookahead_t *ahead, size_t first, size_t limit) {
   ahead->next = 0, ahead->count = first < limit ? MIN(BLOCK_KEYS, limit - first) : 0;
 }
 
-INLINE void fetch_ahead(lookahead_t *ahead, size_t rows, size_t depth) {
-  for (size_t end = MIN(ahead->next + rows, ahead->count); ahead->next < end; ++ahead->next)
-    UNROLL for (size_t i = 0; i < depth * sizeof(input_t); i += CACHE_LINE)
-      prefetch(ahead->rows[ahead->next], i);
+// One row of this depth is fetched in every `period` steps.
+typedef struct {
+  lookahead_t *ahead;
+  size_t depth, period;
+} pace_t;
+
+// For a product that takes `steps` over one block of keys, in each of the workgroup's tiles.
+INLINE pace_t pace_over(lookahead_t *ahead, size_t depth, size_t steps) {
+  return (pace_t){ahead, depth, MAX(steps * TILES / BLOCK_KEYS / 4, 1) * 4};
 }
 
-// Widens the rows that were read ahead.
-INLINE void stage_rows(float *restrict staged, const lookahead_t *ahead, size_t stride,
-                       size_t depth) {
-  NO_UNROLL for (size_t i = 0; i < ahead->count; ++i, staged += STAGED_WIDTH(depth)) {
+INLINE void fetch_row(pace_t pace) {
+  if (pace.ahead->next == pace.ahead->count) return;
+  const input_t *row = pace.ahead->rows[pace.ahead->next++];
+  UNROLL for (size_t i = 0; i < pace.depth * sizeof *row; i += CACHE_LINE) prefetch_to_l2(row, i);
+}
+
+// Each copies the rows that were read ahead into the form that its product takes.
+INLINE void stage_key_rows(float *restrict staged, const lookahead_t *ahead, size_t stride) {
+  NO_UNROLL for (size_t i = 0; i < ahead->count; ++i, staged += STAGED_WIDTH(KEY_STEPS)) {
     const input_t *restrict row = ahead->rows[i];
-    const size_t rest = depth % LANES, whole = depth - rest;
-    _Pragma("clang loop unroll_count(16)") for (size_t d = 0; d < whole; d += LANES)
-      store(staged + d, load_inputs(row + d * stride, stride, LANES));
-    if (rest) store(staged + whole, load_inputs(row + whole * stride, stride, rest));
+    _Pragma("clang loop unroll_count(16)") for (size_t d = 0; d < KEY_DEPTH; d += VECTOR_DEPTH)
+      store(staged + d / DEPTH_GROUP, load_steps(row + d * stride, stride, KEY_DEPTH - d));
   }
 }
 
-// Transposes and scales LANES rows of Q into vector `v` of a tile.
+INLINE void stage_value_step(float *restrict staged, const input_t *const *rows, size_t count,
+                             size_t stride, size_t depth) {
+  const input_t *restrict first = rows[0], *restrict last = rows[count - 1];
+  _Pragma("clang loop unroll_count(16)") for (size_t d = 0; d < depth; d += LANES) {
+    vector_t values = load_inputs(first + d * stride, stride, depth - d), next = {0};
+    if (count > 1) next = load_inputs(last + d * stride, stride, depth - d);
+    store(staged + d, BF16_PAIRS ? pair_up((bits_t)values, (bits_t)next) : values);
+  }
+}
+
+INLINE void stage_value_rows(float *restrict staged, const lookahead_t *ahead, size_t stride,
+                             size_t depth) {
+  size_t i = 0;
+  NO_UNROLL for (; i + DEPTH_GROUP <= ahead->count; i += DEPTH_GROUP, staged += STAGED_WIDTH(depth))
+    stage_value_step(staged, ahead->rows + i, DEPTH_GROUP, stride, depth);
+  if (BF16_PAIRS && i < ahead->count) stage_value_step(staged, ahead->rows + i, 1, stride, depth);
+}
+
+// Transposes LANES rows of Q into vector `v` of a tile. Pairs are scaled only as scores, in f32.
 INLINE void pack_queries(column_t *restrict packed, size_t v, const input_t *const rows[LANES],
                          size_t stride, float scale) {
-  NO_UNROLL for (size_t d = 0; d < KEY_DEPTH; d += LANES) {
-    size_t depth = KEY_DEPTH % LANES ? KEY_DEPTH - d : LANES;
+  NO_UNROLL for (size_t d = 0; d < KEY_DEPTH; d += VECTOR_DEPTH) {
+    size_t depth = KEY_DEPTH % VECTOR_DEPTH ? KEY_DEPTH - d : VECTOR_DEPTH;
     vector_t square[LANES];
     UNROLL for (size_t i = 0; i < LANES; ++i)
-      square[i] = load_inputs(rows[i] + d * stride, stride, depth);
+      square[i] = load_steps(rows[i] + d * stride, stride, depth);
     transpose(square);
     UNROLL for (size_t i = 0; i < LANES; ++i)
-      if (i < depth) packed[d + i][v] = square[i] * scale;
+      if (i * DEPTH_GROUP < depth)
+        packed[d / DEPTH_GROUP + i][v] = BF16_PAIRS ? square[i] : square[i] * scale;
   }
 }
 
@@ -80,54 +111,81 @@ INLINE void write_rows(output_t *const rows[LANES], size_t count, size_t stride,
   }
 }
 
+INLINE void add_step(column_t sums[TILE_SCALARS], size_t count, const float *restrict scalars,
+                     size_t across, const column_t source) {
+  column_t column;
+  EACH_VECTOR(v) column[v] = source[v];
+  UNROLL for (size_t i = 0; i < count; ++i, scalars += across) {
+    const vector_t scalar = broadcast(*scalars);
+    EACH_VECTOR(v)
+      sums[i][v] = TILE_VECTORS == 1 ? multiply_add_once(sums[i][v], scalars, column[v])
+                                     : multiply_add(sums[i][v], scalar, column[v]);
+  }
+}
+
 // sums[i] += scalars[i * across + step * along] * columns[step], over the steps.
 INLINE void add_products(column_t sums[TILE_SCALARS], size_t count, const float *restrict scalars,
                          size_t across, size_t along, const column_t *restrict columns,
-                         size_t steps) {
-  _Pragma("clang loop unroll_count(4)") for (size_t step = 0; step < steps; ++step)
-    UNROLL for (size_t i = 0; i < count; ++i) {
-      vector_t scalar = broadcast(scalars[i * across + step * along]);
-      EACH_VECTOR(v) sums[i][v] += scalar * columns[step][v];
-    }
+                         size_t steps, pace_t pace) {
+  size_t step = 0;
+  NO_UNROLL for (size_t part = 0; part < steps / pace.period; ++part) {
+    fetch_row(pace);
+    UNROLL_STEPS for (size_t i = 0; i < pace.period; ++i, ++step)
+      add_step(sums, count, scalars + step * along, across, columns[step]);
+  }
+  if (step < steps) fetch_row(pace);
+  UNROLL_STEPS for (; step < steps; ++step)
+    add_step(sums, count, scalars + step * along, across, columns[step]);
 }
 
 // Whole tiles of keys are scored, so `scores` past `count` hold nothing of use.
 INLINE void score_keys(column_t *restrict scores, const column_t *restrict queries,
-                       const float *restrict keys, size_t count, lookahead_t *ahead) {
+                       const float *restrict keys, size_t count, float scale, lookahead_t *ahead) {
+  const pace_t pace = pace_over(ahead, KEY_DEPTH, BLOCK_KEYS / TILE_SCALARS * KEY_STEPS);
   NO_UNROLL for (size_t key = 0; key < count; key += TILE_SCALARS) {
-    fetch_ahead(ahead, CEIL_DIV(TILE_SCALARS, TILES), KEY_DEPTH);
     column_t sums[TILE_SCALARS];
     UNROLL for (size_t i = 0; i < TILE_SCALARS; ++i) EACH_VECTOR(v) sums[i][v] = (vector_t){0};
-    const size_t width = STAGED_WIDTH(KEY_DEPTH);
-    add_products(sums, TILE_SCALARS, keys + key * width, width, 1, queries, KEY_DEPTH);
-    UNROLL for (size_t i = 0; i < TILE_SCALARS; ++i) EACH_VECTOR(v) scores[key + i][v] = sums[i][v];
+    const size_t width = STAGED_WIDTH(KEY_STEPS);
+    add_products(sums, TILE_SCALARS, keys + key * width, width, 1, queries, KEY_STEPS, pace);
+    UNROLL for (size_t i = 0; i < TILE_SCALARS; ++i)
+      EACH_VECTOR(v) scores[key + i][v] = BF16_PAIRS ? sums[i][v] * scale : sums[i][v];
   }
+}
+
+// In place. Half of bf16's last bit is added, so that cutting the rest off rounds.
+INLINE void pair_weights(column_t *weights, size_t count) {
+  for (size_t i = 0; i < count / 2; ++i)
+    EACH_VECTOR(v)
+      weights[i][v] =
+          pair_up((bits_t)weights[2 * i][v] + 0x8000, (bits_t)weights[2 * i + 1][v] + 0x8000);
+  if (count % 2)
+    EACH_VECTOR(v)
+      weights[count / 2][v] = pair_up((bits_t)weights[count - 1][v] + 0x8000, (bits_t){0});
 }
 
 INLINE void add_value_tile(column_t *restrict totals, size_t columns, const column_t rescale,
                            const float *restrict values, size_t width,
-                           const column_t *restrict weights, size_t count) {
+                           const column_t *restrict weights, size_t steps, pace_t pace) {
   column_t sums[TILE_SCALARS];
   UNROLL for (size_t i = 0; i < columns; ++i) EACH_VECTOR(v) sums[i][v] = totals[i][v] * rescale[v];
-  add_products(sums, columns, values, 1, width, weights, count);
+  add_products(sums, columns, values, 1, width, weights, steps, pace);
   UNROLL for (size_t i = 0; i < columns; ++i) EACH_VECTOR(v) totals[i][v] = sums[i][v];
 }
 
 // totals = totals * rescale + the staged values under their weights. The tiles are of even
 // width, since a narrow last one would have too few sums to hide the latency of an FMA.
 INLINE void add_values(column_t *restrict totals, size_t columns, const column_t rescale,
-                       const float *restrict values, const column_t *restrict weights,
-                       size_t count, lookahead_t *ahead) {
+                       const float *restrict values, column_t *restrict weights, size_t count,
+                       lookahead_t *ahead) {
+  if (BF16_PAIRS) pair_weights(weights, count);
+  const size_t steps = CEIL_DIV(count, DEPTH_GROUP);
   const size_t tiles = CEIL_DIV(columns, TILE_SCALARS), each = columns / tiles;
-  const size_t width = STAGED_WIDTH(columns), share = CEIL_DIV(BLOCK_KEYS, tiles * TILES);
+  const size_t width = STAGED_WIDTH(columns);
+  const pace_t pace = pace_over(ahead, columns, tiles * VALUE_STEPS);
   size_t d = 0;
   if (columns % tiles)
-    NO_UNROLL for (; d < columns % tiles * (each + 1); d += each + 1) {
-      fetch_ahead(ahead, share, columns);
-      add_value_tile(totals + d, each + 1, rescale, values + d, width, weights, count);
-    }
-  NO_UNROLL for (; d < columns; d += each) {
-    fetch_ahead(ahead, share, columns);
-    add_value_tile(totals + d, each, rescale, values + d, width, weights, count);
-  }
+    NO_UNROLL for (; d < columns % tiles * (each + 1); d += each + 1)
+      add_value_tile(totals + d, each + 1, rescale, values + d, width, weights, steps, pace);
+  NO_UNROLL for (; d < columns; d += each)
+    add_value_tile(totals + d, each, rescale, values + d, width, weights, steps, pace);
 }

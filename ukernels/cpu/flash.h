@@ -9,19 +9,19 @@
 #include "attention_tiles.h"
 
 typedef struct {
-  column_t queries[KEY_DEPTH], totals[VALUE_DEPTH], maxima, sums;
+  column_t queries[KEY_STEPS], totals[VALUE_DEPTH], maxima, sums;
   // Each row sees the keys below its limit.
   ints_t limits[TILE_VECTORS];
   size_t least_limit, greatest_limit;
 } tile_t;
 
 // A single tile is done with the keys before it needs the values, so they take turns in L1.
-#define KEYS_LANES (BLOCK_KEYS * STAGED_WIDTH(KEY_DEPTH))
+#define KEYS_LANES (BLOCK_KEYS * STAGED_WIDTH(KEY_STEPS))
 #define VALUES_START (TILES == 1 ? 0 : KEYS_LANES)
 
 typedef struct {
   column_t scores[BLOCK_KEYS];
-  float staged[MAX(KEYS_LANES, VALUES_START + BLOCK_KEYS * STAGED_WIDTH(VALUE_DEPTH))];
+  float staged[MAX(KEYS_LANES, VALUES_START + VALUE_STEPS * STAGED_WIDTH(VALUE_DEPTH))];
   tile_t tiles[TILES];
   lookahead_t next_keys, next_values;
 } scratch_t;
@@ -72,7 +72,7 @@ INLINE void finish_tile(const tile_t *restrict tile, const head_t *head, size_t 
 // Each stages the block that was read ahead, and names the next: from `key` on, below `limit`.
 INLINE void stage_keys(scratch_t *restrict scratch, const head_t *head, size_t key, size_t limit) {
   lookahead_t *ahead = &scratch->next_keys;
-  stage_rows(scratch->staged, ahead, K_STRIDE, KEY_DEPTH);
+  stage_key_rows(scratch->staged, ahead, K_STRIDE);
   start_block(ahead, key, limit);
   for (size_t i = 0; i < ahead->count; ++i) ahead->rows[i] = key_row(head, key + i);
 }
@@ -80,16 +80,16 @@ INLINE void stage_keys(scratch_t *restrict scratch, const head_t *head, size_t k
 INLINE void stage_values(scratch_t *restrict scratch, const head_t *head, size_t key,
                          size_t limit) {
   lookahead_t *ahead = &scratch->next_values;
-  stage_rows(scratch->staged + VALUES_START, ahead, V_STRIDE, VALUE_DEPTH);
+  stage_value_rows(scratch->staged + VALUES_START, ahead, V_STRIDE, VALUE_DEPTH);
   start_block(ahead, key, limit);
   for (size_t i = 0; i < ahead->count; ++i) ahead->rows[i] = value_row(head, key + i);
 }
 
 INLINE void attend_to_block(scratch_t *scratch, tile_t *tile, const head_t *head, size_t row,
-                            size_t rows, size_t key) {
+                            size_t rows, size_t key, float scale) {
   size_t count = MIN(BLOCK_KEYS, tile->greatest_limit - key);
   column_t *scores = scratch->scores, rescale;
-  score_keys(scores, tile->queries, scratch->staged, count, &scratch->next_keys);
+  score_keys(scores, tile->queries, scratch->staged, count, scale, &scratch->next_keys);
   add_mask(scores, head, row, rows, key, count);
   for (size_t i = MAX(tile->least_limit, key) - key; i < count; ++i)
     EACH_VECTOR(v)
@@ -118,7 +118,7 @@ INLINE void attend(const head_t *head, size_t row, size_t rows, float scale) {
     NO_UNROLL for (size_t i = 0; i < tiles; ++i)
       if (key < scratch->tiles[i].greatest_limit)
         attend_to_block(scratch, &scratch->tiles[i], head, row + i * TILE_ROWS,
-                        rows - i * TILE_ROWS, key);
+                        rows - i * TILE_ROWS, key, scale);
   }
   NO_UNROLL for (size_t i = 0; i < tiles; ++i)
     finish_tile(&scratch->tiles[i], head, row + i * TILE_ROWS,

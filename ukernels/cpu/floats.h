@@ -40,3 +40,16 @@ INLINE vector_t load_inputs(const input_t *source, size_t stride, size_t count) 
   for (size_t i = 0; i < MIN(count, LANES); ++i) values[i] = source[i * stride];
   return widen(values);
 }
+
+// The same for up to VECTOR_DEPTH values, in the form that multiply_add takes.
+INLINE vector_t load_steps(const input_t *source, size_t stride, size_t depth) {
+  if (stride == 1) return load_along_depth(source, depth);
+  VECTOR_OF(input_t, VECTOR_DEPTH) values = {0};
+  for (size_t i = 0; i < MIN(depth, VECTOR_DEPTH); ++i) values[i] = source[i * stride];
+  return load_along_depth((const input_t *)&values, VECTOR_DEPTH);
+}
+
+// The upper halves of two vectors of f32, as pairs of bf16.
+INLINE vector_t pair_up(bits_t first, bits_t second) {
+  return (vector_t)(first >> 16 | (second & 0xffff0000));
+}

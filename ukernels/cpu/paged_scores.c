@@ -5,8 +5,8 @@
 #define WORKGROUPS (SEQUENCES * KV_HEADS * BLOCKS * SPANS)
 
 typedef struct {
-  column_t queries[TILES][DEPTH], scores[BLOCK_KEYS];
-  float keys[BLOCK_KEYS][STAGED_WIDTH(DEPTH)];
+  column_t queries[TILES][KEY_STEPS], scores[BLOCK_KEYS];
+  float keys[BLOCK_KEYS][STAGED_WIDTH(KEY_STEPS)];
   lookahead_t next_keys;
 } scratch_t;
 
@@ -25,7 +25,7 @@ INLINE void pack_block(scratch_t *restrict scratch, const input_t *q, size_t row
 INLINE void score_block(scratch_t *scratch, float *restrict scores, size_t row, size_t rows,
                         size_t count) {
   NO_UNROLL for (size_t tile = 0; tile * TILE_ROWS < rows; ++tile, row += TILE_ROWS) {
-    score_keys(scratch->scores, scratch->queries[tile], scratch->keys[0], count,
+    score_keys(scratch->scores, scratch->queries[tile], scratch->keys[0], count, SCALE,
                &scratch->next_keys);
     for (size_t i = 0; i < count; ++i)
       EACH_VECTOR(v)
@@ -52,7 +52,7 @@ void KERNEL_NAME(const input_t *q, size_t q_offset, const input_t *keys, size_t 
   list_tokens(&scratch->next_keys, keys, &sequence, start, limit);
   if (start < limit) pack_block(scratch, q + q_offset + (index * GROUP + row) * DEPTH, rows);
   NO_UNROLL for (size_t token = start; token < limit; token += BLOCK_KEYS) {
-    stage_rows(scratch->keys[0], &scratch->next_keys, 1, DEPTH);
+    stage_key_rows(scratch->keys[0], &scratch->next_keys, 1);
     list_tokens(&scratch->next_keys, keys, &sequence, token + BLOCK_KEYS, limit);
     score_block(scratch, scores + (token - base) * GROUP, row, rows,
                 MIN(BLOCK_KEYS, limit - token));

@@ -17,5 +17,6 @@ INLINE size_t rows_from(size_t row) {
 INLINE void list_tokens(lookahead_t *ahead, const input_t *pool, const sequence_t *sequence,
                         size_t token, size_t limit) {
   start_block(ahead, token, limit);
-  for (size_t i = 0; i < ahead->count; ++i) ahead->rows[i] = pool + token_offset(sequence, token + i);
+  for (size_t i = 0; i < ahead->count; ++i)
+    ahead->rows[i] = pool + token_offset(sequence, token + i);
 }

@@ -9,7 +9,7 @@ _Static_assert(DEPTH % SPAN == 0, "the columns are shared evenly");
 
 typedef struct {
   column_t totals[TILES][SPAN], weights[BLOCK_KEYS];
-  float values[BLOCK_KEYS][STAGED_WIDTH(SPAN)];
+  float values[VALUE_STEPS][STAGED_WIDTH(SPAN)];
   lookahead_t next_values;
 } scratch_t;
 
@@ -60,7 +60,7 @@ void KERNEL_NAME(const float *weights, size_t weights_offset, const input_t *val
     for (size_t d = 0; d < SPAN; ++d) EACH_VECTOR(v) scratch->totals[tile][d][v] = (vector_t){0};
   list_tokens(&scratch->next_values, values, &sequence, start, limit);
   NO_UNROLL for (size_t token = start; token < limit; token += BLOCK_KEYS) {
-    stage_rows(scratch->values[0], &scratch->next_values, 1, SPAN);
+    stage_value_rows(scratch->values[0], &scratch->next_values, 1, SPAN);
     list_tokens(&scratch->next_values, values, &sequence, token + BLOCK_KEYS, limit);
     add_block(scratch, weights + (token - start) * GROUP, row, rows,
               MIN(BLOCK_KEYS, limit - token));

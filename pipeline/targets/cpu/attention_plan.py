@@ -70,6 +70,7 @@ class AttentionPlan(Tunable):
             f"INPUT_{work.q.dtype.upper()}": "",
             f"OUTPUT_{work.out.dtype.upper()}": "",
             "VECTOR_BYTES": self.family.vector_bytes,
+            "DEPTH_GROUP": self.family.depth_group(work.q.dtype),
             "KEY_LIMIT(i)": f"({work.first_limit}l + {_offset(work.rows, 'keys_gained')})",
         }
         sizes = {"HEADS": work.head_count, "ROWS": work.row_count, "KEYS": work.keys.size}

@@ -115,15 +115,19 @@ class PagedPlan(Tunable):
             yield from self.tiling.changes(self.family)
 
     def c_source(self, symbol: str) -> str:
-        return self._specialised(f"{self.task}.c", symbol, self.tiling.sizes)
+        group = self.family.depth_group(self.shapes.dtype)
+        return self._specialised(f"{self.task}.c", symbol, self.tiling.sizes, group)
 
-    def _specialised(self, file: str, symbol: str, blocks: Mapping[str, int]) -> str:
+    def _specialised(
+        self, file: str, symbol: str, blocks: Mapping[str, int], group: int = 1
+    ) -> str:
         shapes = self.shapes
         macros = {
             "KERNEL_NAME": symbol,
             f"INPUT_{shapes.dtype.upper()}": "",
             "OUTPUT_F32": "",
             "VECTOR_BYTES": self.family.vector_bytes,
+            "DEPTH_GROUP": group,
             "SCALE": f"{self.scale!r}f",
         }
         sizes = {"SEQUENCES": shapes.sequences, "TOKENS": shapes.tokens, "SPAN": self.span}

@@ -94,6 +94,18 @@ def test_random_attention(family, dtype):
         assert_right(case, family, rng.choice(["integers", "real"]))
 
 
+@pytest.mark.parametrize("family", [BEST, WIDE], ids=family_id)
+def test_bf16_rows_may_be_strided_and_of_odd_length(family):
+    op = ukbench.parse_case("attention Sq=21 Sk=103 D=37 dtype=bf16").workload
+    inputs = op.inputs("real", np.random.default_rng(1))
+    named = {name: x[0, 0].T for name, x in zip("qkv", inputs, strict=True)}
+    loops = {"q": [1, 0], "k": [1, 2], "v": [3, 2], "out": [3, 0]}
+    operands = {x: (TensorType(named.get(x, named["q"]).shape, "bf16"), loops[x]) for x in loops}
+    plan = plan_attention(attention_from_loops(operands, "f32", None), family, 2)
+    output = run_guarded(plan, scale=op.scale, **named)["out"]
+    assert compare(output.T[None, None], op.reference(inputs, "real")[0]).mismatch == ""
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_whatever_tuning_may_reach_is_right(seed):
     rng = random.Random(seed)
@@ -148,14 +160,22 @@ def test_16384_keys_keep_the_bound_of_f32():
         assert_right("attention Sq=40 Sk=16384 D=64 causal=bottom_right", BEST, fill)
 
 
-@pytest.mark.parametrize(("cut", "depth"), [("spmd", 16), ("spmd", 32), ("unroll", 16)])
-def test_nothing_past_a_length_is_read(cut, depth):
-    op = ukbench.parse_case(f"paged H=3 D={depth} P=16 context=21 dtype=f32 cut={cut}").workload
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize(("cut", "depth"), [("spmd", 15), ("spmd", 32), ("unroll", 16)])
+def test_nothing_past_a_length_is_read(cut, depth, dtype):
+    op = ukbench.parse_case(f"paged H=3 D={depth} P=16 context=21 dtype={dtype} cut={cut}").workload
     _, keys, values, table, _ = inputs = op.inputs("real", np.random.default_rng(1))
     table[0] = [1, 0, *[2**30] * (table.size - 2)]
     (expected,) = op.reference(inputs, "real")
     keys[0, 5:] = values[0, 5:] = np.nan
     assert compare(decode(op, BEST, inputs), expected).mismatch == ""
+
+
+def test_a_nan_survives_the_rounding_of_weights():
+    op = ukbench.parse_case("attention Sq=3 Sk=9 D=8 dtype=bf16").workload
+    inputs = op.inputs("real", np.random.default_rng(1))
+    inputs[0].view(np.uint16)[0, 0, 1, 3] = 0x7FFF
+    assert list(np.isnan(attend(op, WIDE, inputs)[0, 0].astype("f")).sum(axis=1)) == [0, 8, 0]
 
 
 def test_a_nan_shows_in_its_own_row_and_the_lowest_mask_is_not_minus_infinity():
