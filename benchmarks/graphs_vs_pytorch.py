@@ -20,6 +20,7 @@ GOALS = {
     "attention H=12 S=512 D=64 dtype=f32,bf16 causal=false,true": 1.2,
     "attention H=8 S=2048 D=128 dtype=f32,bf16 causal=false,true": 1.2,
     "paged_attention case=Case1,Case2 cut=spmd,unroll,batch": 1.5,
+    "paged_attention B=16 H=32 Hkv=8 D=128 P=64 context=4096": 1.5,
     "bgemm case=Case0": 0.9,
     "alternating_matmul_add case=Case1": None,
     "qwen3_decode layers=1": 1.2,

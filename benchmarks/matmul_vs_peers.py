@@ -1,6 +1,6 @@
 """Times `custom` matmuls, untuned, against their goals, and prints the tables in docs/figures.md.
 
-    .venv/bin/python benchmarks/matmul_vs_peers.py [tracked] [random] [decode]
+    .venv/bin/python benchmarks/matmul_vs_peers.py [tracked] [random] [decode] [forms]
 
 Each case is held to the fastest peer of its own run. Exits 1 if a goal is missed. Run nothing else
 meanwhile.
@@ -28,6 +28,12 @@ from ukbench.spelling import format_share, format_speedup, format_time  # noqa: 
 TRACKED = ("M=512 N=512 K=4096", "M=512 N=4096 K=512", "M=4096 N=512 K=512")
 # 256 MiB in bf16. A cache of 32 MiB still holds part of half as much, which blurs the ceiling.
 DECODE = "matmul M=1,16 N=16384 K=8192 dtype=f32,bf16 transpose_b=false,true"
+FORMS = {
+    "with a row of bias": "dtype=f32 bias=row",
+    "with a row of bias, to bf16": "dtype=bf16 bias=row out=bf16",
+    "shifted to i8": "dtype=i8 out=i8",
+    "blocked": "dtype=f32,i8 layout=blocked",
+}
 RANDOM_SHAPES, LONGEST_SIDE, SHORTEST_US = 40, 4096, 1000
 
 
@@ -35,6 +41,7 @@ class Race(NamedTuple):
     custom: ukbench.Row
     peer: ukbench.Row
     speedup: Speedup
+    form: str = ""
 
     @property
     def percent(self) -> float:
@@ -42,9 +49,10 @@ class Race(NamedTuple):
 
     def cells(self) -> list[str]:
         params, roofline = self.custom.params, self.custom.roofline
+        form = "B as [N, K]" if params.get("transpose_b") else self.form
         return [
             f"{params['M']}, {params['N']}, {params['K']}",
-            params["dtype"] + ", B as [N, K]" * params.get("transpose_b", False),
+            ", ".join(filter(None, [params["dtype"], form])),
             format_time(self.custom.time_us),
             f"{format_time(self.peer.time_us)} (`{self.peer.variant}`)",
             format_speedup(self.speedup),
@@ -139,7 +147,18 @@ def decode(**options: Any) -> list[bool]:
     ]
 
 
-PARTS = {"tracked": tracked, "random": random_shapes, "decode": decode}
+def forms(**options: Any) -> list[bool]:
+    """These have no goal."""
+    each = (
+        race._replace(form=form)
+        for form, case in FORMS.items()
+        for race in races(f"matmul {TRACKED[1]} {case}", budget=2, loads=24, **options)
+    )
+    tabulate("Epilogues and the blocked layout", each)
+    return []
+
+
+PARTS = {"tracked": tracked, "random": random_shapes, "decode": decode, "forms": forms}
 
 
 def main() -> int:
