@@ -41,8 +41,13 @@ def _rounds(op: Any) -> bool:
     return bool(is_arithmetic and not is_exact)
 
 
+def _rounded(op: Any) -> list[Any]:
+    """Values of the types that it rounds to. IREE's attention rounds its weights to V's."""
+    return [*op.results, *(op.operands[:3] if op.name == "iree_linalg_ext.attention" else ())]
+
+
 def _roughest(ops: Iterable[Any], others: Iterable[str | None] = ()) -> str | None:
-    types = {str(getattr(x.type, "element_type", x.type)) for op in ops for x in op.results}
+    types = {str(getattr(x.type, "element_type", x.type)) for op in ops for x in _rounded(op)}
     return next((dtype for dtype in _ROUGHEST_FIRST if dtype in {*types, *others}), None)
 
 

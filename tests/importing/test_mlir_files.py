@@ -231,3 +231,32 @@ def test_another_iree_release_runs_a_file():
     rows = check("a.mlir function=product", iree_dir=OTHER_IREE, check_runs=2)
     assert [row.status for row in rows.values()] == ["ok"] * 3
     assert rows["custom"].rewrite.taken == 1
+
+
+@pytest.mark.parametrize("cut", ["spmd", "unroll"])
+def test_a_generated_module_that_rounds_its_weights_passes_as_a_file(cut):
+    case = ukbench.parse_case(f"paged H=18 Hkv=2 D=33 P=3 lengths=[1,2,201] cut={cut}")
+    Path("paged.mlir").write_text(case.workload.mlir())
+    row = check("paged.mlir", ukernels="custom")["custom"]
+    assert (row.status, row.rewrite.left) == ("ok", []), row.message
+
+
+def test_attention_with_a_wide_result_has_the_tolerance_of_its_inputs():
+    maps = ", ".join(
+        f"affine_map<(b,m,d,t,n)->({x})>" for x in ("b,m,d", "b,t,d", "b,t,n", "", "b,m,n")
+    )
+    Path("wide.mlir").write_text(f"""
+!in = tensor<2x33x64xbf16>
+!out = tensor<2x33x64xf32>
+func.func @main(%q: !in, %k: !in, %v: !in) -> !out {{
+  %scale = arith.constant 0.125 : bf16
+  %empty = tensor.empty() : !out
+  %out = iree_linalg_ext.attention <{{indexing_maps = [{maps}]}}>
+      ins(%q, %k, %v, %scale : !in, !in, !in, bf16) outs(%empty : !out) {{
+    ^bb0(%score: f32):
+      iree_linalg_ext.yield %score : f32
+  }} -> !out
+  return %out : !out
+}}""")
+    row = check("wide.mlir", ukernels="custom")["custom"]
+    assert (row.status, row.rewrite.taken) == ("ok", 1), row.message

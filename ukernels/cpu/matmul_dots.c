@@ -1,7 +1,7 @@
 // Small M, with A and B both contiguous along K, as in a linear layer's decode step.
 //
 // Every output is a dot product of two rows, read in place. TILE_M x TILE_N of them run at
-// once, a vector of partial sums each. BLOCK_K of A is widened once and stays in cache.
+// once, a vector of partial sums each. BLOCK_K of A is copied once and stays in cache.
 #include "vector.h"
 
 _Static_assert(A_STRIDE_K == 1 && B_STRIDE_K == 1 && BLOCK_M == SIZE_M,

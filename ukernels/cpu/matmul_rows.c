@@ -25,7 +25,7 @@ typedef struct {
 
 #include "matmul.h"
 
-INLINE void widen_a(workspace_t *restrict scratch, const input_t *a, size_t depth) {
+INLINE void stage_a(workspace_t *restrict scratch, const input_t *a, size_t depth) {
   NO_UNROLL for (size_t m = 0; m < SIZE_M; ++m, a += A_STRIDE_M)
     if (A_STRIDE_K == 1)
       UNROLL for (size_t k = 0; k < depth; k += VECTOR_DEPTH)
@@ -60,7 +60,7 @@ INLINE void prefetch_step(const input_t *b, size_t ahead) {
       prefetch_to_l2(b + k * B_STRIDE_K, ahead + i);
 }
 
-// The first tile of rows reads B, and leaves it widened in L1 for the others. The second has the
+// The first tile of rows reads B, and leaves it as lanes in L1 for the others. The second has the
 // time to fetch the next rows.
 typedef enum { READS, FETCHES, ONLY_ADDS } duty_t;
 
@@ -116,7 +116,7 @@ INLINE void add_columns(workspace_t *restrict scratch, const input_t *restrict b
 
 INLINE void add_rows(workspace_t *restrict scratch, const input_t *restrict a,
                      const input_t *restrict b, size_t columns, size_t depth) {
-  widen_a(scratch, a, depth);
+  stage_a(scratch, a, depth);
   size_t n = 0;
   NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N) {
     // Otherwise clang keeps all of A's values, broadcast, on the stack.

@@ -70,7 +70,8 @@ class AttentionPlan(Tunable):
             f"INPUT_{work.q.dtype.upper()}": "",
             f"OUTPUT_{work.out.dtype.upper()}": "",
             "VECTOR_BYTES": self.family.vector_bytes,
-            "DEPTH_GROUP": self.family.depth_group(work.q.dtype),
+            # Pairs round the weights, which a wider result would show.
+            "DEPTH_GROUP": self.family.depth_group(work.q.dtype) if work.out.dtype == "bf16" else 1,
             "KEY_LIMIT(i)": f"({work.first_limit}l + {_offset(work.rows, 'keys_gained')})",
         }
         sizes = {"HEADS": work.head_count, "ROWS": work.row_count, "KEYS": work.keys.size}

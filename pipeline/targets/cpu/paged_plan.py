@@ -29,6 +29,7 @@ PAGED_TASKS = {
     ),
 }
 _ATTRIBUTES = {"paged_attention": ("scale", "pages"), "paged_scores": ("scale",)}
+_ROUNDS = "rounds_weights"
 # For each tensor: the property of PagedShapes that is its type, and the fields along its sides.
 _SCORES = ("scores", ("sequences", "Hkv", "tokens", "group"))
 _POOL = ("pool", ("pool_pages", "P", "Hkv", "D"))
@@ -63,6 +64,8 @@ class PagedPlan(Tunable):
     tiling: Tiling
     # The tokens of a workgroup of paged_scores, or the columns of one of paged_values.
     span: int
+    # Whether the function's own body rounds the weights to the values' type.
+    rounds_weights: bool
 
     @property
     def _has_products(self) -> bool:
@@ -115,7 +118,8 @@ class PagedPlan(Tunable):
             yield from self.tiling.changes(self.family)
 
     def c_source(self, symbol: str) -> str:
-        group = self.family.depth_group(self.shapes.dtype)
+        may_pair = self.rounds_weights or self.task == "paged_scores"
+        group = self.family.depth_group(self.shapes.dtype) if may_pair else 1
         return self._specialised(f"{self.task}.c", symbol, self.tiling.sizes, group)
 
     def _specialised(
@@ -177,13 +181,15 @@ def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
     # The other tasks are short, and share the threads with those that run beside them.
     sharing = threads if task.name == "paged_attention" or heads * spans < threads else 1
     tiling = choose_tiling(heads * spans, shapes.group, (shapes.D, shapes.D), family, sharing)
-    plan = PagedPlan(task.name, shapes, scale, family, tiling, span)
-    task.require(plan.interface, *_ATTRIBUTES.get(task.name, ()))
+    numbers = dict(task.numbers)
+    fields = (task.name, shapes, scale, family, tiling, span, bool(numbers.get(_ROUNDS)))
+    plan = PagedPlan(*fields)
+    task.require(plan.interface, *_ATTRIBUTES.get(task.name, ()), *numbers.keys() & {_ROUNDS})
     is_whole = task.name != "paged_attention" or shapes.sequences == shapes.B
     if not is_whole or not math.isfinite(scale):
         raise task.misfit
     if task.name == "paged_attention" and _has_few_rows(shapes, family):
-        few = FewRowsPlan(task.name, shapes, scale, family, tiling, span)
+        few = FewRowsPlan(*fields)
         span = few.fitted(max(heads // threads, 1), 1).span
         token_bytes = span * shapes.D * shapes.pool.numpy.itemsize
         return few.fitted(span, min(ceil_div(_BLOCK_BYTES, token_bytes), 4 * _KEY_STEP))

@@ -15,8 +15,10 @@ from ukbench.targets.cpu.paged_plan import plan_paged
 from ukbench.tensors import TensorType
 
 DTYPES = ("f32", "bf16", "f16")
+# Those that differ only in i8 have the same code here.
+DISTINCT = {(each.lanes, each.bf16_depth_group): each for each in (WIDE, *reversed(NATIVE))}
 RUNNABLE = [
-    *(pytest.param(family, id=family_id(family)) for family in (*NATIVE, WIDE)),
+    *(pytest.param(family, id=family_id(family)) for family in DISTINCT.values()),
     *(pytest.param(family, id=family_id(family), marks=pytest.mark.full) for family in EMULATED),
 ]
 
@@ -40,7 +42,7 @@ def attend(op, family, inputs, **options):
     return run_guarded(plan, scale=op.scale, **named)["out"].reshape(inputs[0].shape)
 
 
-def paged_plan(name, shapes, family):
+def paged_plan(name, shapes, family, rounds=True):
     paging = (shapes.table, shapes.lengths, "index", "index")
     rows, scores = shapes.rows, shapes.scores
     types = {
@@ -51,6 +53,8 @@ def paged_plan(name, shapes, family):
         "merge": ((shapes.totals, *[rows] * 4, shapes.out, "index"), (rows, rows, shapes.out)),
     }
     numbers = {"attention": (("scale", 1), ("pages", shapes.pages)), "scores": (("scale", 1),)}
+    for each in ("attention", "values") * rounds:
+        numbers[each] = (*numbers.get(each, ()), ("rounds_weights", 1))
     return plan_paged(Task(f"paged_{name}", *types[name], numbers.get(name, ())), family, threads=5)
 
 
@@ -169,6 +173,21 @@ def test_nothing_past_a_length_is_read(cut, depth, dtype):
     (expected,) = op.reference(inputs, "real")
     keys[0, 5:] = values[0, 5:] = np.nan
     assert compare(decode(op, BEST, inputs), expected).mismatch == ""
+
+
+def test_weights_are_rounded_only_where_the_module_does_so():
+    op = ukbench.parse_case("attention Sq=9 Sk=50 D=16 dtype=bf16").workload
+    inputs = op.inputs("real", np.random.default_rng(1))
+    expected = op.reference(inputs, "real")[0].values
+    np.testing.assert_allclose(attend(op, WIDE, inputs, out="f32"), expected, atol=1e-5)
+
+    op = ukbench.parse_case("paged H=9 D=16 P=16 context=50 dtype=bf16").workload
+    inputs = op.inputs("real", np.random.default_rng(1))
+    expected = op.reference(inputs, "real")[0].values
+    for rounds in (False, True):
+        plan = paged_plan("attention", op.shapes, WIDE, rounds)
+        output = run_guarded(plan, **dict(zip(plan.interface.arguments, inputs, strict=True)))
+        assert (abs(output["totals"].reshape(expected.shape) - expected).max() > 1e-5) == rounds
 
 
 def test_a_nan_survives_the_rounding_of_weights():
