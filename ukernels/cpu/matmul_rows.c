@@ -50,7 +50,8 @@ INLINE void prefetch_share(const input_t *block, size_t share) {
 
 // How far, from column `n`. Past the block's edge, that is in the next rows.
 INLINE size_t bytes_ahead(size_t n) {
-  const size_t columns = MIN(6 * CACHE_LINE / sizeof(input_t), BLOCK_N);
+  const size_t lines = MANY_STREAMS && BLOCK_K <= 8 ? 16 : 6;
+  const size_t columns = MIN(lines * CACHE_LINE / sizeof(input_t), BLOCK_N);
   return (columns + (n + columns < BLOCK_N ? 0 : BLOCK_K * B_STRIDE_K - BLOCK_N)) * sizeof(input_t);
 }
 

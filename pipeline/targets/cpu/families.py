@@ -24,6 +24,8 @@ class Family:
     deep_steps: int | None = None
     # Whether memory was measured to follow 32 rows side by side, and not just 16.
     many_streams: bool = False
+    # With that: how many are read fastest when there is next to no arithmetic.
+    fastest_streams: int = 16
     # How many i8 or bf16 values along K one lane multiplies at once.
     i8_depth_group: int = 1
     bf16_depth_group: int = 1
@@ -87,6 +89,7 @@ _AVX512_BF16 = replace(
     name="avx512bf16",
     features=_AVX512_VNNI.features | {"avx512bf16"},
     flags=(_AVX512_VNNI.flags[0] + "+avx512bf16", *_AVX512.flags[1:]),
+    fastest_streams=8,
     bf16_depth_group=2,
     # Only AMD's have SSE4a, and only on those was vdpbf16ps measured to beat widening.
     best_with=frozenset({"sse4a"}),

@@ -270,7 +270,8 @@ def _streamed_rows_blocking(work: Contraction, family: Family, threads: int) -> 
     tile_m, tile_n = min(work.m, family.tile_registers // vectors), vectors * family.lanes
     # The sums take under half of L2.
     widest = min(3 * _RESIDENT_LANES // 2 // work.m, 8192)
-    block_k = 16 if tile_m == work.m else 32
+    fewest = max(family.fastest_streams, 4 * depth_group(work, family))
+    block_k = fewest if tile_m == work.m else 32
     return Blocking(work.m, _shared_block(work, widest, tile_n, threads), block_k, tile_m, tile_n)
 
 
