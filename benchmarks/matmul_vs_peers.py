@@ -30,7 +30,7 @@ TRACKED = ("M=512 N=512 K=4096", "M=512 N=4096 K=512", "M=4096 N=512 K=512")
 DECODE = "matmul M=1,16 N=16384 K=8192 dtype=f32,bf16 transpose_b=false,true"
 FORMS = {
     "with a row of bias": "dtype=f32 bias=row",
-    "with a row of bias, to bf16": "dtype=bf16 bias=row out=bf16",
+    "to bf16": "dtype=bf16 out=bf16",
     "shifted to i8": "dtype=i8 out=i8",
     "blocked": "dtype=f32,i8 layout=blocked",
 }
@@ -62,7 +62,8 @@ class Race(NamedTuple):
 
 def races(cases: str, variants: str = "custom", **options: Any) -> Iterator[Race]:
     for custom, *peers in rows_by_case(cases, ukernels=variants, check_runs=2, **options):
-        needed = {"numpy", "torch", *["onnxruntime"] * (custom.params["dtype"] == "i8")}
+        is_plain_i8 = custom.params["dtype"] == "i8" and custom.params.get("out", "i32") == "i32"
+        needed = {"numpy", "torch", *["onnxruntime"] * is_plain_i8}
         if missing := needed - {peer.variant for peer in peers}:
             sys.exit(f"{missing.pop()} is one of the peers; `make test` installs it")
         each = (Race(custom, peer, ukbench.speedup(custom, over=peer)) for peer in peers)

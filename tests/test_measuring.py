@@ -98,6 +98,11 @@ def test_threads_hold_for_every_variant_and_baseline(monkeypatch):
     assert os.sched_getscheduler(0) == os.SCHED_OTHER
 
 
+def test_an_epilogue_does_not_hide_the_native_i8_baseline():
+    rows = check("matmul M=40 N=33 K=70 dtype=i8 bias=row out=i8", ukernels="off", baselines=True)
+    assert rows["torch-native"].status == "ok"
+
+
 def test_baselines_allocate_when_the_module_does(monkeypatch):
     monkeypatch.setattr("ukbench.runner.installed_version", lambda name: name == "numpy")
     check_module(

@@ -39,16 +39,18 @@ def matmul_baselines(op: "Matmul") -> list[Baseline]:
             for each in matmul_baselines(op.unblocked)
         ]
     method = {"f32": "sgemm", "i32": "dgemm on 16-bit halves"}.get(op.dtype, "widened, then sgemm")
+    product = {"i8": _i8_product, "i32": _i32_product}.get(op.dtype, _float_product)
     baselines = [
-        Baseline(library, library, method, results, partial(_through_blas, op))
+        Baseline(library, library, method, results, partial(_with_epilogue, op, product))
         for library in ("numpy", "torch")
     ]
-    native = partial(_native, op)
+    # PyTorch would round the sums or the bias to 16 bits before adding them, and fail the check.
     if op.bias == "none" and op.dtype in ("bf16", "f16") and op.out in ("f32", op.dtype):
         narrow = (replace(results[0], dtype=op.dtype),)
         method = f"native {op.dtype}, with a {op.dtype} result"
-        baselines.append(Baseline("torch-native", "torch", method, narrow, native))
-    elif op.bias == "none" and op.dtype == "i8" and op.out == "i32" and op.B == 1:
+        baselines.append(Baseline("torch-native", "torch", method, narrow, partial(_native, op)))
+    elif op.dtype == "i8" and op.B == 1:
+        native = partial(_with_epilogue, op, _native_i8_product)
         baselines.append(Baseline("torch-native", "torch", "_int_mm", results, native))
     if op.dtype == "i8" and not op.has_epilogue and not op.transpose_a and not op.transpose_b:
         baselines += _onnx_baselines(op)
@@ -141,16 +143,23 @@ def _oriented(op: "Matmul", a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _native(op: "Matmul", library: Library, inputs: Sequence[Any]) -> BaselineCall:
-    multiply = library.module._int_mm if op.dtype == "i8" else library.module.matmul
-
     def call(outputs: Sequence[Any]) -> None:
-        multiply(*_oriented(op, *inputs), out=outputs[0])
+        library.module.matmul(*_oriented(op, *inputs), out=outputs[0])
 
     return call
 
 
-def _through_blas(op: "Matmul", library: Library, inputs: Sequence[Any]) -> BaselineCall:
-    multiply = {"i8": _i8_product, "i32": _i32_product}.get(op.dtype, _float_product)(op, library)
+def _native_i8_product(op: "Matmul", library: Library) -> Product:
+    return lambda a, b, total: library.module._int_mm(*_oriented(op, a, b), out=total)
+
+
+def _with_epilogue(
+    op: "Matmul",
+    product: Callable[["Matmul", Library], Product],
+    library: Library,
+    inputs: Sequence[Any],
+) -> BaselineCall:
+    multiply = product(op, library)
     wide = "i32" if op.acc == "i32" else "f32"
     sums = None if op.out == wide else library.empty(op.sums.shape, DTYPES[wide])
 
