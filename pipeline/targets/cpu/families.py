@@ -1,6 +1,7 @@
 """The instruction sets that the CPU ukernels are built for, and the tile that suits each."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ...errors import RowError
 
@@ -54,6 +55,13 @@ class Family:
         return [(self.tile_registers // x, x * self.lanes) for x in widths]
 
 
+def _extended(base: Family, name: str, feature: str, **changes: Any) -> Family:
+    """With one more feature, which the CPU must have and clang may use."""
+    cpu, *others = base.flags
+    features, flags = base.features | {feature}, (f"{cpu}+{feature}", *others)
+    return replace(base, name=name, features=features, flags=flags, **changes)
+
+
 _AVX2 = Family(
     "avx2",
     "x86_64",
@@ -77,18 +85,11 @@ _AVX512 = Family(
     many_streams=True,
     i8_depth_group=2,
 )
-_AVX512_VNNI = replace(
-    _AVX512,
-    name="avx512vnni",
-    features=_AVX512.features | {"avx512vnni"},
-    flags=(_AVX512.flags[0] + "+avx512vnni", *_AVX512.flags[1:]),
-    i8_depth_group=4,
-)
-_AVX512_BF16 = replace(
+_AVX512_VNNI = _extended(_AVX512, "avx512vnni", feature="avx512vnni", i8_depth_group=4)
+_AVX512_BF16 = _extended(
     _AVX512_VNNI,
-    name="avx512bf16",
-    features=_AVX512_VNNI.features | {"avx512bf16"},
-    flags=(_AVX512_VNNI.flags[0] + "+avx512bf16", *_AVX512.flags[1:]),
+    "avx512bf16",
+    feature="avx512bf16",
     fastest_streams=8,
     bf16_depth_group=2,
     # Only AMD's have SSE4a, and only on those was vdpbf16ps measured to beat widening.
@@ -97,13 +98,7 @@ _AVX512_BF16 = replace(
 _NEON = Family(
     "neon", "aarch64", frozenset(), ("-mcpu=generic+reserve_x18",), 16, tile_m=6, tile_n=16
 )
-_NEON_DOT = replace(
-    _NEON,
-    name="neondot",
-    features=frozenset({"dotprod"}),
-    flags=("-mcpu=generic+reserve_x18+dotprod",),
-    i8_depth_group=4,
-)
+_NEON_DOT = _extended(_NEON, "neondot", feature="dotprod", i8_depth_group=4)
 # Needs nothing beyond an architecture's baseline, and fits 16 registers without an FMA.
 _PORTABLE = Family(
     "portable", "x86_64", frozenset(), ("-mcpu=baseline",), 16, 4, 8, i8_depth_group=2
