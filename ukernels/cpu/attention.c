@@ -42,11 +42,7 @@ INLINE size_t key_limit(const head_t *head, size_t row) {
 // What the mask adds to the scores of up to LANES keys.
 INLINE vector_t load_bias(const mask_t *source, size_t count) {
   typedef VECTOR_OF(mask_t, LANES) masks_t;
-  masks_t values = {0};
-  if (MASK_STRIDE == 1)
-    values = LOAD_FIRST(masks_t, source, count);
-  else
-    for (size_t i = 0; i < MIN(count, LANES); ++i) values[i] = source[i * MASK_STRIDE];
+  masks_t values = LOAD_APART(masks_t, source, MASK_STRIDE, count);
 #if defined(MASK_F32)
   return values;
 #elif defined(MASK_INPUT)

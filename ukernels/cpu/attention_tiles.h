@@ -113,6 +113,7 @@ INLINE void write_rows(output_t *const rows[LANES], size_t count, size_t stride,
 
 INLINE void add_step(column_t sums[TILE_SCALARS], size_t count, const float *restrict scalars,
                      size_t across, const column_t source) {
+  // A copy, or clang would load it again after each line of assembly.
   column_t column;
   EACH_VECTOR(v) column[v] = source[v];
   UNROLL for (size_t i = 0; i < count; ++i, scalars += across) {

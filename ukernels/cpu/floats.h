@@ -33,19 +33,28 @@ INLINE vector_t exponential(vector_t x) {
   return select(x < -80, (vector_t){0}, power * (vector_t)((bits_t)rounded << 23));
 }
 
+// LOAD_FIRST, for elements that lie `stride` apart.
+#define LOAD_APART(type, source, stride, count)                              \
+  ({                                                                         \
+    type gathered = {0};                                                     \
+    const size_t length_ = sizeof(type) / sizeof(gathered[0]);               \
+    if ((stride) == 1)                                                       \
+      gathered = LOAD_FIRST(type, source, count);                            \
+    else                                                                     \
+      for (size_t i_ = 0; i_ < MIN(count, length_); ++i_)                    \
+        gathered[i_] = (source)[i_ * (stride)];                              \
+    gathered;                                                                \
+  })
+
 // Up to LANES values that lie `stride` apart. A load pads with zeros.
 INLINE vector_t load_inputs(const input_t *source, size_t stride, size_t count) {
-  if (stride == 1) return widen(LOAD_FIRST(narrow_t, source, count));
-  narrow_t values = {0};
-  for (size_t i = 0; i < MIN(count, LANES); ++i) values[i] = source[i * stride];
-  return widen(values);
+  return widen(LOAD_APART(narrow_t, source, stride, count));
 }
 
 // The same for up to VECTOR_DEPTH values, in the form that multiply_add takes.
 INLINE vector_t load_steps(const input_t *source, size_t stride, size_t depth) {
-  if (stride == 1) return load_along_depth(source, depth);
-  VECTOR_OF(input_t, VECTOR_DEPTH) values = {0};
-  for (size_t i = 0; i < MIN(depth, VECTOR_DEPTH); ++i) values[i] = source[i * stride];
+  typedef VECTOR_OF(input_t, VECTOR_DEPTH) steps_t;
+  steps_t values = LOAD_APART(steps_t, source, stride, depth);
   return load_along_depth((const input_t *)&values, VECTOR_DEPTH);
 }
 
