@@ -175,13 +175,13 @@ class FewRowsPlan(PagedPlan):
 
 
 def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
-    shapes, scale = _read_shapes(task), float(dict(task.numbers).get("scale", 1))
+    numbers = dict(task.numbers)
+    shapes, scale = _read_shapes(task), float(numbers.get("scale", 1))
     heads = shapes.sequences * shapes.Hkv
     span, spans = _choose_span(task.name, shapes, ceil_div(threads, heads))
     # The other tasks are short, and share the threads with those that run beside them.
     sharing = threads if task.name == "paged_attention" or heads * spans < threads else 1
     tiling = choose_tiling(heads * spans, shapes.group, (shapes.D, shapes.D), family, sharing)
-    numbers = dict(task.numbers)
     fields = (task.name, shapes, scale, family, tiling, span, bool(numbers.get(_ROUNDS)))
     plan = PagedPlan(*fields)
     task.require(plan.interface, *_ATTRIBUTES.get(task.name, ()), *numbers.keys() & {_ROUNDS})

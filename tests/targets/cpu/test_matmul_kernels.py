@@ -107,10 +107,9 @@ def distinct_paths():
     paths = {}
     for family in (BEST, *NATIVE, WIDE):
         for dtype in DTYPES if family == BEST else ("f32", "bf16", "i8"):
-            width = "wide" if family == WIDE and BEST.lanes < WIDE.lanes else family.lanes
             param = pytest.param(family, dtype, id=f"{family_id(family)}-{dtype}")
             if dtype != "bf16" or family.lanes >= BEST.lanes:
-                paths.setdefault((width, dtype, family.depth_group(dtype)), param)
+                paths.setdefault((family.lanes, dtype, family.depth_group(dtype)), param)
     return list(paths.values())
 
 
@@ -173,11 +172,10 @@ def test_sums_stay_wide_between_blocks_of_k_and_take_the_bias_once(kernel, types
 @pytest.mark.parametrize("n", [20, 300])
 @pytest.mark.parametrize("dtype", ["bf16", "i8"])
 def test_a_is_read_in_place_only_in_whole_lanes(dtype, n):
-    family = BEST if BEST.bf16_depth_group > 1 else WIDE
     for k in (200, 201):
         case = f"matmul M=130 N={n} K={k} dtype={dtype}"
-        assert f"A_IN_PLACE {int(k == 200)}" in plan_for(case, family)[1].c_source("kernel")
-        assert_right(case, family)
+        assert f"A_IN_PLACE {int(k == 200)}" in plan_for(case, WIDE)[1].c_source("kernel")
+        assert_right(case, WIDE)
 
 
 @pytest.mark.parametrize("size", ["SIZE_M 41", "SIZE_N 22", "SIZE_K 10"])
