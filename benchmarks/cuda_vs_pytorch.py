@@ -12,7 +12,7 @@ import sys
 import tempfile
 
 import ukbench
-from ukbench.spelling import format_speedup, format_time
+from ukbench.results.formatting import format_speedup, format_time
 
 GOALS = {"matmul": 0.9, "stream": 0.98}
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from passing_run import rows_by_case
 
 import ukbench
-from ukbench.spelling import format_share, format_speedup, format_time
+from ukbench.results.formatting import format_share, format_speedup, format_time
 
 # None: shown for comparison only.
 GOALS = {

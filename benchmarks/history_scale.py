@@ -22,7 +22,7 @@ import numpy as np
 import ukbench.history.change_points  # noqa: F401
 from ukbench.history.steps import find_steps
 from ukbench.history.store import add_run, load_history
-from ukbench.results import Results, Row
+from ukbench.results.rows import Results, Row
 
 T = TypeVar("T")
 ROWS, STEP_AT = 200, 500

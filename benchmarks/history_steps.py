@@ -18,7 +18,7 @@ import numpy as np
 from ukbench.history.change_points import level_changes
 from ukbench.history.steps import find_steps
 from ukbench.history.store import import_runs, load_history
-from ukbench.upstream.history_file import read_upstream_history
+from ukbench.interop.amd_aie.history_file import read_upstream_history
 
 KNOWN_SPEEDUPS = {"8f64421a", "760d939d", "5e6574d6", "606626c8"}
 WITH_STEPS, WITHOUT_SLOWDOWNS = "npu1-2025-03.json", "npu1-2026-06.json"

@@ -22,8 +22,8 @@ for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 from passing_run import rows_by_case  # noqa: E402
 
 import ukbench  # noqa: E402
-from ukbench.results import Speedup  # noqa: E402
-from ukbench.spelling import format_share, format_speedup, format_time  # noqa: E402
+from ukbench.results.formatting import format_share, format_speedup, format_time  # noqa: E402
+from ukbench.results.rows import Speedup  # noqa: E402
 
 TRACKED = ("M=512 N=512 K=4096", "M=512 N=4096 K=512", "M=4096 N=512 K=512")
 # 256 MiB in bf16. A cache of 32 MiB still holds part of half as much, which blurs the ceiling.

@@ -28,8 +28,8 @@ def build() -> tuple[Any, dict[str, Any]]:
 
 def main() -> int:
     import ukbench
-    from ukbench.spelling import format_speedup
-    from ukbench.table import render
+    from ukbench.reports.terminal.rows import render
+    from ukbench.results.formatting import format_speedup
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--budget", type=float, default=10, help="seconds for each row")

@@ -11,7 +11,7 @@ import sys
 import tempfile
 
 import ukbench
-from ukbench.spelling import format_figure, format_share, format_speedup
+from ukbench.results.formatting import format_figure, format_share, format_speedup
 
 HEADINGS = ("Kernel", "dtype", "off", "custom", "torch", "custom over torch", "Of the limit")
 

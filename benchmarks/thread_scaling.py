@@ -13,18 +13,18 @@ from pathlib import Path
 
 from matmul_vs_peers import TRACKED
 
-from ukbench.cases import Case, parse_case
-from ukbench.context import Context, open_context
-from ukbench.examination import examine
-from ukbench.jobs import Job
-from ukbench.results import Speedup
-from ukbench.roofline.probes import Peak
-from ukbench.settings import Settings
-from ukbench.spelling import format_speedup
-from ukbench.stats import paired_ratio
+from ukbench.core.stats import paired_ratio
+from ukbench.matrix.jobs import Job
+from ukbench.results.formatting import format_speedup
+from ukbench.results.rows import Speedup
+from ukbench.runner.examination import examine
+from ukbench.runner.roofline.probes import Peak
+from ukbench.runner.trial import Trial
 from ukbench.targets import find_target
-from ukbench.trial import Trial
+from ukbench.toolchain.context import Context, open_context
+from ukbench.toolchain.settings import Settings
 from ukbench.workloads import Workload
+from ukbench.workloads.cases import Case, parse_case
 
 GOAL = 0.95
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import add_cases, bundle, compare, compile_mlir, list_jobs, merge, run, tune
-    from .cases import Case, parse_case
-    from .errors import RowError, UsageError
-    from .pairing import speedup
-    from .results import Results, Row, load_results
-    from .runner import Interrupted
+    from .core.errors import RowError, UsageError
+    from .results.rows import Results, Row, load_results
+    from .results.speedups import speedup
+    from .runner.running import Interrupted
+    from .workloads.cases import Case, parse_case
 
 __all__ = [
     "Case",
@@ -35,7 +35,14 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import on first use: every child process imports this package, and needs little of it."""
     if name in __all__:
-        for home in ("errors", "results", "cases", "pairing", "runner", "api"):
+        for home in (
+            "core.errors",
+            "results.rows",
+            "workloads.cases",
+            "results.speedups",
+            "runner.running",
+            "api",
+        ):
             module = importlib.import_module(f".{home}", __name__)
             if hasattr(module, name):
                 return getattr(module, name)

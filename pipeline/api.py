@@ -10,38 +10,38 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .bundles.building import holds_binaries, write_bundle
-from .bundles.opening import bundle_named, open_bundle
-from .cases import Case, Cases, expand_cases
-from .cluster.connecting import connect
-from .context import Report, open_context
-from .errors import RowError, UsageError
-from .files import open_atomically, open_for_reading, write_atomically
-from .forms import FORM
+from .core.errors import RowError, UsageError
+from .core.files import open_atomically, open_for_reading, write_atomically
+from .core.forms import FORM
 from .gate.comparing import Gate
 from .gate.findings import FILE_NAME as COMPARISON_FILE
 from .gate.findings import Comparison, write_comparison
-from .host import MAX_THREADS
+from .gate.merging import merge_results
 from .importing.model import shapes_of
 from .importing.opening import require_readable
-from .jobs import ROWS, Job
-from .locks import hold_host
-from .merging import merge_results
-from .outputs import claim_folder, newest_folder
-from .plans import open_plan
-from .results import FILE_NAME, Results, load_results
-from .resuming import earlier_run
-from .runner import run_plan
-from .settings import Settings
-from .sources import check_source, read_source
+from .ir.sources import check_source, read_source
+from .matrix.adding import Addition, add_to_matrix
+from .matrix.jobs import ROWS, Job
+from .matrix.rules import parse_threshold
+from .matrix.selection import Selection
+from .matrix.tracked import load_matrix
+from .process.host import MAX_THREADS
+from .process.locks import hold_host
+from .remote.bundles.building import holds_binaries, write_bundle
+from .remote.bundles.opening import bundle_named, open_bundle
+from .remote.cluster.connecting import connect
+from .results.rows import FILE_NAME, Results, load_results
+from .runner.folders import claim_folder, newest_folder
+from .runner.plans import open_plan
+from .runner.resuming import earlier_run
+from .runner.running import run_plan
 from .targets import Artifact, find_target
 from .targets.base import BINARY_FILE, LOG_FILE, parse_runtime, parse_variant
 from .targets.user_flags import dump_here
-from .tracking.adding import Addition, add_to_matrix
-from .tracking.matrix import load_matrix
-from .tracking.rules import parse_threshold
-from .tracking.selection import Selection
+from .toolchain.context import Report, open_context
+from .toolchain.settings import Settings
 from .tuning.searching import Tuned, tune_case
+from .workloads.cases import Case, Cases, expand_cases
 from .workloads.imported import Imported, Model, file_entry
 
 DEFAULT_THRESHOLD = 5.0
@@ -231,7 +231,7 @@ def compile_mlir(
     ):
         folder = Path(name)
         context.require_compiler()
-        keeps_f64 = check_source(source, context, "modules:needs_f64")
+        keeps_f64 = check_source(source, context, "ir.modules:needs_f64")
         source = dataclasses.replace(source, keeps_f64=keeps_f64)
         try:
             artifact = device.compile(source, variant, runtime, options, folder, context)

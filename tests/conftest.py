@@ -37,7 +37,7 @@ def outside_the_checkout(tmp_path, monkeypatch):
 def ceilings_only_where_asked(request, monkeypatch):
     """Measuring them takes longer than most tests, and again for each size and thread count."""
     if not request.node.get_closest_marker("roofline"):
-        monkeypatch.setattr("ukbench.runner.with_roofline", lambda row, *_: row)
+        monkeypatch.setattr("ukbench.runner.running.with_roofline", lambda row, *_: row)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -30,8 +30,8 @@ def test_the_wheel_holds_everything_and_runs_outside_the_checkout():
         wheel.extractall("site")
     shutil.rmtree("source")
     program = f"""
-import sys, ukbench, ukbench.assets
-print(ukbench.assets.UKERNELS)
+import sys, ukbench, ukbench.core.assets
+print(ukbench.core.assets.UKERNELS)
 results = ukbench.run({SMALL!r}, ukernels="custom", check_only=True, rebuild=True)
 heavy = {{"torch", "iree.compiler"}} & set(sys.modules)
 print(results.rows[0].status, len(ukbench.list_jobs()), heavy)

@@ -13,9 +13,9 @@ import pytest
 import ukbench
 from support import QUICK, SMALL, check
 from support.gpu import LAUNCH_US, StandInGpu
-from ukbench.datasets import create_dataset
 from ukbench.executors import Request, WorkerExecutor, resident
 from ukbench.targets import TARGETS
+from ukbench.verify.datasets import create_dataset
 
 MLP = """
 func.func @main(%x: tensor<?x?x8192xf32>, %w: tensor<8192x3072xf32>, %y: tensor<?x?x3072xf32>)

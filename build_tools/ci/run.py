@@ -26,8 +26,8 @@ def main() -> None:
         python = str(ENVIRONMENT / "bin/python")
         os.execv(python, [python, str(SCRIPT), *arguments])
 
-    from ukbench import cli
-    from ukbench.upstream.command import is_upstream_line, upstream_command
+    from ukbench.cli import app as cli
+    from ukbench.cli.amd_aie import is_upstream_line, upstream_command
 
     matrix = {"matrix": SCRIPT.with_name("tracked.toml")}
     if is_upstream_line(arguments):

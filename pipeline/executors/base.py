@@ -4,9 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from ..checking import Verdict
-from ..datasets import Dataset
-from ..results import Phases
+from ..results.rows import Phases
+from ..verify.checking import Verdict
+from ..verify.datasets import Dataset
 
 
 @dataclass(frozen=True)

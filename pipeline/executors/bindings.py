@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..buffers import as_bytes
-from ..errors import RowError
-from ..tensors import WEIGHTS_SCOPE, Array, Signature, TensorType
+from ..core.buffers import as_bytes
+from ..core.errors import RowError
+from ..core.tensors import WEIGHTS_SCOPE, Array, Signature, TensorType
 
 _ELEMENT_TYPES = {
     "bool": "BOOL_8",

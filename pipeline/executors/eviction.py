@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from ..buffers import fresh_buffer
-from ..host import caches_of
-from ..tensors import Array
+from ..core.buffers import fresh_buffer
+from ..core.tensors import Array
+from ..process.host import caches_of
 
 # A cache does not always drop its oldest line, so a sweep of its own size would leave some.
 _SWEEP_FACTOR = 4

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..libraries import LIBRARIES, Library
-from ..tensors import Array
+from ..core.tensors import Array
 from ..workloads.base import Baseline
+from ..workloads.libraries import LIBRARIES, Library
 
 # IREE pools its temporaries. This spares PyTorch, too, the page faults of allocating at each call.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}

@@ -7,10 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-from ..child import limit_time
-from ..context import Context
-from ..results import Phases
-from ..tensors import Array, Signature
+from ..core.tensors import Array, Signature
+from ..process.child import limit_time
+from ..results.rows import Phases
+from ..toolchain.context import Context
 from .base import Load, Request
 from .worker import ChildExecutor, Engine, checker_for
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..buffers import as_bytes
-from ..errors import RowError
-from ..libraries import Torch, TorchOnDevice
-from ..tensors import Array, Signature
+from ..core.buffers import as_bytes
+from ..core.errors import RowError
+from ..core.tensors import Array, Signature
 from ..workloads.base import Baseline
+from ..workloads.libraries import Torch, TorchOnDevice
 from .bindings import CompiledModule, LoadedFunction
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ..checking import Checker, Verdict
-from ..context import Context
-from ..datasets import Dataset, map_tensor, write_tensor
-from ..errors import RowError
-from ..results import DispatchTime
-from ..tensors import WEIGHTS_SCOPE, Signature
+from ..core.errors import RowError
+from ..core.tensors import WEIGHTS_SCOPE, Signature
+from ..results.rows import DispatchTime
+from ..toolchain.context import Context
+from ..verify.checking import Checker, Verdict
+from ..verify.datasets import Dataset, map_tensor, write_tensor
 from .base import Executor, Load, Request
 
 _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}

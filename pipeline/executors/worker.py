@@ -8,13 +8,13 @@ from typing import Protocol
 
 import numpy as np
 
-from ..buffers import as_bytes, fresh_buffer
-from ..checking import Checker
-from ..child import Child, limit_time
-from ..context import Context
-from ..datasets import Dataset
-from ..results import Phases
-from ..tensors import Array, Signature
+from ..core.buffers import as_bytes, fresh_buffer
+from ..core.tensors import Array, Signature
+from ..process.child import Child, limit_time
+from ..results.rows import Phases
+from ..toolchain.context import Context
+from ..verify.checking import Checker
+from ..verify.datasets import Dataset
 from .base import Executor, Load, Request
 from .eviction import evict
 

@@ -8,16 +8,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..context import Context
-from ..errors import RowError, UsageError
-from ..identity import Identity, identity_of, key_of, machine_class, metrics_of
-from ..results import FAILURES, Results, Row
+from ..core.errors import RowError, UsageError
+from ..matrix.matching import matches
+from ..matrix.rules import Rule, rules_for
+from ..matrix.selection import Selection
+from ..matrix.tracked import Matrix
+from ..results.identity import Identity, identity_of, key_of, machine_class, metrics_of
+from ..results.rows import FAILURES, Results, Row
 from ..targets.base import VARIANTS
-from ..toolchain import Toolchain
-from ..tracking.matching import matches
-from ..tracking.matrix import Matrix
-from ..tracking.rules import Rule, rules_for
-from ..tracking.selection import Selection
+from ..toolchain.context import Context
+from ..toolchain.iree import Toolchain
 from .deciding import Judge
 from .differences import explain
 from .findings import OUTCOMES, Change, Comparison, Finding, Metric, Verdict

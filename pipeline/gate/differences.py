@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..parameters import spell_values
-from ..results import Row
+from ..core.parameters import spell_values
+from ..results.rows import Row
 from .retiming import Side
 
 

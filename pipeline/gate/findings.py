@@ -7,9 +7,9 @@ from typing import Literal, get_args
 import msgspec
 from msgspec import Struct
 
-from ..errors import UsageError
-from ..files import decode_stored, read_limited, write_atomically
-from ..identity import Identity, is_simulated
+from ..core.errors import UsageError
+from ..core.files import decode_stored, read_limited, write_atomically
+from ..results.identity import Identity, is_simulated
 
 FORMAT = 1
 FILE_NAME = "comparison.json"

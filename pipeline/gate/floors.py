@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..forms import without_form
-from ..identity import metrics_of
-from ..pairing import speedup
-from ..results import Row, Samples
-from ..spelling import format_figure, format_speedup
-from ..tracking.rules import Rule
+from ..core.forms import without_form
+from ..matrix.rules import Rule
+from ..results.formatting import format_figure, format_speedup
+from ..results.identity import metrics_of
+from ..results.rows import Row, Samples
+from ..results.speedups import speedup
 from .findings import Outcome
 
 

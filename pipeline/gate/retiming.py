@@ -11,23 +11,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
-from ..cache import digest_file
-from ..cases import Case
-from ..context import Context
-from ..datasets import Dataset, create_dataset
-from ..errors import RowError, UsageError
+from ..core.errors import RowError, UsageError
+from ..core.tensors import Signature
 from ..executors import Executor, Load, Request
-from ..host import choose_cpus
 from ..importing.kept import load_kept
-from ..locks import hold_host
-from ..memory import require_memory
-from ..reproducer import data_folder
-from ..results import FAILURES, Results, Row
+from ..process.host import choose_cpus
+from ..process.locks import hold_host
+from ..results.rows import FAILURES, Results, Row
+from ..runner.reproducer import data_folder
 from ..targets import Artifact, find_target
 from ..targets.base import BINARY_FILE
-from ..tensors import Signature
-from ..toolchain import Toolchain, find_toolchain, runtime_of
+from ..toolchain.cache import digest_file
+from ..toolchain.context import Context
+from ..toolchain.iree import Toolchain, find_toolchain, runtime_of
+from ..verify.datasets import Dataset, create_dataset
 from ..workloads.base import Arithmetic, Fill, Workload
+from ..workloads.cases import Case
+from ..workloads.memory import require_memory
 from .deciding import Judge, Pair
 from .findings import Change, Metric
 

@@ -8,10 +8,10 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from ..errors import UsageError
-from ..files import decode_stored, read_limited
-from ..identity import Identity, identity_of, machine_class, metrics_of
-from ..results import Results
+from ..core.errors import UsageError
+from ..core.files import decode_stored, read_limited
+from ..results.identity import Identity, identity_of, machine_class, metrics_of
+from ..results.rows import Results
 
 FORMAT = 1
 TIMES = ("time_us", "host_total_us")

@@ -15,10 +15,10 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from ..errors import UsageError
-from ..files import write_atomically
-from ..identity import Identity
-from ..results import Results
+from ..core.errors import UsageError
+from ..core.files import write_atomically
+from ..results.identity import Identity
+from ..results.rows import Results
 from .records import Record, digest_of, read_record, record_of
 from .series import History, Run, Series
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..datasets import map_tensor
-from ..errors import UsageError
-from ..lowering.entry import Entry, Port
-from ..parameters import integer, number, shape
-from ..tensors import Array, Outputs, Signature, TensorType, is_integer
+from ..core.errors import UsageError
+from ..core.parameters import integer, number, shape
+from ..core.tensors import Array, Outputs, Signature, TensorType, is_integer
+from ..ir.entry import Entry, Port
+from ..verify.datasets import map_tensor
 from ..workloads.imported import Given
 
 NOTHING = Given("", None)

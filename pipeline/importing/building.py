@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from ..errors import UsageError
+from ..core.errors import UsageError
 
 
 class Flat(torch.nn.Module):  # type: ignore[misc]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..tensors import TensorType
+from ..core.tensors import TensorType
 
 WEIGHTS_FILE = "weights.irpa"
 

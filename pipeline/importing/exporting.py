@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..buffers import as_bytes
-from ..datasets import write_tensor
-from ..errors import RowError, UsageError
-from ..libraries import Torch
-from ..tensors import ELEMENT_TYPES, TensorType
+from ..core.buffers import as_bytes
+from ..core.errors import RowError, UsageError
+from ..core.tensors import ELEMENT_TYPES, TensorType
+from ..verify.datasets import write_tensor
+from ..workloads.libraries import Torch
 from .building import Flat, build, describe_error
 from .exported import WEIGHTS_FILE, Exported
 

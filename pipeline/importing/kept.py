@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from ..datasets import Dataset
-from ..errors import RowError
-from ..tensors import Signature
+from ..core.errors import RowError
+from ..core.tensors import Signature
+from ..verify.datasets import Dataset
 from ..workloads.base import Fill
 from .exported import WEIGHTS_FILE
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..context import Context
-from ..errors import RowError, UsageError
-from ..lowering.entry import Census, Entry
-from ..memory import require_memory
-from ..sources import Source, ask_mlir, check_source, converted_text, read_source
-from ..tensors import Array, TensorType
+from ..core.errors import RowError, UsageError
+from ..core.tensors import Array, TensorType
+from ..ir.entry import Census, Entry
+from ..ir.sources import Source, ask_mlir, check_source, converted_text, read_source
+from ..toolchain.context import Context
 from ..workloads.imported import Given, MlirFile, unescape
+from ..workloads.memory import require_memory
 from .arguments import NOTHING, bind_inputs, bind_tensor, commented_inputs
 from .opened import Opened
 from .plain_build import PlainBuild
@@ -21,7 +21,7 @@ from .plain_build import PlainBuild
 def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> Opened:
     source = read_source(root / unescape(op.file))
     wanted = op.function and unescape(op.function)
-    entry: Entry = check_source(source, context, "entry_points:read_entry", wanted)
+    entry: Entry = check_source(source, context, "ir.entry_points:read_entry", wanted)
     givens = [*map(Given.parse, op.given or ())] or commented_inputs(source.content, entry)
     try:
         signature, arrays = bind_inputs(entry, givens, root)
@@ -98,7 +98,7 @@ def _isolated(
         return source
     arguments = (entry.name, shapes, not context.toolchain.is_bundled)
     return replace(
-        source, content=check_source(source, context, "entry_points:isolate", *arguments)
+        source, content=check_source(source, context, "ir.entry_points:isolate", *arguments)
     )
 
 
@@ -107,7 +107,7 @@ def _without_overwriting(source: Source, entry: Entry, context: Context) -> Sour
     if not any(port.is_used and port.stores is not None for port in entry.arguments):
         return source
     arguments = (entry.name, not context.toolchain.is_bundled)
-    content = check_source(source, context, "entry_points:unmark_storage", *arguments)
+    content = check_source(source, context, "ir.entry_points:unmark_storage", *arguments)
     return replace(source, content=content)
 
 
@@ -119,7 +119,7 @@ def _census(
         is_plain = context.toolchain.is_bundled and not source.needs_conversion
         content = source.content if is_plain else converted_text(source, context)
         census: Census = ask_mlir(
-            context, "counting:take_census", content, source.name, entry.name, shapes
+            context, "ir.counting:take_census", content, source.name, entry.name, shapes
         )
     except RowError:
         return Census()

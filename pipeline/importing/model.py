@@ -6,17 +6,17 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ..cases import Case, expand_table
-from ..child import Child
-from ..context import Context
-from ..datasets import map_tensor
-from ..errors import RowError, UsageError
-from ..libraries import Library, installed_version
-from ..lowering.entry import Census
-from ..sources import Source, ask_mlir
-from ..tensors import Array, Signature, TensorType
+from ..core.errors import RowError, UsageError
+from ..core.tensors import Array, Signature, TensorType
+from ..ir.entry import Census
+from ..ir.sources import Source, ask_mlir
+from ..process.child import Child
+from ..toolchain.context import Context
+from ..verify.datasets import map_tensor
 from ..workloads.base import Baseline, BaselineCall
+from ..workloads.cases import Case, expand_table
 from ..workloads.imported import Model, unescape
+from ..workloads.libraries import Library, installed_version
 from .exported import WEIGHTS_FILE, Exported
 from .opened import Opened
 
@@ -35,12 +35,14 @@ def open_model(
     signature = Signature(exported.inputs, exported.results, weights=weights)
     generic_form = not context.toolchain.is_bundled
     texts = {
-        form: ask_mlir(context, "weights:bind_weights", *module, signature, generic_form)
+        form: ask_mlir(context, "ir.weights:bind_weights", *module, signature, generic_form)
         for form, module in exported.modules.items()
     }
     shapes = [each.shape for each in (*exported.inputs, *exported.results)]
     counted = texts.get("fused") or texts["decomposed"]
-    census: Census = ask_mlir(context, "counting:take_census", counted, str(path), "main", shapes)
+    census: Census = ask_mlir(
+        context, "ir.counting:take_census", counted, str(path), "main", shapes
+    )
 
     def stored(kind: str, tensors: Sequence[TensorType]) -> list[Array]:
         return [map_tensor(scratch / f"{kind}{i}.bin", each) for i, each in enumerate(tensors)]

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from ..errors import RowError
-from ..lowering.entry import Census
-from ..parameters import Values
-from ..sources import Source, Subject
-from ..tensors import Array, Signature, TensorType, is_integer
+from ..core.errors import RowError
+from ..core.parameters import Values
+from ..core.tensors import Array, Signature, TensorType, is_integer
+from ..ir.entry import Census
+from ..ir.sources import Source, Subject
 from ..workloads.base import Baseline, Expected, Fill, Reference, Workload
 from ..workloads.fills import real_values
 

@@ -6,11 +6,11 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from ..cases import Case
-from ..context import Context
-from ..errors import RowError
-from ..jobs import Job
-from ..locks import hold_host
+from ..core.errors import RowError
+from ..matrix.jobs import Job
+from ..process.locks import hold_host
+from ..toolchain.context import Context
+from ..workloads.cases import Case
 from ..workloads.imported import Imported, MlirFile, Model
 from .mlir_file import open_mlir
 from .model import find_builder, open_model

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from ..context import Context
-from ..datasets import map_tensor, write_tensor
-from ..errors import RowError
+from ..core.errors import RowError
+from ..core.parameters import Values
+from ..core.tensors import Array, Signature
 from ..executors.tools import call_flags
-from ..parameters import Values
-from ..sources import Source
+from ..ir.sources import Source
 from ..targets import find_target
 from ..targets.base import BINARY_FILE, PREBUILT
-from ..tensors import Array, Signature
+from ..toolchain.context import Context
+from ..verify.datasets import map_tensor, write_tensor
 
 # No ukernels, no packing, no instruction beyond the architecture's first, and one thread.
 _CONFIG = {"cpu": "generic", "data_tiling": False}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..history.series import Series, Step
-from .wording import is_modelled, is_time, step_size
+from .labels import is_modelled, is_time, step_size
 
 # Together about a point for each pixel of a chart's width.
 RECENT = 100

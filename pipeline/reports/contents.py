@@ -6,9 +6,9 @@ from functools import cached_property
 from ..gate.findings import Comparison, Finding
 from ..history.series import History, Step
 from ..history.steps import find_steps
-from ..identity import Identity, identity_of
-from ..results import Results, Row
-from .wording import has_failed, ordered_findings, short_commit
+from ..results.identity import Identity, identity_of
+from ..results.rows import Results, Row
+from .labels import has_failed, ordered_findings, short_commit
 
 
 @dataclass(frozen=True)

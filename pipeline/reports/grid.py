@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..forms import FORM, without_form
-from ..parameters import spell_values
-from ..results import Row
+from ..core.forms import FORM, without_form
+from ..core.parameters import spell_values
+from ..results.rows import Row
 
 Kind = Literal["measured", "modelled", "bound", "untimed"]
 

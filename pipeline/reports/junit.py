@@ -4,10 +4,10 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from ..gate.findings import Finding
-from ..identity import Identity, identity_of
-from ..results import Row
+from ..results.identity import Identity, identity_of
+from ..results.rows import Row
 from ..workloads import OPS
-from . import wording
+from . import labels
 from .contents import Contents
 
 _SKIPPED = ("unsupported", "unavailable", "known-failure")
@@ -15,9 +15,9 @@ _FAILED = ("broken", "slower")
 
 
 def _add(parent: Element, tag: str, text: str = "", **attributes: object) -> Element:
-    spelled = {name: wording.printable(str(value)) for name, value in attributes.items()}
+    spelled = {name: labels.printable(str(value)) for name, value in attributes.items()}
     element = ElementTree.SubElement(parent, tag, spelled)
-    element.text = wording.printable(text) or None
+    element.text = labels.printable(text) or None
     return element
 
 
@@ -35,7 +35,7 @@ def _thousandth(value: float | None) -> float | None:
 
 def _fields(row: Row) -> dict[str, object]:
     fields: dict[str, object] = {
-        "status": wording.status_of(row),
+        "status": labels.status_of(row),
         "checked": row.checked,
         "timing": row.timing,
         "flops": row.flops or None,
@@ -58,7 +58,7 @@ def _fields(row: Row) -> dict[str, object]:
 
 
 def _explanation(finding: Finding) -> list[str]:
-    changes = [f"{change.metric} {wording.size_of(change)}" for change in finding.changes]
+    changes = [f"{change.metric} {labels.size_of(change)}" for change in finding.changes]
     return [text for text in (finding.message, *changes, *finding.differences) if text]
 
 
@@ -81,8 +81,8 @@ def _add_testcase(suite: Element, contents: Contents, identity: Identity, row: R
             **{f"{identity.variant}_{name}": value for name, value in fields.items()},
         },
     )
-    if row and wording.has_failed(row):
-        status, script = wording.status_of(row), wording.reproducer_of(contents.results, row)
+    if row and labels.has_failed(row):
+        status, script = labels.status_of(row), labels.reproducer_of(contents.results, row)
         text = row.message + (f"\nreproduce: {script}" if script else "")
         _add(case, "failure", text, type=status, message=row.message.partition("\n")[0] or status)
     elif finding and finding.outcome in _FAILED:
@@ -104,7 +104,7 @@ def render_junit(contents: Contents) -> str:
             _add_testcase(suite, contents, finding.row, None)
     if not results.complete:
         case = _add(suite, "testcase", classname="ukbench", name="the run finished")
-        _add(case, "error", message=wording.INTERRUPTED)
+        _add(case, "error", message=labels.INTERRUPTED)
     if contents.comparison and contents.comparison.exit_status() == 2:
         case = _add(suite, "testcase", classname="ukbench", name="the gate compared something")
         _add(case, "error", message="There was nothing to compare.")

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..gate.findings import Finding
-from ..identity import identity_of
-from ..results import Row
-from . import wording
+from ..results.identity import identity_of
+from ..results.rows import Row
+from . import labels
 from .contents import Contents
 from .grid import Grid, arrange, form_of
 
@@ -30,7 +30,7 @@ class _Section(NamedTuple):
 
 
 def _shortened(text: str, length: int) -> str:
-    text = wording.printable(text)
+    text = labels.printable(text)
     return (
         text if len(text) <= length else f"{text[:length]} [{len(text) - length} more characters]"
     )
@@ -61,9 +61,9 @@ def _finding(contents: Contents, finding: Finding) -> str:
         (
             f"**{finding.outcome}**",
             _code(finding.row),
-            "<br>".join(f"{x.metric} {_code(wording.size_of(x))}" for x in finding.changes),
-            "<br>".join(map(wording.detectable_of, finding.changes)),
-            wording.checked_of(contents.rows.get(finding.row)),
+            "<br>".join(f"{x.metric} {_code(labels.size_of(x))}" for x in finding.changes),
+            "<br>".join(map(labels.detectable_of, finding.changes)),
+            labels.checked_of(contents.rows.get(finding.row)),
             "<br>".join(map(_code, why)),
         )
     )
@@ -71,23 +71,23 @@ def _finding(contents: Contents, finding: Finding) -> str:
 
 def _failure(contents: Contents, row: Row) -> str:
     message = _shortened(row.message, _LONGEST_MESSAGE)
-    fence, script = _ticks(message, 3), wording.reproducer_of(contents.results, row)
+    fence, script = _ticks(message, 3), labels.reproducer_of(contents.results, row)
     return (
-        f"\n**{wording.status_of(row)}** {_code(identity_of(row))}"
-        f" (checked: {wording.checked_of(row)})\n\n{fence}text\n{message}\n{fence}\n"
+        f"\n**{labels.status_of(row)}** {_code(identity_of(row))}"
+        f" (checked: {labels.checked_of(row)})\n\n{fence}text\n{message}\n{fence}\n"
     ) + (f"\nReproduce: {_code(script)}\n" if script else "")
 
 
 def _entry(row: Row) -> str:
-    status = wording.status_of(row)
+    status = labels.status_of(row)
     words = (
         _code(form_of(row)),
         # Two bare tildes would strike out what lies between them.
-        wording.figure_of(row).replace("~", r"\~"),
-        wording.speedup_of(row).replace("~", r"\~"),
-        wording.share_of(row),
+        labels.figure_of(row).replace("~", r"\~"),
+        labels.speedup_of(row).replace("~", r"\~"),
+        labels.share_of(row),
         f"**{status}**" if status != "ok" else "",
-        f"<sub>checked: {wording.checked_of(row)}</sub>",
+        f"<sub>checked: {labels.checked_of(row)}</sub>",
     )
     return " ".join(filter(None, words))
 
@@ -121,12 +121,12 @@ def _sections(contents: Contents) -> Iterator[_Section]:
     steps = [
         _line(
             (
-                wording.step_direction(step),
+                labels.step_direction(step),
                 _code(contents.commit_of(step)),
                 f"{_code(step.series.row)}<br>{_code(step.series.machine)}",
-                _code(wording.metric_of(step.series)),
-                _code(wording.step_size(step)),
-                wording.checked_of(contents.rows.get(step.series.row)),
+                _code(labels.metric_of(step.series)),
+                _code(labels.step_size(step)),
+                labels.checked_of(contents.rows.get(step.series.row)),
             )
         )
         for step in contents.steps[:_MOST_STEPS]
@@ -139,17 +139,17 @@ def _sections(contents: Contents) -> Iterator[_Section]:
 
 def _opening(contents: Contents) -> str:
     results, comparison = contents.results, contents.comparison
-    statuses = ", ".join(f"{n} {x}" for x, n in wording.status_counts(results).items())
+    statuses = ", ".join(f"{n} {x}" for x, n in labels.status_counts(results).items())
     lines = [
-        f"## ukbench: {wording.headline(results, comparison)[0]}",
-        f"Rows at {_code(wording.short_commit(results.commit))}: {statuses or 'none'}.",
+        f"## ukbench: {labels.headline(results, comparison)[0]}",
+        f"Rows at {_code(labels.short_commit(results.commit))}: {statuses or 'none'}.",
     ]
     if comparison:
-        outcomes = ", ".join(f"{n} {x}" for x, n in wording.outcome_counts(comparison).items())
-        base = _code(wording.short_commit(comparison.base_commit))
+        outcomes = ", ".join(f"{n} {x}" for x, n in labels.outcome_counts(comparison).items())
+        base = _code(labels.short_commit(comparison.base_commit))
         lines.append(f"Against {base}: {outcomes or 'nothing'}.")
     if not results.complete:
-        lines.append(wording.INTERRUPTED)
+        lines.append(labels.INTERRUPTED)
     return "\n\n".join(lines) + "\n"
 
 

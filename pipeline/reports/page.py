@@ -10,8 +10,8 @@ from importlib.resources import files
 import jinja2
 
 from ..history.series import Series, Step
-from ..identity import Identity, identity_of
-from . import charts, roofline, wording
+from ..results.identity import Identity, identity_of
+from . import charts, labels, roofline
 from .contents import Contents
 from .grid import arrange, form_of
 
@@ -22,7 +22,7 @@ def _asset(name: str) -> str:
 
 def _printable(value: object) -> object:
     is_markup = hasattr(value, "__html__")
-    return value if is_markup else wording.printable(str(value))
+    return value if is_markup else labels.printable(str(value))
 
 
 def _states(contents: Contents, identities: Iterable[Identity]) -> list[str]:
@@ -30,7 +30,7 @@ def _states(contents: Contents, identities: Iterable[Identity]) -> list[str]:
     states = set()
     for identity in identities:
         if row := contents.rows.get(identity):
-            states.add(wording.status_of(row))
+            states.add(labels.status_of(row))
         if finding := contents.finding_of.get(identity):
             states.add(finding.outcome)
     return sorted(states)
@@ -68,7 +68,7 @@ def render_page(contents: Contents) -> str:
         chart_number={each: number for number, each in enumerate(series)},
         is_thinned=any(len(each.runs) > charts.WHOLE_UP_TO for each in series),
         data={
-            "runs": [[wording.short_commit(run.commit), run.created[:16]] for run in runs],
+            "runs": [[labels.short_commit(run.commit), run.created[:16]] for run in runs],
             "series": [charts.chart_data(each, steps[each]) for each in series],
         },
         choices={
@@ -78,7 +78,7 @@ def render_page(contents: Contents) -> str:
         },
         states=partial(_states, contents),
         form_of=form_of,
-        words=wording,
+        words=labels,
         charts=charts,
         roofline=roofline,
         drawings=roofline.draw_rooflines(contents.results),

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..identity import identity_of, machine_class
-from ..results import Results, Roofline, Row
-from ..spelling import format_figure, format_share
+from ..results.formatting import format_figure, format_share
+from ..results.identity import identity_of, machine_class
+from ..results.rows import Results, Roofline, Row
 
 WIDTH, HEIGHT = 760, 380
 LEFT, RIGHT, TOP, BOTTOM = 56, 748, 12, 340

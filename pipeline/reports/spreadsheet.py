@@ -7,10 +7,10 @@ import json
 from msgspec.structs import asdict
 
 from ..gate.findings import Finding
-from ..identity import identity_of
-from ..results import Row
+from ..results.identity import identity_of
+from ..results.rows import Row
 from .contents import Contents
-from .wording import printable, reproducer_of, status_of
+from .labels import printable, reproducer_of, status_of
 
 COLUMNS = (
     *("case", "op", "target", "variant", "runtime", "threads", "cache", "config"),

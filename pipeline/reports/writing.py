@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..errors import UsageError, look_up
-from ..files import write_atomically
+from ..core.errors import UsageError, look_up
+from ..core.files import write_atomically
 from ..gate import findings
-from ..results import FILE_NAME, Results
+from ..results.rows import FILE_NAME, Results
 from .contents import Contents
 from .junit import render_junit
 from .markdown import render_markdown

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..errors import UsageError, look_up
-from ..forms import FORM
-from ..parameters import Values, parse_values
+from ..core.errors import UsageError, look_up
+from ..core.forms import FORM
+from ..core.parameters import Values, parse_values
 from .aie.devices import DEVICES as AIE_DEVICES
 from .aie.hardware import AieHardware
 from .aie.simulated import SimulatedAie

@@ -8,15 +8,15 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from ..context import Context
-from ..datasets import Dataset
-from ..errors import RowError, look_up
+from ..core.errors import RowError, look_up
+from ..core.forms import FORM
+from ..core.parameters import Parameter, Values, choice, parse_values
+from ..core.tensors import Signature
 from ..executors import Executor
-from ..forms import FORM
-from ..parameters import Parameter, Values, choice, parse_values
-from ..results import Build, Device, DispatchTime, Estimate, LowerBound, Rewrite, Usage
-from ..sources import Source, Subject
-from ..tensors import Signature
+from ..ir.sources import Source, Subject
+from ..results.rows import Build, Device, DispatchTime, Estimate, LowerBound, Rewrite, Usage
+from ..toolchain.context import Context
+from ..verify.datasets import Dataset
 from ..workloads import Baseline, Op, Workload
 from ..workloads.base import Arithmetic
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ..assets import MLIR, PACKAGE, UKERNELS
-from ..cache import digest_files
-from ..context import Context
-from ..errors import RowError
+from ..core.assets import MLIR, PACKAGE, UKERNELS
+from ..core.errors import RowError
+from ..toolchain.cache import digest_files
+from ..toolchain.context import Context
 from .base import Artifact
 from .steps import BuildSteps
 from .user_flags import dump_folders
@@ -64,7 +64,7 @@ def dump_folder(flags: Sequence[str], steps: BuildSteps) -> Iterator[Path]:
 @cache
 def _own_code() -> list[dict[str, str]]:
     """Everything of ours that shapes an artifact."""
-    patterns = ("targets/**/*.py", "lowering/*.py", "paging.py", "sizes.py", "tensors.py")
+    patterns = [f"{stage}/**/*.py" for stage in ("core", "workloads", "ir", "rewrite", "targets")]
     return [
         digest_files(PACKAGE, [path for each in patterns for path in PACKAGE.glob(each)]),
         digest_files(MLIR, MLIR.glob("dispatch/*")),

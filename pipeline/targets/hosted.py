@@ -4,14 +4,14 @@ import dataclasses
 from pathlib import Path
 from typing import ClassVar
 
-from ..context import Context
-from ..errors import RowError
+from ..core.errors import RowError
+from ..core.parameters import Values
+from ..core.tensors import Signature
 from ..executors import Executor, WorkerExecutor
 from ..executors.bindings import ModuleProgram
-from ..parameters import Values
-from ..sources import Source
-from ..tensors import Signature
-from ..toolchain import bundled_toolchain
+from ..ir.sources import Source
+from ..toolchain.context import Context
+from ..toolchain.iree import bundled_toolchain
 from ..workloads import Workload
 from .base import BINARY_FILE, Artifact, Target
 from .cpu.target import DRIVER, topology_flag

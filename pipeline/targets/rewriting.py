@@ -6,13 +6,13 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ..cache import digest_files
-from ..context import Context
-from ..errors import RowError, UsageError
-from ..lowering.kernel import K
-from ..lowering.work import Work
-from ..results import Rewrite
-from ..sources import SOURCE_DIGESTS, Source, ask_mlir, converted_text
+from ..core.errors import RowError, UsageError
+from ..ir.sources import SOURCE_DIGESTS, Source, ask_mlir, converted_text
+from ..ir.work.interface import K
+from ..ir.work.kinds import Work
+from ..results.rows import Rewrite
+from ..toolchain.cache import digest_files
+from ..toolchain.context import Context
 from .base import REBUILT_BINARY, SOURCE_FILE
 from .steps import BuildSteps
 
@@ -39,7 +39,7 @@ def lower(
     try:
         content = converted_text(source, context) if source.needs_conversion else source.content
         text, kernels, left, taken = ask_mlir(
-            context, "rewrite:rewrite", content, choose, generic_form
+            context, "rewrite.dispatching:rewrite", content, choose, generic_form
         )
     except (RowError, UsageError) as error:
         steps.log(f"{error}\n")

@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..context import Context
-from ..processes import Finished, timed_out
-from ..sources import Source
+from ..ir.sources import Source
+from ..process.processes import Finished, timed_out
+from ..toolchain.context import Context
 from .base import BUILD_SCRIPT, LOG_FILE, SOURCE_FILE
 
 

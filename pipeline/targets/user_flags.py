@@ -7,9 +7,9 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..cache import digest_file
-from ..errors import UsageError
-from ..parameters import Parameter
+from ..core.errors import UsageError
+from ..core.parameters import Parameter
+from ..toolchain.cache import digest_file
 
 _DUMP = re.compile(
     r"--iree-hal-dump-executable-(?:intermediates|binaries|configurations|files)-to=(.+)"

@@ -5,13 +5,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..context import Context
-from ..examination import examine
-from ..jobs import Job
-from ..plans import Plan
-from ..results import Row
-from ..runner import compile_trials, make_trials
-from .store import Choice
+from ..matrix.jobs import Job
+from ..results.rows import Row
+from ..runner.examination import examine
+from ..runner.plans import Plan
+from ..runner.running import compile_trials, make_trials
+from ..toolchain.context import Context
+from ..toolchain.tunings import Choice
 
 
 def race(job: Job, plan: Plan, entrants: Sequence[Sequence[Choice]], context: Context) -> list[Row]:

@@ -9,19 +9,19 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from ..context import Context
-from ..errors import RowError
-from ..jobs import Job
-from ..pairing import speedup
-from ..parameters import Values, spell_values
-from ..plans import Plan
-from ..results import Row, Speedup
-from ..runner import make_trials
-from ..spelling import format_speedup
+from ..core.errors import RowError
+from ..core.parameters import Values, spell_values
+from ..matrix.jobs import Job
+from ..results.formatting import format_speedup
+from ..results.rows import Row, Speedup
+from ..results.speedups import speedup
+from ..runner.plans import Plan
+from ..runner.running import make_trials
 from ..targets.cpu.compiler import tunable_kernels
 from ..targets.cpu.plan import Tunable
+from ..toolchain.context import Context
+from ..toolchain.tunings import Choice, load_choices, tuning_file, update_choices
 from .race import race
-from .store import Choice, load_choices, tuning_file, update_choices
 
 # The whole interval of a winner's speed-up lies above this.
 MIN_GAIN = 1.01

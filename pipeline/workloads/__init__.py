@@ -1,7 +1,7 @@
 """The ops that ukbench can express. A workload knows no target."""
 
-from ..errors import look_up
-from ..parameters import Values
+from ..core.errors import look_up
+from ..core.parameters import Values
 from .alternating import AlternatingMatmulAdd
 from .attention import Attention
 from .base import Baseline, Workload

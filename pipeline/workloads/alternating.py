@@ -6,12 +6,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..assets import render_mlir
-from ..errors import UsageError
-from ..libraries import Library
-from ..parameters import Parameter, Values, integer
-from ..tensors import Array, Signature, TensorType
+from ..core.assets import render_mlir
+from ..core.errors import UsageError
+from ..core.parameters import Parameter, Values, integer
+from ..core.tensors import Array, Signature, TensorType
 from .base import Baseline, BaselineCall, Expected, Fill
+from .libraries import Library
 from .task_graph import TaskGraph
 from .tile_graphs import random_tiles, summed_products
 

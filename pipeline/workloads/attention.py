@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from ..assets import render_mlir
-from ..errors import UsageError
-from ..parameters import Parameter, Values, boolean, choice, integer
-from ..tensors import BOOL, Array, Signature, TensorType
+from ..core.assets import render_mlir
+from ..core.errors import UsageError
+from ..core.parameters import Parameter, Values, boolean, choice, integer
+from ..core.tensors import BOOL, Array, Signature, TensorType
 from .attention_baselines import attention_baselines
 from .base import Baseline, Expected, Fill, Workload
 from .fills import real_values, small_integers

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..libraries import Library
 from .base import Baseline, BaselineCall
+from .libraries import Library
 
 if TYPE_CHECKING:
     from .attention import Attention

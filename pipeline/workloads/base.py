@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 
-from ..libraries import Library
-from ..tensors import Array, Signature, TensorType
+from ..core.tensors import Array, Signature, TensorType
+from .libraries import Library
 from .op import Op
 
 # `integers` are chosen so that every term shows: small enough for sums to be exact, and in

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..tensors import Array
+from ..core.tensors import Array
 
 BLOCK = 8
 # Beside the sign, and the leading bit of the block's largest value.

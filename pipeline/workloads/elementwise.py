@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..assets import render_mlir
-from ..errors import UsageError
-from ..libraries import Library
-from ..parameters import Parameter, Values, choice, integer, shape
-from ..tensors import BOOL, DTYPE_ALIASES, Array, Signature, TensorType, is_integer
+from ..core.assets import render_mlir
+from ..core.errors import UsageError
+from ..core.parameters import Parameter, Values, choice, integer, shape
+from ..core.tensors import BOOL, DTYPE_ALIASES, Array, Signature, TensorType, is_integer
 from .base import Baseline, BaselineCall, Expected, Fill, Workload
 from .elementwise_table import OPERATORS, Operator
 from .fills import corner_values, real_values
+from .libraries import Library
 
 _ORDERING = ("maximum", "minimum")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..tensors import BOOL, Array, TensorType, is_integer, numpy_dtype, smallest_normal
+from ..core.tensors import BOOL, Array, TensorType, is_integer, numpy_dtype, smallest_normal
 
 # Drawn at once, which keeps the f32 values of a narrower tensor small and in the cache.
 _CHUNK = 1 << 18

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import quote, unquote
 
-from ..errors import UsageError
-from ..parameters import Parameter, Values, boolean, number
+from ..core.errors import UsageError
+from ..core.parameters import Parameter, Values, boolean, number
 from .op import Op
 
 _MAX_GIVEN = 1000

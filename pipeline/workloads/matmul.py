@@ -7,10 +7,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ..assets import render_mlir
-from ..errors import UsageError
-from ..parameters import Parameter, Values, boolean, choice, integer
-from ..tensors import (
+from ..core.assets import render_mlir
+from ..core.errors import UsageError
+from ..core.parameters import Parameter, Values, boolean, choice, integer
+from ..core.tensors import (
     DTYPE_ALIASES,
     DTYPES,
     Array,

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..host import cpu_identity
-from ..libraries import Library, OnnxRuntime, installed_version
-from ..tensors import DTYPES
+from ..core.tensors import DTYPES
+from ..process.host import cpu_identity
 from .base import Baseline, BaselineCall
+from .libraries import Library, OnnxRuntime, installed_version
 
 if TYPE_CHECKING:
     from .matmul import Matmul

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar, Self
 
-from ..errors import UsageError
-from ..parameters import Parameter, Values
+from ..core.errors import UsageError
+from ..core.parameters import Parameter, Values
 
 
 class Op(ABC):

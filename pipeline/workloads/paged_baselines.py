@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..libraries import Library
-from ..paging import PagedShapes
-from ..sizes import ceil_div
-from ..tensors import numpy_dtype
+from ..core.sizes import ceil_div
+from ..core.tensors import numpy_dtype
 from .base import Baseline, BaselineCall
+from .libraries import Library
+from .paged_shapes import PagedShapes
 
 if TYPE_CHECKING:
     from .paged_attention import PagedAttention

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..libraries import Library
 from .base import Baseline, BaselineCall
+from .libraries import Library
 from .paged_baselines import TorchPaging
 
 if TYPE_CHECKING:

@@ -7,14 +7,14 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ..assets import render_mlir
-from ..errors import UsageError
-from ..paging import PagedShapes
-from ..parameters import Parameter, Values, integer
-from ..sizes import ceil_div
-from ..tensors import Array, Signature, TensorType
+from ..core.assets import render_mlir
+from ..core.errors import UsageError
+from ..core.parameters import Parameter, Values, integer
+from ..core.sizes import ceil_div
+from ..core.tensors import Array, Signature, TensorType
 from .base import Baseline, Expected, Fill, Workload
 from .heads import HEAD_PARAMETERS, PAGE_SIZE, require_groups
+from .paged_shapes import PagedShapes
 from .qwen3_baselines import qwen3_baselines
 from .qwen3_inputs import qwen3_inputs
 from .qwen3_reference import qwen3_reference

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..tensors import Array
+from ..core.tensors import Array
 from .fills import normal_values
 
 if TYPE_CHECKING:

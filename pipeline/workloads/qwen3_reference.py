@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..tensors import Array, numpy_dtype, unit_roundoff
+from ..core.tensors import Array, numpy_dtype, unit_roundoff
 from .base import Expected
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ..tensors import Array, TensorType, smallest_normal, unit_roundoff
+from ..core.tensors import Array, TensorType, smallest_normal, unit_roundoff
 from . import block_float
 from .base import Expected
 from .fills import small_integers

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..assets import render_mlir
-from ..errors import UsageError
-from ..libraries import Library
-from ..parameters import Parameter, Values, byte_count, choice
-from ..tensors import DTYPE_ALIASES, Array, Signature, TensorType, numpy_dtype
+from ..core.assets import render_mlir
+from ..core.errors import UsageError
+from ..core.parameters import Parameter, Values, byte_count, choice
+from ..core.tensors import DTYPE_ALIASES, Array, Signature, TensorType, numpy_dtype
 from .base import Baseline, BaselineCall, Expected, Fill, Workload
+from .libraries import Library
 
 SCALAR = 11
 # Each with the operations for one element.

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 
-from ..errors import UsageError
+from ..core.errors import UsageError
 from .base import Workload
 
 # Twice the largest named case. IREE's compile time grows faster than the graph.

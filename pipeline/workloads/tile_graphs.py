@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..tensors import Array, TensorType
+from ..core.tensors import Array, TensorType
 from .base import Expected, Fill
 from .fills import real_values, small_integers
 from .matmul import Matmul

@@ -18,7 +18,7 @@ from support import (
     stand_in_toolchain,
 )
 from support.planted import planted_module
-from ukbench.toolchain import bundled_toolchain
+from ukbench.toolchain.iree import bundled_toolchain
 
 
 def test_every_variant_is_checked_and_timed_on_another_release():

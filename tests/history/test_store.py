@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from ukbench.errors import UsageError
-from ukbench.history.commands import history
+from ukbench.cli.commands.history import history
+from ukbench.core.errors import UsageError
 from ukbench.history.store import DEFAULT_FOLDER, add_run, load_history
-from ukbench.results import Results, Row, Usage, write_results
+from ukbench.results.rows import Results, Row, Usage, write_results
 
 FOLDER = DEFAULT_FOLDER
 MACHINE = {"cpu": "A CPU", "features": ["avx2"], "logical_cpus": 2}

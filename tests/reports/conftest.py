@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from ukbench.gate.findings import Change, Comparison, Finding
 from ukbench.history.series import History, Run, Series
-from ukbench.identity import identity_of
 from ukbench.reports.contents import Contents
 from ukbench.reports.writing import write_reports
-from ukbench.results import LowerBound, Results, Row, Speedup
+from ukbench.results.identity import identity_of
+from ukbench.results.rows import LowerBound, Results, Row, Speedup
 
 BASE = Row(
     case="matmul M=8 N=8 K=8 dtype=f32",

@@ -6,11 +6,11 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from ukbench.errors import UsageError
+from ukbench.cli.commands.report import report
+from ukbench.core.errors import UsageError
 from ukbench.gate.findings import write_comparison
 from ukbench.history.store import add_run
-from ukbench.reports.command import report
-from ukbench.results import write_results
+from ukbench.results.rows import write_results
 
 
 def invoke(line):

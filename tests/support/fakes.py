@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 import ukbench
-from ukbench.checking import compare
+from ukbench.verify.checking import compare
 
 
 @cache

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import ukbench
-from ukbench.assets import UKERNELS
+from ukbench.core.assets import UKERNELS
 from ukbench.targets.cpu.kernels import zig
 
 _SOURCES = Path(__file__).with_name("cuda")

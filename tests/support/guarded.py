@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ukbench.assets import UKERNELS
-from ukbench.host import cpu_identity
+from ukbench.core.assets import UKERNELS
+from ukbench.process.host import cpu_identity
 from ukbench.targets.cpu.families import FAMILIES, choose_family
 from ukbench.targets.cpu.kernels import compile_flags, zig
 

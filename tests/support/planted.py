@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import ukbench
-from ukbench.lowering.contraction import from_loops
+from ukbench.ir.work.contraction import from_loops
 from ukbench.targets.cpu.families import choose_family
 from ukbench.targets.cpu.kernels import zig
 from ukbench.targets.cpu.matmul_blocking import Blocking

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 import ukbench
 from support import check, command
 from support.guarded import BEST
-from ukbench.results import Samples
+from ukbench.results.rows import Samples
 from ukbench.targets.cpu.matmul_plan import MatmulPlan
+from ukbench.toolchain.tunings import Choice, load_choices, tuning_file, update_choices
 from ukbench.tuning import searching
-from ukbench.tuning.store import Choice, load_choices, tuning_file, update_choices
 
 CASE = "matmul M=15 N=70 K=90 dtype=f32"
 PROBLEM = "matmul f32 B=1 M=15 N=70 K=90"

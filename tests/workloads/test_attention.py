@@ -12,8 +12,8 @@ from torch.nn.attention.bias import causal_lower_right
 import ukbench
 from support import QUICK, check, check_module, command, reproduce
 from support.fakes import datasets, fills_that_catch, softmax_mean
-from ukbench.memory import memory_needed
 from ukbench.workloads import attention
+from ukbench.workloads.memory import memory_needed
 
 LONG = "attention H=4 Hkv=2 S=2048 D=64 causal=true dtype="
 SHORT = "attention H=4 Hkv=2 S=64 D=64 causal=true dtype="

@@ -9,10 +9,10 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import ukbench
 from support import QUICK, check, check_module, command, reproduce
-from ukbench.checking import compare, poison
-from ukbench.libraries import LIBRARIES
+from ukbench.verify.checking import compare, poison
 from ukbench.workloads.base import Expected
 from ukbench.workloads.elementwise_table import OPERATORS
+from ukbench.workloads.libraries import LIBRARIES
 
 each_operator = pytest.mark.parametrize("operator", OPERATORS, ids=lambda each: each.name)
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import ukbench
 from support import check, check_module
-from ukbench.checking import compare
-from ukbench.libraries import LIBRARIES
+from ukbench.verify.checking import compare
+from ukbench.workloads.libraries import LIBRARIES
 
 
 @st.composite

@@ -6,7 +6,7 @@ import pytest
 
 import ukbench
 from support import QUICK, check_module, command
-from ukbench.host import cache_bytes
+from ukbench.process.host import cache_bytes
 
 
 def test_sizes_are_bytes_with_or_without_a_unit():

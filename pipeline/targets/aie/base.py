@@ -1,6 +1,6 @@
 """What an NPU and its simulation share, so that their rows line up."""
 
-from ...parameters import Parameter, Values
+from ...core.parameters import Parameter, Values
 from ...workloads import Op
 from ..base import STREAMED, Target
 from .devices import Device

@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from ...results import Estimate
+from ...results.rows import Estimate
 from .devices import Device
 from .options import Options
 from .planning import Plan, Product

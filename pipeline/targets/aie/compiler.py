@@ -4,11 +4,11 @@ import hashlib
 import re
 from pathlib import Path
 
-from ...cache import digest_file
-from ...context import Context
-from ...errors import RowError
-from ...results import Build, Usage
-from ...sources import Source
+from ...core.errors import RowError
+from ...ir.sources import Source
+from ...results.rows import Build, Usage
+from ...toolchain.cache import digest_file
+from ...toolchain.context import Context
 from ...workloads.matmul import Matmul
 from ..base import BINARY_FILE, LOG_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder

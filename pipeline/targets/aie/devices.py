@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ...sizes import Tile
+from ...core.sizes import Tile
 from ...workloads.base import Arithmetic
 
 L1_BYTES = 64 << 10

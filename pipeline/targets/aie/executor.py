@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from ...checking import Checker
-from ...context import Context
-from ...errors import RowError
+from ...core.errors import RowError
+from ...core.tensors import Signature
 from ...executors import Load, Request, ToolsExecutor
-from ...tensors import Signature
+from ...toolchain.context import Context
+from ...verify.checking import Checker
 from ..base import BINARY_FILE
 from .compiler import TIMING_BINARY, needs_timing_binary
 from .options import Options

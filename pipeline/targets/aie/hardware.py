@@ -4,14 +4,14 @@ import dataclasses
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from ...assets import render_mlir
-from ...context import Context
-from ...errors import RowError
+from ...core.assets import render_mlir
+from ...core.errors import RowError
+from ...core.parameters import Values
+from ...core.tensors import Signature
 from ...executors import Executor
-from ...locks import hold_device
-from ...parameters import Values
-from ...sources import Source, Subject
-from ...tensors import Signature
+from ...ir.sources import Source, Subject
+from ...process.locks import hold_device
+from ...toolchain.context import Context
 from ...workloads import Op, Workload, find_op
 from ...workloads.imported import MlirFile
 from ...workloads.matmul import Matmul

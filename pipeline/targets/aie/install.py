@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...context import Context
-from ...errors import RowError
+from ...core.errors import RowError
+from ...toolchain.context import Context
 
 _PROBE_TIMEOUT_S = 60
 # The driver was renamed, and its flags with it. Neither name is an alias of the other.

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from ...errors import UsageError
-from ...parameters import Parameter, Values, boolean, choice, integer, number
+from ...core.errors import UsageError
+from ...core.parameters import Parameter, Values, boolean, choice, integer, number
 from ..user_flags import FLAGS
 from .devices import L1_BYTES, Device
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...errors import RowError, UsageError
-from ...parameters import Values, spell_values
-from ...sizes import round_up
-from ...tensors import numpy_dtype
+from ...core.errors import RowError, UsageError
+from ...core.parameters import Values, spell_values
+from ...core.sizes import round_up
+from ...core.tensors import numpy_dtype
 from ...workloads import Workload
 from ...workloads.attention import Attention
 from ...workloads.bgemm import Bgemm

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...context import Context
-from ...errors import RowError
-from ...host import available_memory
-from ...parameters import Values
-from ...results import Usage
-from ...sources import Source
+from ...core.errors import RowError
+from ...core.parameters import Values
+from ...ir.sources import Source
+from ...process.host import available_memory
+from ...results.rows import Usage
+from ...toolchain.context import Context
 from ..base import Artifact
 from ..hosted import HostedTarget
 from .base import AieTarget

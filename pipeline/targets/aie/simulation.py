@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...assets import UKERNELS, render_mlir
-from ...cache import digest_files
-from ...context import Context
-from ...libraries import installed_version
-from ...tensors import TensorType
+from ...core.assets import UKERNELS, render_mlir
+from ...core.tensors import TensorType
+from ...toolchain.cache import digest_files
+from ...toolchain.context import Context
 from ...workloads import Workload
 from ...workloads.base import Arithmetic
+from ...workloads.libraries import installed_version
 from ..base import SOURCE_FILE, Artifact
 from ..building import cached_artifact
 from ..cpu.compiler import device_flags, run_compiler

@@ -5,8 +5,8 @@ The rules are those of ParameterSetting::create and AMDAIETileSizeSelectionUtils
 
 from dataclasses import dataclass
 
-from ...sizes import Tile, halvings
-from ...tensors import numpy_dtype
+from ...core.sizes import Tile, halvings
+from ...core.tensors import numpy_dtype
 from ...workloads.matmul import Matmul
 from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device
 from .options import FOUR_LEVEL, Options

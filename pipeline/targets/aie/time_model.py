@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from ...tensors import numpy_dtype
+from ...core.tensors import numpy_dtype
 from .devices import Device
 from .options import Options
 from .planning import Plan, Product, Softmax

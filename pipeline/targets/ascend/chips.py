@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ...results import LowerBound
+from ...results.rows import LowerBound
 from ...workloads import Workload
 
 # The cube works on squares of this side.

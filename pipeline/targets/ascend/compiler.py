@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...errors import RowError
-from ...libraries import installed_version
-from ...processes import Finished
-from ...toolchain import package_folder
+from ...core.errors import RowError
+from ...process.processes import Finished
+from ...toolchain.iree import package_folder
+from ...workloads.libraries import installed_version
 from ..steps import BuildSteps
 from .chips import Chip
 from .evidence import SPACES, Evidence, read_evidence

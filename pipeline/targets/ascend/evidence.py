@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from ...results import Usage
+from ...results.rows import Usage
 
 # The names of the buffers, by their address spaces.
 SPACES = {"cbuf": "L1", "cc": "L0C", "ub": "UB"}

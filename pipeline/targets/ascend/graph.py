@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ...assets import render_mlir
-from ...sizes import Tile
-from ...tensors import BOOL, Signature, TensorType
+from ...core.assets import render_mlir
+from ...core.sizes import Tile
+from ...core.tensors import BOOL, Signature, TensorType
 
 # A temporary that is read before it is written then spoils the result.
 _NAN = {"f32": 0x7FC00000, "bf16": 0x7FC0, "f16": 0x7E00}

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...errors import RowError
-from ...sizes import Tile, ceil_div
+from ...core.errors import RowError
+from ...core.sizes import Tile, ceil_div
 from ...workloads import Workload
 from ...workloads.alternating import TILE, AlternatingMatmulAdd
 from ...workloads.attention import Attention

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...assets import render_mlir
-from ...context import Context
-from ...errors import RowError, UsageError
-from ...parameters import Parameter, Values, boolean, choice, integer
-from ...results import Usage
-from ...sources import Source
+from ...core.assets import render_mlir
+from ...core.errors import RowError, UsageError
+from ...core.parameters import Parameter, Values, boolean, choice, integer
+from ...ir.sources import Source
+from ...results.rows import Usage
+from ...toolchain.context import Context
 from ...workloads import Op
 from ..base import PREBUILT, SOURCE_FILE, Artifact
 from ..building import cached_artifact

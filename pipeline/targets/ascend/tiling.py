@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from ...errors import RowError
-from ...parameters import Values
-from ...sizes import Tile, ceil_div, halvings, round_up
-from ...tensors import numpy_dtype
+from ...core.errors import RowError
+from ...core.parameters import Values
+from ...core.sizes import Tile, ceil_div, halvings, round_up
+from ...core.tensors import numpy_dtype
 from ...workloads.matmul import Matmul
 from .chips import FRACTAL, STAGING_BYTES, Chip
 

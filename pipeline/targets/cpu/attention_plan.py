@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ...lowering.attention import Attention, Loop
-from ...lowering.kernel import Interface, LeftToCompilerError, ValueType
-from ...results import KernelParameters
-from ...sizes import ceil_div
-from ...tensors import is_integer
+from ...core.sizes import ceil_div
+from ...core.tensors import is_integer
+from ...ir.work.attention import Attention, Loop
+from ...ir.work.interface import Interface, LeftToCompilerError, ValueType
+from ...results.rows import KernelParameters
 from ..rewriting import specialise
 from .attention_tiling import Tiling, choose_tiling, fit_tiling
 from .families import Family

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...lowering.kernel import LeftToCompilerError
-from ...results import KernelParameters
-from ...sizes import ceil_div, round_up
+from ...core.sizes import ceil_div, round_up
+from ...ir.work.interface import LeftToCompilerError
+from ...results.rows import KernelParameters
 from .families import Family
 from .plan import MAX_SCRATCH_LANES, even_block, read_sizes, scaled
 

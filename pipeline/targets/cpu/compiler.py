@@ -7,16 +7,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...assets import UKERNELS
-from ...cache import digest_file
-from ...context import Context
-from ...errors import RowError, UsageError
-from ...host import cpu_digest
-from ...libraries import installed_version
-from ...parameters import Values, spell_values
-from ...results import Build, KernelParameters, Rewrite
-from ...sources import KEEP_F64, Source
-from ...tuning.store import load_choices
+from ...core.assets import UKERNELS
+from ...core.errors import RowError, UsageError
+from ...core.parameters import Values, spell_values
+from ...ir.sources import KEEP_F64, Source
+from ...process.host import cpu_digest
+from ...results.rows import Build, KernelParameters, Rewrite
+from ...toolchain.cache import digest_file
+from ...toolchain.context import Context
+from ...toolchain.tunings import load_choices
+from ...workloads.libraries import installed_version
 from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
 from ..rewriting import LOWERED_FILE, lower, search_flags, source_key, what_was_left

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...errors import RowError
+from ...core.errors import RowError
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from itertools import product
 from typing import Literal, NamedTuple
 
-from ...lowering.contraction import Contraction
-from ...sizes import ceil_div, round_up
+from ...core.sizes import ceil_div, round_up
+from ...ir.work.contraction import Contraction
 from .families import Family
 from .plan import MAX_SCRATCH_LANES, even_block
 

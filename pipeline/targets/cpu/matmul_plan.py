@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ...lowering.contraction import Contraction, Epilogue, Strides
-from ...lowering.kernel import Interface, LeftToCompilerError
-from ...results import KernelParameters
-from ...sizes import ceil_div
-from ...tensors import TensorType
+from ...core.sizes import ceil_div
+from ...core.tensors import TensorType
+from ...ir.work.contraction import Contraction, Epilogue, Strides
+from ...ir.work.interface import Interface, LeftToCompilerError
+from ...results.rows import KernelParameters
 from ..rewriting import specialise
 from .families import Family
 from .matmul_blocking import (

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ...lowering.kernel import Interface, ValueType
-from ...lowering.task import Task
-from ...paging import PagedShapes
-from ...results import KernelParameters
-from ...sizes import ceil_div, round_up
-from ...tensors import TensorType
+from ...core.sizes import ceil_div, round_up
+from ...core.tensors import TensorType
+from ...ir.work.interface import Interface, ValueType
+from ...ir.work.task import Task
+from ...results.rows import KernelParameters
+from ...workloads.paged_shapes import PagedShapes
 from ..rewriting import specialise
 from .attention_tiling import Tiling, choose_tiling, fit_tiling
 from .families import Family

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self
 
-from ...assets import render_mlir
-from ...lowering.kernel import Interface
-from ...results import KernelParameters
-from ...sizes import ceil_div, round_up
-from ...tensors import TensorType
+from ...core.assets import render_mlir
+from ...core.sizes import ceil_div, round_up
+from ...core.tensors import TensorType
+from ...ir.work.interface import Interface
+from ...results.rows import KernelParameters
 from .families import Family
 
 EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-arm_64"}

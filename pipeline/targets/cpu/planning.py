@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 
-from ...lowering.attention import Attention
-from ...lowering.contraction import Contraction
-from ...lowering.kernel import LeftToCompilerError
-from ...lowering.task import Task
-from ...lowering.work import Work
-from ...results import KernelParameters
+from ...ir.work.attention import Attention
+from ...ir.work.contraction import Contraction
+from ...ir.work.interface import LeftToCompilerError
+from ...ir.work.kinds import Work
+from ...ir.work.task import Task
+from ...results.rows import KernelParameters
 from .attention_plan import plan_attention
 from .families import Family
 from .matmul_plan import plan_matmul

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...context import Context
-from ...errors import RowError
-from ...host import cpu_identity
+from ...core.errors import RowError
+from ...process.host import cpu_identity
+from ...toolchain.context import Context
 from ..steps import BuildSteps
 
 # Extensions that compiled arithmetic can use. A CPU's name also implies system features, which

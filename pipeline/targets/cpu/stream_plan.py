@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ...lowering.kernel import Interface
-from ...lowering.task import Task
-from ...sizes import ceil_div, round_up
-from ...tensors import TensorType
+from ...core.sizes import ceil_div, round_up
+from ...core.tensors import TensorType
+from ...ir.work.interface import Interface
+from ...ir.work.task import Task
 from ..rewriting import specialise
 from .families import Family
 from .plan import Plan

@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
-from ...context import Context
-from ...datasets import Dataset
-from ...errors import RowError, UsageError
+from ...core.errors import RowError, UsageError
+from ...core.parameters import Parameter, Values, boolean, choice
+from ...core.tensors import Signature
 from ...executors import Executor, ToolsExecutor, WorkerExecutor
 from ...executors.bindings import ModuleProgram
 from ...executors.library import BaselineProgram
-from ...host import cache_bytes, cpu_digest, cpu_identity
-from ...parameters import Parameter, Values, boolean, choice
-from ...results import DispatchTime
-from ...sources import Source
-from ...tensors import Signature
+from ...ir.sources import Source
+from ...process.host import cache_bytes, cpu_digest, cpu_identity
+from ...results.rows import DispatchTime
+from ...toolchain.context import Context
+from ...verify.datasets import Dataset
 from ...workloads import Baseline
 from ..base import BINARY_FILE, Artifact, Target
 from ..user_flags import FLAGS

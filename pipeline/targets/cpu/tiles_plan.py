@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ...lowering.contraction import from_loops
-from ...lowering.kernel import Interface, ValueType
-from ...lowering.task import Task
-from ...tensors import TensorType
+from ...core.tensors import TensorType
+from ...ir.work.contraction import from_loops
+from ...ir.work.interface import Interface, ValueType
+from ...ir.work.task import Task
 from ..rewriting import specialise
 from .families import Family
 from .matmul_plan import MatmulPlan, plan_matmul

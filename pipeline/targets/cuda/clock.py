@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from ...errors import RowError
+from ...core.errors import RowError
 from . import driver
 from .libraries import CUPTI_PACKAGE, NativeLibrary, naming_errors, packaged_file
 

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...assets import UKERNELS
-from ...cache import digest_file
-from ...child import Child
-from ...context import Context
-from ...errors import RowError
-from ...libraries import installed_version
-from ...parameters import Values
-from ...processes import describe_exit
-from ...results import Build
-from ...sources import KEEP_F64, Source
+from ...core.assets import UKERNELS
+from ...core.errors import RowError
+from ...core.parameters import Values
+from ...ir.sources import KEEP_F64, Source
+from ...process.child import Child
+from ...process.processes import describe_exit
+from ...results.rows import Build
+from ...toolchain.cache import digest_file
+from ...toolchain.context import Context
+from ...workloads.libraries import installed_version
 from ..base import BINARY_FILE, PREBUILT, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
 from ..rewriting import (

@@ -5,7 +5,7 @@ from ctypes import byref
 from dataclasses import dataclass
 from functools import cache
 
-from ...errors import RowError
+from ...core.errors import RowError
 from .libraries import NativeLibrary, naming_errors
 
 # From CUdevice_attribute in cuda.h.

@@ -4,9 +4,9 @@ import contextlib
 import os
 import threading
 
-from ...child import Child
-from ...context import Context
-from ...errors import RowError
+from ...core.errors import RowError
+from ...process.child import Child
+from ...toolchain.context import Context
 from .driver import Gpu
 
 _ASKING = threading.Lock()

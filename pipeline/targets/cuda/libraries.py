@@ -6,7 +6,7 @@ import importlib.metadata
 from collections.abc import Callable
 from pathlib import Path
 
-from ...errors import RowError, Status
+from ...core.errors import RowError, Status
 
 NVRTC_PACKAGE = "nvidia-cuda-nvrtc-cu12"
 CUPTI_PACKAGE = "nvidia-cuda-cupti-cu12"

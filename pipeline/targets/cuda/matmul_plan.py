@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ...lowering.contraction import Contraction
-from ...lowering.kernel import Interface, LeftToCompilerError
-from ...sizes import ceil_div
-from ...tensors import TensorType
+from ...core.sizes import ceil_div
+from ...core.tensors import TensorType
+from ...ir.work.contraction import Contraction
+from ...ir.work.interface import Interface, LeftToCompilerError
 from ..rewriting import specialise
 from .plan import Launch, Plan
 

@@ -4,7 +4,7 @@ import ctypes
 from ctypes import byref
 from pathlib import Path
 
-from ...errors import RowError
+from ...core.errors import RowError
 from .libraries import NVRTC_PACKAGE, NativeLibrary, packaged_file
 
 _LIBRARY = "libnvrtc.so.12"

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...assets import render_mlir
-from ...lowering.kernel import Interface
-from ...tensors import TensorType
+from ...core.assets import render_mlir
+from ...core.tensors import TensorType
+from ...ir.work.interface import Interface
 
 # In a grid's first dimension.
 MAX_BLOCKS = 2**31 - 1

@@ -1,9 +1,9 @@
 """Picks the CUDA kernel for each kind of work that the rewrite finds."""
 
-from ...lowering.contraction import Contraction
-from ...lowering.kernel import LeftToCompilerError
-from ...lowering.task import Task
-from ...lowering.work import Work
+from ...ir.work.contraction import Contraction
+from ...ir.work.interface import LeftToCompilerError
+from ...ir.work.kinds import Work
+from ...ir.work.task import Task
 from ..cpu.stream_plan import STREAM_TASKS
 from .matmul_plan import plan_matmul
 from .plan import MAX_BLOCKS, Plan

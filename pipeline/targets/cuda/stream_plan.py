@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ...lowering.kernel import Interface
-from ...lowering.task import Task
-from ...sizes import ceil_div
-from ...tensors import TensorType
+from ...core.sizes import ceil_div
+from ...core.tensors import TensorType
+from ...ir.work.interface import Interface
+from ...ir.work.task import Task
 from ..cpu.stream_plan import C_ELEMENTS
 from ..rewriting import specialise
 from .plan import Launch, Plan

@@ -6,19 +6,19 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from types import MappingProxyType
 
-from ...context import Context
-from ...errors import RowError, UsageError
+from ...core.errors import RowError, UsageError
+from ...core.parameters import Parameter, Values, integer
+from ...core.tensors import Signature
 from ...executors import Executor
 from ...executors.resident import ResidentExecutor
 from ...executors.resident_programs import ResidentBaseline, ResidentModule
-from ...libraries import installed_version
-from ...locks import hold_device
-from ...parameters import Parameter, Values, integer
-from ...results import Device
-from ...sources import Source
-from ...spelling import format_bytes
-from ...tensors import Signature
+from ...ir.sources import Source
+from ...process.locks import hold_device
+from ...results.formatting import format_bytes
+from ...results.rows import Device
+from ...toolchain.context import Context
 from ...workloads import Baseline, Workload, find_op
+from ...workloads.libraries import installed_version
 from ..base import BINARY_FILE, Artifact, Target
 from ..user_flags import FLAGS
 from .clock import GpuClock

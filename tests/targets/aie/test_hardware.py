@@ -11,7 +11,7 @@ import pytest
 import ukbench
 from support import OTHER_IREE, command, reproduce, wait_for
 from support.npu import StandInMachine
-from ukbench.locks import hold_device
+from ukbench.process.locks import hold_device
 
 CASE = "matmul M=128 N=256 K=128 dtype=bf16"
 LOOP = "--iree-amdaie-enable-infinite-loop-around-core-block=true"

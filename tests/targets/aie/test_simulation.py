@@ -13,8 +13,8 @@ import pytest
 import ukbench
 from support import OTHER_IREE, TOOLS, check, command, reproduce
 from support.fakes import softmax_mean
-from ukbench.checking import compare
 from ukbench.targets.aie import planning, simulated
+from ukbench.verify.checking import compare
 from ukbench.workloads import block_float
 
 CASE = "matmul M=256 N=256 K=256 dtype=bf16"

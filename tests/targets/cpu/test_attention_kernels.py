@@ -7,12 +7,12 @@ import pytest
 
 import ukbench
 from support.guarded import BEST, EMULATED, FOREIGN, NATIVE, WIDE, build, family_id, run_guarded
-from ukbench.checking import compare
-from ukbench.lowering.attention import Diagonal, attention_from_loops
-from ukbench.lowering.task import Task
+from ukbench.core.tensors import TensorType
+from ukbench.ir.work.attention import Diagonal, attention_from_loops
+from ukbench.ir.work.task import Task
 from ukbench.targets.cpu.attention_plan import plan_attention
 from ukbench.targets.cpu.paged_plan import plan_paged
-from ukbench.tensors import TensorType
+from ukbench.verify.checking import compare
 
 DTYPES = ("f32", "bf16", "f16")
 # Those that differ only in i8 have the same code here.

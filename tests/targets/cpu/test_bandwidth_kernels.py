@@ -5,9 +5,9 @@ import pytest
 
 import ukbench
 from support.guarded import EMULATED, HOST_FEATURES, NATIVE, family_id, run_guarded
-from ukbench.lowering.task import Task
+from ukbench.core.tensors import TensorType
+from ukbench.ir.work.task import Task
 from ukbench.targets.cpu.planning import plan_kernel
-from ukbench.tensors import TensorType
 
 FAMILIES = [*NATIVE, *(pytest.param(x, marks=pytest.mark.full) for x in EMULATED)]
 

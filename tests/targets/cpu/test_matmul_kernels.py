@@ -10,10 +10,10 @@ import pytest
 
 import ukbench
 from support.guarded import BEST, EMULATED, FOREIGN, NATIVE, WIDE, build, family_id, run_guarded
-from ukbench.checking import compare
-from ukbench.lowering.contraction import Epilogue, Strides, from_loops
+from ukbench.ir.work.contraction import Epilogue, Strides, from_loops
 from ukbench.targets.cpu.matmul_blocking import default_blocking, possible_kernels
 from ukbench.targets.cpu.matmul_plan import plan_matmul
+from ukbench.verify.checking import compare
 
 DTYPES = ("f32", "bf16", "f16", "i8", "i32")
 KERNELS = ("packed", "prepacked", "rows", "dots", "columns")

@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.guarded import AVX2
-from ukbench.errors import RowError
-from ukbench.lowering.contraction import from_loops
+from ukbench.core.errors import RowError
+from ukbench.core.tensors import TensorType
+from ukbench.ir.work.contraction import from_loops
 from ukbench.targets.cpu.families import FAMILIES, choose_family
 from ukbench.targets.cpu.matmul_blocking import scratch_lanes
 from ukbench.targets.cpu.matmul_plan import plan_matmul
-from ukbench.tensors import TensorType
 
 AVX512 = "avx2 fma f16c avx512f avx512bw avx512dq avx512vl"
 sides = st.integers(1, 40) | st.integers(1, 2**31 - 1)

@@ -7,11 +7,11 @@ import pytest
 
 import ukbench
 from support.gpu import run_emulated
-from ukbench.checking import compare
-from ukbench.lowering.contraction import from_loops
-from ukbench.lowering.kernel import LeftToCompilerError
+from ukbench.ir.work.contraction import from_loops
+from ukbench.ir.work.interface import LeftToCompilerError
 from ukbench.targets.cuda.matmul_plan import plan_matmul
 from ukbench.targets.cuda.stream_plan import StreamPlan
+from ukbench.verify.checking import compare
 
 
 def planned(case, accumulate=False):

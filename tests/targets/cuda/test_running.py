@@ -9,11 +9,11 @@ import pytest
 import ukbench
 from support import command
 from support.gpu import LAUNCH_US, StandInGpu
-from ukbench.datasets import create_dataset
 from ukbench.executors import Request
 from ukbench.executors.resident import run_load
 from ukbench.executors.resident_programs import ResidentBaseline
-from ukbench.identity import machine_class
+from ukbench.results.identity import machine_class
+from ukbench.verify.datasets import create_dataset
 
 SPLIT = "matmul M=24 N=16 K=520 dtype=bf16"
 TRIAD = "stream kernel=triad size=65536 dtype=f32"

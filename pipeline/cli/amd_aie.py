@@ -1,0 +1,159 @@
+"""The command line of iree-amd-aie's cpu_comparison/run.py, on the `aie` suite."""
+
+import dataclasses
+import difflib
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from ..core.errors import UsageError, look_up
+from ..interop.amd_aie.names import UNMATCHED_LABELS, UpstreamTest
+from ..interop.amd_aie.results_file import has_npu_times, write_upstream_results
+from ..matrix.jobs import Job
+from ..matrix.selection import Selection, split_list
+from ..results.rows import Results
+from ..runner.folders import claim_folder
+from ..runner.plans import Plan
+from ..runner.running import run_plan
+from ..targets import TARGETS, find_target
+from ..targets.aie.devices import DEVICES
+from ..toolchain.context import open_context
+from ..toolchain.settings import Settings
+from .options import PATH
+from .printing import progress, report_run
+
+_GRID = {"device_rows": "n_core_rows", "device_cols": "n_core_cols"}
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.argument("output_dir", type=PATH)
+@click.argument("iree_dir", type=PATH)
+@click.option("--target_device", required=True, help="npu1_4col or npu4; or npu1-sim, npu4-sim.")
+@click.option("--peano_dir", type=PATH, help="The llvm-aie folder.")
+@click.option("--vitis_dir", type=PATH, help="Without it, tests that need Chess are left out.")
+@click.option("--tests", default="All", show_default=True, help="Names or labels, with commas.")
+@click.option("--skip_tests", default="", help="Names or labels, with commas.")
+@click.option("--do_not_run_aie", is_flag=True, help="Only compile.")
+@click.option("--aie_compilation_flags", default="", help="More flags for iree-compile.")
+@click.option("--device_hal", help="amdxdna (the default), xrt-lite or xrt.")
+@click.option("--amdxdna_n_core_rows", "--xrt_lite_n_core_rows", "n_core_rows", type=int)
+@click.option("--amdxdna_n_core_cols", "--xrt_lite_n_core_cols", "n_core_cols", type=int)
+@click.option("--xrt_dir", expose_value=False, help="Accepted and not used.")
+@click.option("--reset_npu_between_runs", is_flag=True, hidden=True)
+@click.option("-v", "--verbose", count=True, help="Show progress and the selected tests.")
+@click.option("--matrix", type=PATH, help="Another tracked matrix with an `aie` suite.")
+def upstream_command(output_dir: Path, verbose: int, **options: Any) -> int:
+    """Run the `aie` suite with the options of iree-amd-aie's own script.
+
+    Without them, this script takes the options of `ukbench run` instead.
+    """
+    if options["reset_npu_between_runs"]:
+        raise UsageError(
+            "--reset_npu_between_runs reloads a kernel module, which ukbench never does"
+        )
+    selection = _selection(options)
+    matrix = selection.load_matrix()
+    tests = _chosen(selection.jobs(matrix), options["tests"], options["skip_tests"])
+    is_hardware = selection.target in DEVICES
+    if is_hardware and not options["vitis_dir"]:
+        tests = _without_chess(tests)
+    for name in tests if verbose else ():
+        progress(f"selected {name}")
+    settings = Settings(
+        compile_only=options["do_not_run_aie"],
+        check_only=not options["do_not_run_aie"] and not any(x.is_timed for x in tests.values()),
+        iree_dir=options["iree_dir"] if is_hardware else None,
+        peano_dir=options["peano_dir"],
+        vitis_dir=options["vitis_dir"],
+    )
+    plan = Plan(list(dict.fromkeys(test.job for test in tests.values())), matrix.known_failures)
+    return report_run(lambda: _run(plan, settings, output_dir, verbose), require_targets=True)
+
+
+def is_upstream_line(arguments: Iterable[str]) -> bool:
+    """Upstream's options have underscores where ukbench's have hyphens."""
+    own = {name for option in upstream_command.params for name in option.opts if "_" in name}
+    return any(word.startswith("--") and word.partition("=")[0] in own for word in arguments)
+
+
+def _run(plan: Plan, settings: Settings, out: Path, verbose: int) -> Results:
+    upstream_file = out / f"results_{plan.jobs[0].target}.json"
+    with (
+        open_context(settings, progress if verbose else None) as context,
+        claim_folder(out, progress, also=[upstream_file.name]) as folder,
+    ):
+        results = run_plan(plan, folder, context)
+    if has_npu_times(results):
+        # As upstream's does, it names the commit that the CI job is for.
+        commit = os.environ.get("GITHUB_SHA", results.commit)
+        write_upstream_results(replace(results, commit=commit), upstream_file)
+        progress(f"wrote {upstream_file}")
+    return results
+
+
+def _selection(options: dict[str, Any]) -> Selection:
+    names = {name: name for name, target in TARGETS.items() if target.device_name in DEVICES}
+    aliases = {alias: name for name in names for alias in find_target(name).aliases}
+    target = look_up("--target_device", options["target_device"], names, aliases)
+    # To upstream's runtime, 0 is the whole device.
+    given = {name: options[option] for name, option in _GRID.items()} | {
+        "hal": options["device_hal"]
+    }
+    return Selection(
+        suite="aie",
+        matrix=options["matrix"],
+        target=target,
+        config={name: x for name, x in given.items() if x and target in DEVICES},
+        compile_flags=options["aie_compilation_flags"].split(),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Test:
+    job: Job
+    is_timed: bool
+    labels: set[str]
+
+
+def _tests(jobs: Iterable[Job]) -> dict[str, _Test]:
+    """Upstream has a test that times, and one that checks unless it is wrong by design."""
+    tests = {}
+    for job in jobs:
+        if job.case.op != "matmul":
+            raise UsageError(f"iree-amd-aie has no test like {job.case}; use `ukbench run`")
+        test = UpstreamTest.of(job.case, job.target, job.variant, job.config)
+        for is_timed in (False, True) if test.options.call_replication == 1 else (True,):
+            tests[test.name(is_timed)] = _Test(job, is_timed, test.labels(is_timed))
+    return tests
+
+
+def _chosen(jobs: Sequence[Job], wanted: str, skipped: str) -> dict[str, _Test]:
+    tests = _tests(jobs)
+    labels = {label for test in tests.values() for label in test.labels}
+    known = {*tests, *labels, *UNMATCHED_LABELS}
+    for name in sorted({*split_list(wanted), *split_list(skipped)} - known):
+        close = "".join(f". Did you mean {x}?" for x in difflib.get_close_matches(name, known, n=1))
+        progress(f"warning: no test on this device has the name or label {name}{close}")
+    chosen = {
+        name: test
+        for name, test in tests.items()
+        if {name, *test.labels} & {*split_list(wanted)}
+        and not {name, *test.labels} & {*split_list(skipped)}
+    }
+    if not chosen:
+        raise UsageError(f"no test is selected. The labels are: {', '.join(sorted(labels))}")
+    return chosen
+
+
+def _without_chess(tests: dict[str, _Test]) -> dict[str, _Test]:
+    kept = {name: test for name, test in tests.items() if "Chess" not in test.labels}
+    for name in tests:
+        if name not in kept:
+            progress(f"left out, since it needs --vitis_dir: {name}")
+    if not kept:
+        raise UsageError("every selected test needs Chess, and --vitis_dir is not given")
+    return kept

@@ -1,0 +1,61 @@
+"""What a CI job does with a finished run: compare it, add it to the history, and report it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from .. import api
+from ..core.errors import UsageError
+from ..gate.findings import Comparison
+from ..history.store import load_history, store_run
+from ..matrix.tracked import load_matrix
+from ..reports.contents import Contents
+from ..reports.terminal.comparison import render_comparison
+from ..reports.writing import write_reports
+from ..results.rows import Results, load_results
+from ..runner.folders import REPORT_FILES
+from .printing import progress
+
+
+@dataclass
+class Aftermath:
+    base: Path | None
+    history: Path | None
+    reports: bool
+
+    def require_inputs(self, out: Path | None) -> None:
+        """Before the run, which may take an hour."""
+        if self.history and self.history.exists() and not self.history.is_dir():
+            raise UsageError(f"the history {self.history} is not a folder")
+        if self.base:
+            base = Path(load_results(self.base).folder or "").resolve()
+            # `latest` is about to point to this run.
+            self.base = base
+            if out and out.resolve() == base:
+                raise UsageError("--base and --out are the same folder")
+
+    def finish(self, results: Results) -> int:
+        """Returns the gate's exit status."""
+        folder, comparison = Path(results.folder or ""), None
+        try:
+            if self.base and results.rows:
+                comparison = api.compare(self.base, folder, progress=progress)
+                click.echo(f"\nAgainst {self.base}:\n{render_comparison(comparison)}")
+            elif self.reports and results.matrix and load_matrix(Path(results.matrix)).rules:
+                progress("warning: there is no --base, so the matrix's rules are not applied")
+        finally:
+            self._keep(results, comparison)
+        return comparison.exit_status() if comparison else 0
+
+    def _keep(self, results: Results, comparison: Comparison | None) -> None:
+        """Even of a run that could not be compared."""
+        folder, history = Path(results.folder or ""), None
+        if self.history and results.rows:
+            file, is_new = store_run(results, self.history)
+            progress(f"{'added to' if is_new else 'already in'} the history as {file}")
+            history = load_history(self.history, progress) if self.reports else None
+        if self.reports:
+            outputs = [folder / name for name in REPORT_FILES]
+            write_reports(Contents(results, comparison, history), outputs)
+            click.echo(f"Report: {outputs[0]}")

@@ -1,0 +1,1 @@
+"""What every stage uses: errors, element types, tensors, parameters, files and statistics."""

@@ -1,0 +1,1 @@
+"""Other projects' file formats and test names."""

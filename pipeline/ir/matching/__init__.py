@@ -1,0 +1,1 @@
+"""Recognises that work in a module's ops."""

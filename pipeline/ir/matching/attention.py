@@ -1,0 +1,135 @@
+"""Recognises iree_linalg_ext.attention, and a causal rule in its region or behind its mask."""
+
+import contextlib
+import math
+from collections import Counter
+from typing import Any
+
+from iree.compiler import ir
+
+from ...core.tensors import BOOL
+from ..values import constant, loops_of, producer, require_host_scope, tensor_type, yielded
+from ..work.attention import Attention, Diagonal, attention_from_loops
+from ..work.interface import LeftToCompilerError
+from .operands import Operand
+
+OP_NAME = "iree_linalg_ext.attention"
+_FLOATS = ("f32", "bf16", "f16")
+_MASKS = (*_FLOATS, BOOL, "i8")
+_INDICES = ("linalg.index", "iree_linalg_ext.index")
+# For each of arith.cmpi's signed orders: the sign of left - right, and what a strict one adds.
+_ORDERS = {2: (-1, -1), 3: (-1, 0), 4: (1, -1), 5: (1, 0)}
+_UNSIGNED_TO_SIGNED = {6: 2, 7: 3, 8: 4, 9: 5}
+# Where a linear sum keeps its constant.
+_ONE = -1
+
+
+def describe_attention(op: Any) -> tuple[Attention, list[Any]]:
+    """Also returns the operands that the kernel needs: Q, K, V, the scale and maybe the mask."""
+    require_host_scope(op)
+    q, k, v, scale, *masks, out = op.operands
+    maps = [loops_of(each.value) for each in op.attributes["indexing_maps"]]
+    named = {"q": (q, maps[0]), "k": (k, maps[1]), "v": (v, maps[2]), "out": (out, maps[-1])}
+    operands = {name: (tensor_type(x.type, _FLOATS), loops) for name, (x, loops) in named.items()}
+    if str(scale.type) not in (*_FLOATS, "f64"):
+        raise LeftToCompilerError(f"there is no ukernel for a scale in {scale.type}")
+    diagonal = _region_diagonal(op.regions[0].blocks[0])
+    mask = (masks[0], maps[4]) if masks else None
+
+    def describe(rule: Diagonal | None, mask: Operand | None) -> tuple[Attention, list[Any]]:
+        masked = {"mask": (tensor_type(mask[0].type, _MASKS), mask[1])} if mask else {}
+        work = attention_from_loops(operands | masked, str(scale.type), rule)
+        return work, [q, k, v, scale, *(mask[:1] if mask else ())]
+
+    if mask and not diagonal:
+        with contextlib.suppress(LeftToCompilerError):
+            # The op that computes the mask then has no use left.
+            return describe(*_causal_part(*mask))
+    return describe(diagonal, mask)
+
+
+def _region_diagonal(body: Any) -> Diagonal | None:
+    score = body.arguments[0]
+    if str(score.type) == "f64":
+        raise LeftToCompilerError("its scores are f64")
+    if yielded(body) == score:
+        return None
+    kept, diagonal = _hiding(yielded(body))
+    if diagonal is None or kept != score:
+        raise LeftToCompilerError("its region does more to a score than hide future keys")
+    return diagonal
+
+
+def _causal_part(mask: Any, loops: list[int]) -> tuple[Diagonal, Operand | None]:
+    """Of a mask that a linalg.generic computes from its indices, and maybe from another mask."""
+    not_causal = LeftToCompilerError("the mask is not causal")
+    op = producer(mask, "linalg.generic")
+    if op is None or len(op.results) != 1:
+        raise not_causal
+    *input_maps, output_map = (each.value for each in op.attributes["indexing_maps"])
+    body = op.regions[0].blocks[0]
+    kept, diagonal = _hiding(yielded(body))
+    if diagonal is None or not output_map.is_permutation:
+        raise not_causal
+    ours = dict(zip(loops_of(output_map), loops, strict=True))
+    rule = Diagonal({ours[loop]: x for loop, x in diagonal.weights.items()}, diagonal.offset)
+    if kept is None or (constant(kept) == 0 and str(kept.type) in _FLOATS):
+        return rule, None
+    for element, operand, own_map in zip(body.arguments, op.operands, input_maps, strict=False):
+        if element == kept:
+            return rule, (operand, [ours[loop] for loop in loops_of(own_map)])
+    raise not_causal
+
+
+def _hiding(value: Any) -> tuple[Any, Diagonal | None]:
+    """For a value that is -inf or false beyond a diagonal: what else it is, and that diagonal."""
+    if both := producer(value, "arith.andi"):
+        left, right = both.operands
+        return (left, rule) if (rule := _half_plane(right)) else (right, _half_plane(left))
+    if producer(value, "arith.cmpi"):
+        return None, _half_plane(value)
+    select = producer(value, "arith.select")
+    diagonal = select and _half_plane(select.operands[0])
+    if diagonal:
+        _, if_true, if_false = select.operands
+        if constant(if_false) == -math.inf:
+            return if_true, diagonal
+        if constant(if_true) == -math.inf:
+            opposite = {loop: -weight for loop, weight in diagonal.weights.items()}
+            return if_false, Diagonal(opposite, -diagonal.offset - 1)
+    return None, None
+
+
+def _half_plane(condition: Any) -> Diagonal | None:
+    compare = producer(condition, "arith.cmpi")
+    left, right = map(_linear, compare.operands) if compare else (None, None)
+    if left is None or right is None:
+        return None
+    predicate = ir.IntegerAttr(compare.attributes["predicate"]).value
+    if all(weight >= 0 for side in (left, right) for weight in side.values()):
+        predicate = _UNSIGNED_TO_SIGNED.get(predicate, predicate)
+    if predicate not in _ORDERS:
+        return None
+    sign, strictness = _ORDERS[predicate]
+    weights = {loop: sign * (left[loop] - right[loop]) for loop in {*left, *right}}
+    offset = weights.pop(_ONE, 0) + strictness
+    return Diagonal(weights, offset)
+
+
+def _linear(value: Any, depth: int = 8) -> Counter[int] | None:
+    """As a weight for each loop, if the value is a short sum of indices and constants."""
+    # A narrower integer could wrap.
+    if depth == 0 or str(value.type) not in ("index", "i64", "i32"):
+        return None
+    if index := producer(value, *_INDICES):
+        return Counter({ir.IntegerAttr(index.attributes["dim"]).value: 1})
+    if (number := constant(value)) is not None:
+        return Counter({_ONE: int(number)}) if abs(number) < 2**30 else None
+    if cast := producer(value, "arith.index_cast"):
+        return _linear(cast.operands[0], depth - 1)
+    if op := producer(value, "arith.addi", "arith.subi"):
+        left, right = (_linear(each, depth - 1) for each in op.operands)
+        if left is not None and right is not None:
+            (left.update if op.name == "arith.addi" else left.subtract)(right)
+            return left
+    return None

@@ -1,0 +1,107 @@
+"""Recognises the linalg ops that are plain contractions, by their maps and their body."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from iree.compiler.dialects import linalg
+
+from ..values import (
+    constant,
+    loops_of,
+    producer,
+    require_host_scope,
+    require_static,
+    tensor_type,
+    yielded,
+)
+from ..work.contraction import Contraction, Epilogue, from_loops, group_loops, strides_along
+from ..work.interface import LeftToCompilerError
+from ..work.regrouping import matrix_orders, transposed
+from .epilogue import Tail, find_tail
+from .match import Match
+from .operands import WIDENINGS, Operand, is_weight, sources_of
+
+_QUANTISED = "linalg.quantized_"
+
+
+def is_contraction(op: Any) -> bool:
+    is_linalg = op.name.startswith("linalg.")
+    return bool(op.name.startswith(_QUANTISED) or (is_linalg and linalg.isa_contraction_op(op)))
+
+
+def describe_contraction(op: Any) -> Iterator[Match]:
+    """Each way to see it: first those that leave the least work in front and behind.
+
+    Raises LeftToCompilerError if it is no static matmul.
+    """
+    require_host_scope(op)
+    if op.name.startswith(_QUANTISED):
+        raise LeftToCompilerError("it subtracts zero points")
+    if not _is_multiply_add(op.regions[0].blocks[0]):
+        raise LeftToCompilerError("its body is not a signed multiply and add in the result's type")
+    for operand in op.operands:
+        require_static(operand.type)
+    loops = [loops_of(attribute.value) for attribute in linalg.get_indexing_maps(op)]
+    a, b, c = zip(op.operands, loops, strict=True)
+    tail = find_tail(op, loops[2])
+    views = [
+        [left, right, c]
+        for left, right in itertools.product(sources_of(*a)[::-1], sources_of(*b)[::-1])
+        # A loop that both operands are broadcast along still repeats each term.
+        if {*left[1], *right[1]} == {*a[1], *b[1]}
+    ]
+    for view in views:
+        with contextlib.suppress(LeftToCompilerError):
+            yield from _matches(op, view, tail, {})
+    if orders := matrix_orders([tensor_type(x.type) for x in op.operands], loops):
+        # IREE applies an epilogue as it transposes the sums back.
+        yield from _matches(op, [a, b, c], None if 2 in orders else tail, orders)
+
+
+def _matches(
+    op: Any, operands: Sequence[Operand], tail: Tail | None, orders: dict[int, list[int]]
+) -> Iterator[Match]:
+    values, loops = [value for value, _ in operands], [loops for _, loops in operands]
+    tensors = [tensor_type(value.type) for value in values]
+    for index, order in orders.items():
+        tensors[index] = transposed(tensors[index], order)
+        loops[index] = [loops[index][i] for i in order]
+    work = from_loops(tensors, loops, accumulate=constant(values[2]) != 0)
+    work = replace(work, a_is_weight=is_weight(values[0]), b_is_weight=is_weight(values[1]))
+    if tail:
+        for fused, bias in _with_epilogue(work, tail, group_loops(tensors, loops)[:3]):
+            yield Match(fused, values + bias, [op, *tail.ops], orders)
+    yield Match(work, values, [op], orders)
+
+
+def _with_epilogue(
+    work: Contraction, tail: Tail, sides: Sequence[Sequence[int]]
+) -> Iterator[tuple[Contraction, list[Any]]]:
+    """With the bias, if there is one."""
+    epilogue = Epilogue(str(tail.ops[-1].result.type.element_type), tail.shift)
+    if not tail.bias:
+        yield replace(work, epilogue=epilogue), []
+    for value, loops in sources_of(*tail.bias)[::-1] if tail.bias else ():
+        with contextlib.suppress(LeftToCompilerError):
+            bias = tensor_type(value.type, [work.c.dtype])
+            biased = replace(epilogue, bias=bias, bias_strides=strides_along(bias, loops, sides))
+            yield replace(work, epilogue=biased), [value]
+
+
+def _is_multiply_add(body: Any) -> bool:
+    a, b, total = body.arguments
+    add = producer(yielded(body), "arith.addf", "arith.addi")
+    if add is None or total not in list(add.operands):
+        return False
+    term = add.operands[1] if add.operands[0] == total else add.operands[0]
+    multiply = producer(term, "arith.mulf", "arith.muli")
+    if multiply is None:
+        return False
+    factors = [
+        widening.operands[0] if (widening := producer(factor, *WIDENINGS)) else factor
+        for factor in multiply.operands
+    ]
+    return factors in ([a, b], [b, a])

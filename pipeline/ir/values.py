@@ -1,0 +1,75 @@
+"""Finds MLIR ops, and reads the types and the producers of their values."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from iree.compiler import ir
+
+from ..core.tensors import DTYPES, TensorType
+from .work.interface import LeftToCompilerError
+
+FUNCTIONS = ("func.func", "util.func")
+CALLS = ("func.call", "util.call")
+_HOST_SCOPES = ("builtin.module", *FUNCTIONS, "scf.for", "scf.if", "scf.while")
+
+
+def find_ops(module: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
+    found = []
+
+    def visit(op: Any) -> Any:
+        if is_wanted(op):
+            found.append(op)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    return found
+
+
+def require_host_scope(op: Any) -> None:
+    scope = op.parent
+    while scope is not None:
+        if scope.name not in _HOST_SCOPES:
+            raise LeftToCompilerError(f"it is inside {scope.name}")
+        scope = scope.parent
+
+
+def require_static(value_type: Any) -> None:
+    if not isinstance(value_type, ir.RankedTensorType) or value_type.encoding is not None:
+        raise LeftToCompilerError(f"{value_type} is not a plain tensor")
+    if not value_type.has_static_shape:
+        raise LeftToCompilerError("it has dynamic sizes")
+    if 0 in value_type.shape:
+        raise LeftToCompilerError("it has an empty operand")
+
+
+def tensor_type(value_type: Any, dtypes: Collection[str] = DTYPES) -> TensorType:
+    require_static(value_type)
+    if str(value_type.element_type) not in dtypes:
+        raise LeftToCompilerError(f"there is no ukernel for {value_type.element_type}")
+    return TensorType(tuple(value_type.shape), str(value_type.element_type))
+
+
+def loops_of(indexing_map: Any) -> list[int]:
+    if not indexing_map.is_projected_permutation:
+        raise LeftToCompilerError("an index is not a plain loop variable")
+    return [ir.AffineDimExpr(index).position for index in indexing_map.results]
+
+
+def producer(value: Any, *names: str) -> Any:
+    is_match = isinstance(value, ir.OpResult) and value.owner.operation.name in names
+    return value.owner.operation if is_match else None
+
+
+def constant(value: Any) -> float | None:
+    """The number that a scalar is, or that every element of a tensor is."""
+    if fill := producer(value, "linalg.fill"):
+        value = fill.operands[0]
+    op = producer(value, "arith.constant")
+    number = op.attributes["value"] if op else None
+    if isinstance(number, ir.DenseElementsAttr) and number.is_splat:
+        number = number.get_splat_value()
+    return number.value if isinstance(number, ir.FloatAttr | ir.IntegerAttr | ir.BoolAttr) else None
+
+
+def yielded(block: Any) -> Any:
+    return list(block.operations)[-1].operands[0]

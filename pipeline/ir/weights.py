@@ -1,0 +1,33 @@
+"""Turns torch-mlir's function, which takes its weights as arguments, into a module of its own."""
+
+from collections.abc import Mapping
+
+from iree.compiler import ir
+
+from ..core.assets import render_mlir
+from ..core.errors import RowError
+from ..core.tensors import WEIGHTS_SCOPE, Signature, TensorType
+from .modules import functions_of, run_passes
+
+# The inliner leaves a function that holds an op of tm_tensor.
+_PASSES = "func.func(torch-iree-tm-tensor-to-linalg-ext),inline,canonicalize,cse,symbol-dce"
+
+
+def bind_weights(
+    text: str, weights: Mapping[str, TensorType], signature: Signature, generic_form: bool
+) -> bytes:
+    with ir.Context(), ir.Location.unknown():
+        try:
+            exported = ir.Module.parse(text)
+            forward = functions_of(exported)["forward"]
+            forward.attributes["sym_visibility"] = ir.StringAttr.get("private")
+            function = forward.get_asm(print_generic_op_form=True, use_local_scope=True)
+            values = {"forward": function, "weights": weights, "signature": signature}
+            module = ir.Module.parse(render_mlir("workloads/model", scope=WEIGHTS_SCOPE, **values))
+            run_passes(module, _PASSES)
+        except ir.MLIRError as error:
+            cause = error.error_diagnostics[0].message
+            raise RowError(
+                "compile-error", f"IREE cannot read torch-mlir's module: {cause}"
+            ) from None
+        return str(module.operation.get_asm(print_generic_op_form=generic_form)).encode()

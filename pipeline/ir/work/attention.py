@@ -1,0 +1,114 @@
+"""Attention as a kernel sees it: groups of loops, and each operand's stride along each loop."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import prod
+from typing import NamedTuple
+
+from ...core.tensors import TensorType
+from .interface import LeftToCompilerError
+
+
+class Loop(NamedTuple):
+    """Strides are in elements, and 0 for an operand that the loop does not index."""
+
+    size: int
+    q: int = 0
+    k: int = 0
+    v: int = 0
+    out: int = 0
+    mask: int = 0
+    # How many more keys a row sees with each step of this loop.
+    keys_gained: int = 0
+
+
+class Diagonal(NamedTuple):
+    """The keys that are visible: those where `offset` plus the weighted loops is at least 0."""
+
+    weights: Mapping[int, int]
+    offset: int
+
+
+@dataclass(frozen=True)
+class Attention:
+    q: TensorType
+    k: TensorType
+    v: TensorType
+    out: TensorType
+    mask: TensorType | None
+    scale_type: str
+    # Each head has its own keys or values, which all its rows share.
+    heads: tuple[Loop, ...]
+    rows: tuple[Loop, ...]
+    keys: Loop
+    key_depth: Loop
+    value_depth: Loop
+    # How many keys the first row sees.
+    first_limit: int
+
+    @property
+    def head_count(self) -> int:
+        return prod(loop.size for loop in self.heads)
+
+    @property
+    def row_count(self) -> int:
+        return prod(loop.size for loop in self.rows)
+
+
+def attention_from_loops(
+    operands: Mapping[str, tuple[TensorType, Sequence[int]]],
+    scale_type: str,
+    diagonal: Diagonal | None,
+) -> Attention:
+    """`operands` holds q, k, v, out and maybe mask, with the loop that indexes each dimension."""
+    sizes = {loop: x.shape[i] for x, indices in operands.values() for i, loop in enumerate(indices)}
+    strides = {
+        name: {loop: prod(tensor.shape[i + 1 :]) for i, loop in enumerate(indices)}
+        for name, (tensor, indices) in operands.items()
+    }
+    q, k, v, out = (strides[name] for name in ("q", "k", "v", "out"))
+    weights = {loop: x for loop, x in (diagonal.weights if diagonal else {}).items() if x}
+    key_loops = [loop for loop in k if loop in v and loop not in out and loop not in q]
+    heads, rows, keys, key_depth, value_depth = groups = [
+        [loop for loop in group if sizes[loop] > 1]
+        for group in (
+            [loop for loop in out if loop in k or (loop in q and loop in v)],
+            [loop for loop in out if loop in q and loop not in k and loop not in v],
+            key_loops,
+            [loop for loop in q if loop in k and loop not in out and loop not in v],
+            [loop for loop in out if loop in v and loop not in q and loop not in k],
+        )
+    ]
+    if sum(map(len, groups)) != sum(size > 1 for size in sizes.values()):
+        raise LeftToCompilerError("a loop runs over none of heads, queries, keys and depths")
+    if set(strides.get("mask", ())) & {*key_depth, *value_depth}:
+        raise LeftToCompilerError("its mask varies along a depth")
+    moving = {loop for loop in weights if sizes[loop] > 1}
+    by_key = [weights.get(loop) for loop in keys or key_loops[-1:]]
+    if diagonal and (by_key != [-1] or not moving <= {*rows, *keys}):
+        raise LeftToCompilerError("it hides keys by a rule other than a causal one")
+
+    def describe(loop: int) -> Loop:
+        own = {name: each.get(loop, 0) for name, each in strides.items()}
+        return Loop(sizes[loop], **own, keys_gained=weights.get(loop, 0) if loop in rows else 0)
+
+    merged = [_merge([*map(describe, group)]) for group in (keys, key_depth, value_depth)]
+    tensors = {"mask": None, **{name: tensor for name, (tensor, _) in operands.items()}}
+    return Attention(
+        **tensors,  # type: ignore[arg-type]
+        scale_type=scale_type,
+        heads=tuple(map(describe, heads)),
+        rows=tuple(map(describe, rows)),
+        keys=merged[0],
+        key_depth=merged[1],
+        value_depth=merged[2],
+        first_limit=diagonal.offset + 1 if diagonal else merged[0].size,
+    )
+
+
+def _merge(loops: Sequence[Loop]) -> Loop:
+    for outer, inner in pairwise(loops):
+        if outer[1:] != tuple(stride * inner.size for stride in inner[1:]):
+            raise LeftToCompilerError("its keys or depths span dimensions that do not merge")
+    return loops[-1]._replace(size=prod(loop.size for loop in loops)) if loops else Loop(1)

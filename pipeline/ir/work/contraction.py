@@ -1,0 +1,140 @@
+"""A contraction as a kernel sees it: four sizes, and each operand's strides along them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import prod
+from typing import NamedTuple, Self
+
+from ...core.tensors import TensorType
+from .interface import LeftToCompilerError
+
+
+class Strides(NamedTuple):
+    """In elements. A stride along a side of length 1 is 1, so that it counts as contiguous."""
+
+    batch: int
+    row: int
+    column: int
+
+    def transposed(self) -> "Strides":
+        return Strides(self.batch, self.column, self.row)
+
+
+_REPEATED = Strides(0, 0, 0)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What becomes of the finished sums: a bias is added, then they are shifted and narrowed."""
+
+    dtype: str
+    shift: int = 0
+    bias: TensorType | None = None
+    # 0 along a side that it is repeated over.
+    bias_strides: Strides = _REPEATED
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """C[batch, m, n] (+)= A[batch, m, k] B[batch, k, n]."""
+
+    batch: int
+    m: int
+    n: int
+    k: int
+    a: TensorType
+    b: TensorType
+    c: TensorType
+    a_strides: Strides
+    b_strides: Strides
+    c_strides: Strides
+    accumulate: bool
+    # Whether A is the op's second operand.
+    swapped: bool = False
+    # Whether each is the same at every call.
+    a_is_weight: bool = False
+    b_is_weight: bool = False
+    epilogue: Epilogue | None = None
+
+    def transposed(self) -> Self:
+        """The same work as C^T = B^T A^T."""
+        last = self.epilogue
+        return replace(
+            self,
+            m=self.n,
+            n=self.m,
+            a=self.b,
+            b=self.a,
+            a_strides=self.b_strides.transposed(),
+            b_strides=self.a_strides.transposed(),
+            c_strides=self.c_strides.transposed(),
+            swapped=not self.swapped,
+            a_is_weight=self.b_is_weight,
+            b_is_weight=self.a_is_weight,
+            epilogue=last and replace(last, bias_strides=last.bias_strides.transposed()),
+        )
+
+
+class Groups(NamedTuple):
+    """The loops that make up each side, outermost first. None has a length of 1."""
+
+    batch: list[int]
+    m: list[int]
+    n: list[int]
+    k: list[int]
+
+
+def _steps(tensor: TensorType, loops: Sequence[int]) -> dict[int, int]:
+    """The stride along each loop that is longer than 1."""
+    return {x: prod(tensor.shape[i + 1 :]) for i, x in enumerate(loops) if tensor.shape[i] != 1}
+
+
+def group_loops(tensors: Sequence[TensorType], loops: Sequence[Sequence[int]]) -> Groups:
+    """Each group has the order of the largest operand that it indexes."""
+    a, b, c = operands = [*map(_steps, tensors, loops)]
+    by_size = sorted(range(3), key=lambda index: -tensors[index].nbytes)
+    ordered = dict.fromkeys(loop for index in by_size for loop in operands[index])
+    patterns = ((True, True, True), (True, False, True), (False, True, True), (True, True, False))
+    groups = Groups(*([x for x in ordered if (x in a, x in b, x in c) == y] for y in patterns))
+    if sum(map(len, groups)) != len(ordered):
+        raise LeftToCompilerError("a loop runs over one operand only")
+    return groups
+
+
+def strides_along(
+    tensor: TensorType, loops: Sequence[int], groups: Sequence[Sequence[int]]
+) -> Strides:
+    steps, sizes = _steps(tensor, loops), dict(zip(loops, tensor.shape, strict=True))
+
+    def stride(group: Sequence[int]) -> int:
+        if group and steps.keys().isdisjoint(group):
+            return 0
+        is_whole = steps.keys() >= set(group)
+        if not is_whole or any(steps[x] != steps[y] * sizes[y] for x, y in pairwise(group)):
+            raise LeftToCompilerError("its dimensions do not merge into batch, M, N and K")
+        return steps[group[-1]] if group else 1
+
+    return Strides(*map(stride, groups))
+
+
+def operand_groups(groups: Groups) -> list[tuple[list[int], ...]]:
+    """The batch, the rows and the columns of A, of B and of C."""
+    batch, m, n, k = groups
+    return [(batch, m, k), (batch, k, n), (batch, m, n)]
+
+
+def from_loops(
+    tensors: Sequence[TensorType], loops: Sequence[Sequence[int]], accumulate: bool
+) -> Contraction:
+    """Describe A, B and C, given the loop that indexes each of their dimensions."""
+    groups = group_loops(tensors, loops)
+    sizes = {
+        loop: side
+        for tensor, own in zip(tensors, loops, strict=True)
+        for loop, side in zip(own, tensor.shape, strict=True)
+    }
+    batch, m, n, k = (prod(sizes[loop] for loop in group) for group in groups)
+    a_strides, b_strides, c_strides = map(strides_along, tensors, loops, operand_groups(groups))
+    a, b, c = tensors
+    return Contraction(batch, m, n, k, a, b, c, a_strides, b_strides, c_strides, accumulate)

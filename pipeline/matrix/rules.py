@@ -1,0 +1,44 @@
+"""What the matrix asks of some rows in a comparison. A rule is data, and is never evaluated."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..core.errors import UsageError
+from ..core.parameters import number
+from ..results.rows import Row
+from ..targets import find_target
+from ..workloads.cases import Case
+from .matching import matches
+
+parse_threshold = number(0.1, 1000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    # Words that a case must have, as for -k. Empty means any, as do no targets and no variants.
+    match: str = ""
+    targets: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()
+    threshold_percent: float | None = None
+    min_speedup: float | None = None
+    over: str = "off"
+    min_percent_of_peak: float | None = None
+    peak_gflops: float | None = None
+    require: tuple[str, ...] = ()
+
+    def covers(self, row: Row) -> bool:
+        # A row of a later release may have an op or a target that no rule here could name.
+        with contextlib.suppress(UsageError):
+            target = find_target(row.target)
+            variants = [*map(target.resolve_variant, self.variants)] or target.variants
+            return (
+                row.target in (self.targets or (row.target,))
+                and row.variant in variants
+                and matches(Case(row.case, row.op, row.params), self.match)
+            )
+        return False
+
+
+def rules_for(rules: Iterable[Rule], row: Row) -> list[Rule]:
+    return [rule for rule in rules if rule.covers(row)]

@@ -1,0 +1,151 @@
+"""Turns what a user asked for into jobs."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..core.errors import UsageError
+from ..core.forms import FORM
+from ..core.parameters import Values
+from ..targets import find_target, parse_shared_config
+from ..targets.base import VARIANTS, parse_runtime, parse_variant
+from ..targets.user_flags import FLAGS, split_flags
+from ..workloads.cases import Case, Cases, as_texts, expand_text, split_values, split_words
+from .jobs import Job, expand_jobs
+from .matching import matches
+from .sharding import jobs_of_shard, parse_shard
+from .tracked import Matrix, Suite, load_matrix, root_of
+
+MAX_JOBS = 200_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Each field is the command-line option of the same name; lists may be text with commas."""
+
+    cases: Cases | None = None
+    suite: str | Sequence[str] = ()
+    keyword: str = ""
+    matrix: Path | str | None = None
+    target: str | Sequence[str] = ()
+    ukernels: str | Sequence[str] = ()
+    runtime: str | Sequence[str] = ()
+    config: Mapping[str, object] = field(default_factory=dict)
+    compile_flags: str | Sequence[str] = ()
+    shard: str | None = None
+
+    @property
+    def suite_names(self) -> list[str]:
+        return split_list(self.suite) or (["default"] if self.cases is None else [])
+
+    @property
+    def canonical_shard(self) -> str | None:
+        return "{}/{}".format(*parse_shard(self.shard)) if self.shard else None
+
+    def load_matrix(self) -> Matrix:
+        return load_matrix(Path(self.matrix) if self.matrix else None)
+
+    def jobs(self, matrix: Matrix) -> list[Job]:
+        """In the matrix's order, with each case's jobs together."""
+        suites = [self._narrowed(suite) for suite in self._suites(matrix)]
+        targets = [name for suite in suites if suite.cases for name in suite.targets]
+        given = self.given_config(targets) if targets else {}
+        suites = [replace(suite, configs=self._configs(suite, given)) for suite in suites]
+        count = sum(
+            math.prod(map(len, (s.cases, s.targets, s.configs, s.variants or VARIANTS)))
+            * max(len(s.runtimes), 1)
+            for s in suites
+        )
+        if count > MAX_JOBS:
+            raise UsageError(f"the selection has {count} rows; the limit is {MAX_JOBS}")
+        by_case: dict[Case, dict[Job, None]] = {}
+        for suite in suites:
+            choices = (suite.targets, suite.variants, suite.configs, suite.runtimes)
+            for job in expand_jobs(suite.cases, *choices):
+                by_case.setdefault(job.case, {})[job] = None
+        if not by_case:
+            raise UsageError(self._why_nothing(matrix))
+        jobs = [job for jobs in by_case.values() for job in _by_target(jobs)]
+        if self._forms() and not any(job.form for job in jobs):
+            raise UsageError("a form is given, but none of the selected ops has more than one")
+        return jobs_of_shard(jobs, *parse_shard(self.shard)) if self.shard else jobs
+
+    def _typed(self) -> tuple[list[str], list[str]]:
+        """The typed cases, and apart from them any form=..., which belongs to the config."""
+        texts, forms = [], []
+        for text in as_texts(self.cases or ()):
+            words = split_words(text)
+            chosen = [word for word in words if word.lower().startswith(f"{FORM.name}=")]
+            forms += [each for word in chosen for each in split_values(word.partition("=")[2])]
+            texts.append(" ".join(x for x in words if x not in chosen) if chosen else text)
+        return texts, forms
+
+    def _forms(self) -> list[str]:
+        given = [value for name, value in self.config.items() if name.lower() == FORM.name]
+        texts = [x for each in given for x in (each if isinstance(each, list | tuple) else [each])]
+        return [FORM.parse(each) for each in (*self._typed()[1], *split_list([*map(str, texts)]))]
+
+    def _suites(self, matrix: Matrix) -> list[Suite]:
+        try:
+            suites = [suite for name in self.suite_names for suite in matrix.with_included(name)]
+        except UsageError as error:
+            raise UsageError(f"{matrix.path}: {error}") from None
+        typed = tuple(case for text in self._typed()[0] for case in expand_text(text))
+        # Beside a matrix's cases, a file is named as the matrix would name it.
+        typed = tuple(case.seen_from(root_of(matrix.path)) for case in typed) if suites else typed
+        return [*suites, Suite("", cases=typed)]
+
+    def _narrowed(self, suite: Suite) -> Suite:
+        asked = [find_target(name) for name in split_list(self.target)]
+        targets = tuple(x.name for x in asked if x.device_name not in suite.other_devices)
+        return replace(
+            suite,
+            cases=tuple(case for case in suite.cases if matches(case, self.keyword)),
+            targets=targets if asked else suite.targets,
+            variants=(*map(parse_variant, split_list(self.ukernels)),) or suite.variants,
+            runtimes=(*map(parse_runtime, split_list(self.runtime)),) or suite.runtimes,
+        )
+
+    def given_config(self, targets: Sequence[str]) -> Values:
+        """The options and compiler flags, other than the form."""
+        options = [item for item in self.config.items() if item[0].lower() != FORM.name]
+        given = parse_shared_config(targets, options)
+        if flags := [*given.get("flags", ()), *split_flags(self.compile_flags)]:
+            if not any(FLAGS in find_target(name).options for name in targets):
+                raise UsageError(f"{targets[0]} takes no flags for iree-compile")
+            return parse_shared_config(targets, {**given, "flags": flags}.items())
+        return given
+
+    def _configs(self, suite: Suite, given: Values) -> tuple[Values, ...]:
+        """Options override a suite's, and compiler flags follow its own."""
+        forms = [{FORM.name: form} for form in self._forms()] or [{}]
+        return tuple(
+            {**own, **given, "flags": [*own.get("flags", ()), *given.get("flags", ())], **form}
+            for own in suite.configs
+            for form in forms
+        )
+
+    def _why_nothing(self, matrix: Matrix) -> str:
+        suites = ", ".join(split_list(self.suite) or ["default"])
+        where = f"suite {suites} of {matrix.path}" if self.cases is None else "what was given"
+        if not self.keyword:
+            return f"there are no cases in {where}"
+        others = [
+            name
+            for name, suite in matrix.suites.items()
+            if any(matches(case, self.keyword) for case in suite.cases)
+        ]
+        hint = f"; try --suite {','.join(others)}" if others else ""
+        return f"nothing in {where} matches -k {self.keyword!r}{hint}"
+
+
+def _by_target(jobs: Collection[Job]) -> list[Job]:
+    """The rows of a case on one target are timed together, whichever suite each came from."""
+    order = list(dict.fromkeys(job.target for job in jobs))
+    return sorted(jobs, key=lambda job: order.index(job.target))
+
+
+def split_list(given: str | Sequence[str]) -> list[str]:
+    texts = [given] if isinstance(given, str) else given
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()]

@@ -1,0 +1,29 @@
+"""Spreads cases over a CI's runners."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from ..core.errors import UsageError
+from ..workloads import Workload
+from ..workloads.cases import Case
+from .jobs import Job
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"--shard {text}: write I/N with I from 1 to N, as in 2/4")
+    return int(found[1]), int(found[2])
+
+
+def _weight(case: Case) -> float:
+    """A user's file is not read to tell, and may be a whole model."""
+    return spec.flops if isinstance(spec := case.spec, Workload) else math.inf
+
+
+def jobs_of_shard(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
+    """Whole cases, since their rows are timed together, dealt out from the largest down."""
+    cases = sorted({job.case for job in jobs}, key=lambda case: (-_weight(case), case.id))
+    ours = set(cases[index - 1 :: count])
+    return [job for job in jobs if job.case in ours]

@@ -1,0 +1,91 @@
+"""What this machine has: its CPU, the cores that a run may use, and its memory."""
+
+import hashlib
+import math
+import os
+import platform
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from ..core.errors import UsageError
+
+_CPUS = Path("/sys/devices/system/cpu")
+_CGROUP = Path("/sys/fs/cgroup")
+# IREE's task executor takes no more workers.
+MAX_THREADS = 64
+
+
+@cache
+def cpu_identity() -> tuple[str, tuple[str, ...]]:
+    """The CPU's model and its features."""
+    lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    fields = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    numbers = ("cpu family", "model", "CPU implementer", "CPU part")
+    detail = ", ".join(f"{name} {fields[name]}" for name in numbers if name in fields)
+    features = fields.get("flags") or fields.get("Features", "")
+    return f"{fields.get('model name', platform.machine())} ({detail})", (
+        *sorted(features.split()),
+    )
+
+
+def cpu_digest() -> str:
+    return hashlib.sha256(repr(cpu_identity()).encode()).hexdigest()[:16]
+
+
+def choose_cpus(threads: int | None) -> tuple[int, ...]:
+    """One CPU for each thread, on one NUMA node. The default is all its physical cores."""
+    nodes: dict[str, dict[str, list[int]]] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        folder = _CPUS / f"cpu{cpu}"
+        node = next((path.name for path in folder.glob("node[0-9]*")), "")
+        core = _read(folder / "topology/thread_siblings_list") or str(cpu)
+        nodes.setdefault(node, {}).setdefault(core, []).append(cpu)
+    cores = list(max(nodes.values(), key=len).values())
+    # Every core gets one thread before any gets a second.
+    order = sorted((rank, cpu) for core in cores for rank, cpu in enumerate(core))[:MAX_THREADS]
+    if threads is None:
+        threads = min(len(cores), _cpu_quota())
+    elif not 1 <= threads <= len(order):
+        raise UsageError(
+            f"--threads {threads}: a run stays on one NUMA node, where it may use 1 to {len(order)}"
+        )
+    return tuple(cpu for _, cpu in order[:threads])
+
+
+def caches_of(cpu: int) -> list[tuple[str, int]]:
+    """From the first level to the last: the CPUs that share it, and its size in bytes."""
+    folders = sorted((_CPUS / f"cpu{cpu}").glob("cache/index[0-9]"))
+    sizes = ((_read(x / "shared_cpu_list"), _read(x / "size").removesuffix("K")) for x in folders)
+    return [(sharing, int(size) << 10) for sharing, size in sizes if size.isdigit()]
+
+
+def cache_bytes(cpus: Collection[int]) -> int | None:
+    """Of the last-level caches that these CPUs reach, if the kernel tells."""
+    return sum(dict(each[-1] for each in map(caches_of, cpus) if each).values()) or None
+
+
+def usable_cpu_count() -> int:
+    return min(len(os.sched_getaffinity(0)), _cpu_quota())
+
+
+def available_memory() -> int:
+    limit = _read(_CGROUP / "memory.max")
+    free: int = psutil.virtual_memory().available
+    if not limit.isdigit():
+        return free
+    # Not memory.current, which counts cached files that the kernel would drop.
+    usage = dict(line.split() for line in _read(_CGROUP / "memory.stat").splitlines())
+    return min(free, int(limit) - int(usage.get("anon", 0)))
+
+
+def _cpu_quota() -> int:
+    """A container's share in whole CPUs. More threads than that would be throttled."""
+    quota, _, period = _read(_CGROUP / "cpu.max").partition(" ")
+    return max(1, math.floor(int(quota) / int(period))) if quota.isdigit() else MAX_THREADS
+
+
+def _read(path: Path) -> str:
+    return path.read_text().strip() if path.exists() else ""

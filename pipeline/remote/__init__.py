@@ -1,0 +1,1 @@
+"""Runs rows on other machines, through bundle files or a Dask cluster."""

@@ -1,0 +1,124 @@
+"""Compiles a plan into a bundle."""
+
+import dataclasses
+import importlib.metadata
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+from msgspec.structs import replace
+
+from ...core.errors import RowError
+from ...importing.opened import Opened
+from ...matrix.jobs import Job
+from ...matrix.known_failures import judge
+from ...results.rows import Results, Row
+from ...runner.plans import Plan
+from ...runner.provenance import empty_results
+from ...runner.running import compile_trials, count_compilers, make_trials
+from ...runner.trial import Built, bare_row
+from ...targets import find_target
+from ...toolchain.context import Context
+from ...workloads.cases import Case
+from .archive import pack
+from .manifest import FILE_NAME, Entry, Manifest
+from .programs import save_program
+
+_COMPILERS = ("iree-base-compiler", "ziglang")
+
+
+def write_bundle(plan: Plan, file: BinaryIO, context: Context) -> Results:
+    """Returns the rows as far as compiling takes them."""
+    settings = dataclasses.replace(context.settings, compile_only=True, check_only=False)
+    context = dataclasses.replace(context, settings=settings, is_bundling=True)
+    header = replace(empty_results(context), complete=True, **plan.selected)
+    with tempfile.TemporaryDirectory(prefix="ukbench-") as name:
+        folder = Path(name)
+        plan, programs = _with_programs(plan, folder, context)
+        entries, rows = [], []
+        for job, built, row in _compile(plan, folder, context):
+            entries.append(_entry(job, built, programs.get(job.case), plan))
+            rows.append(replace(judge(row, job, plan.known_failures), folder=None))
+        manifest = Manifest(
+            commit=header.commit,
+            tools=header.tools,
+            runtime=runtime_version(context),
+            needs_iree_dir=not context.toolchain.is_bundled,
+            threads=len(context.cpus),
+            suites=header.suites,
+            shard=header.shard,
+            entries=entries,
+        )
+        (folder / FILE_NAME).write_bytes(msgspec.json.encode(manifest))
+        (folder / "requirements.txt").write_text("".join(f"{x}\n" for x in _needs(plan)))
+        pack(folder, file)
+    return replace(header, rows=rows)
+
+
+def runtime_version(context: Context) -> str:
+    is_pips = context.toolchain.is_bundled
+    return importlib.metadata.version("iree-base-runtime") if is_pips else context.toolchain.version
+
+
+def _needs(plan: Plan) -> list[str]:
+    """The packages that ukbench needs to run the bundle."""
+    requirements = importlib.metadata.requires("ukbench") or ()
+    light = [x for x in requirements if "extra ==" not in x and not x.startswith(_COMPILERS)]
+    targets = dict.fromkeys(job.target for job in plan.jobs)
+    return light + [package for x in targets for package in find_target(x).run_packages]
+
+
+def _with_programs(plan: Plan, folder: Path, context: Context) -> tuple[Plan, dict[Case, str]]:
+    opened, programs = dict(plan.opened), {}
+    for index, (case, program) in enumerate(plan.opened.items()):
+        try:
+            if isinstance(program, Opened):
+                save_program(program, folder / f"programs/{index}", context.settings.seed)
+                programs[case] = f"programs/{index}"
+        except RowError as error:
+            opened[case] = error
+    return dataclasses.replace(plan, opened=opened), programs
+
+
+def _compile(plan: Plan, folder: Path, context: Context) -> Iterator[tuple[Job, Built, Row]]:
+    groups, step = plan.groups, count_compilers()
+    for first in range(0, len(groups), step):
+        context.report(f"[{first + 1}/{len(groups)}] compiling")
+        due = groups[first : first + step]
+        trials = {x.job: x for jobs in due for x in make_trials(jobs, plan, folder, context)}
+        compile_trials([*trials.values()], plan, context)
+        for job in _flat(due):
+            if isinstance(error := plan.opened.get(job.case), RowError):
+                row = bare_row(job, context, error.status, error.message)
+                yield job, Built(error, None, "allocated"), row
+            else:
+                yield job, trials[job].as_built(), trials[job].row()
+
+
+def _flat(groups: Sequence[Sequence[Job]]) -> list[Job]:
+    return [job for jobs in groups for job in jobs]
+
+
+def _entry(job: Job, built: Built, program: str | None, plan: Plan) -> Entry:
+    outcome = built.outcome
+    return Entry(
+        op=job.case.op,
+        params=dict(job.case.params),
+        target=job.target,
+        variant=job.variant,
+        runtime=job.runtime,
+        config=dict(job.config),
+        outputs=built.outputs,
+        artifact=None if isinstance(outcome, RowError) else outcome,
+        failure=(outcome.status, outcome.message) if isinstance(outcome, RowError) else None,
+        folder=job.folder if built.folder else None,
+        program=program,
+        known_failures=[(x.error, x.reason) for x in plan.known_failures if x.covers(job)],
+    )
+
+
+def holds_binaries(results: Results) -> bool:
+    """Whether a bundle of these rows is worth writing. A shard may be empty."""
+    return any(row.status == "compiled" for row in results.rows) or results.exit_status() == 0

@@ -1,0 +1,175 @@
+"""Turns a bundle back into a plan, or refuses it if this machine cannot run it."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from ...core.errors import RowError, UsageError
+from ...importing.opened import Opened
+from ...matrix.jobs import Job
+from ...matrix.known_failures import KnownFailure
+from ...matrix.matching import matches
+from ...matrix.selection import Selection, split_list
+from ...matrix.sharding import jobs_of_shard, parse_shard
+from ...process.host import choose_cpus
+from ...runner.plans import Plan
+from ...runner.provenance import tool_versions
+from ...runner.trial import Built
+from ...targets import find_target
+from ...targets.base import parse_runtime, parse_variant
+from ...targets.cpu.target import CpuTarget
+from ...toolchain.context import Context
+from ...workloads import find_op
+from ...workloads.cases import Case, Cases, expand_table
+from ...workloads.imported import Imported, file_entry
+from .archive import below, unpack
+from .building import runtime_version
+from .manifest import Entry, Manifest, read_manifest
+from .programs import load_program
+
+_COMPILING_TOOLS = ("iree-compile", "ziglang")
+
+
+def bundle_named(cases: Cases | None) -> Path | None:
+    """A bundle may have any name but that of an MLIR or a Python file."""
+    if not isinstance(cases, str | Path) or file_entry(text := str(cases)):
+        return None
+    if os.path.isfile(text):  # noqa: PTH113 - never raises
+        return Path(text)
+    if text.count(".ukb") > 1:
+        raise UsageError("run one bundle at a time; `ukbench merge` joins their results")
+    is_one_path = len(text.split()) == 1 and "=" not in text and bool({*text} & {*"./"})
+    return Path(text) if is_one_path or text.endswith(".ukb") else None
+
+
+@contextlib.contextmanager
+def open_bundle(
+    file: BinaryIO, name: str, selection: Selection, context: Context, as_whole: bool = True
+) -> Iterator[tuple[Plan, Context]]:
+    """Unless `as_whole`, a row that cannot run here is only `unavailable` itself."""
+    if selection.suite or selection.config or selection.compile_flags:
+        raise UsageError(f"{name} is compiled, so it takes no --suite, --config or --compile-flag")
+    with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
+        unpack(file, name, Path(scratch))
+        manifest = read_manifest(Path(scratch), name)
+        entries = {_job(entry, name): entry for entry in manifest.entries}
+        entries = {job: entries[job] for job in _selected([*entries], selection, name)}
+        if not manifest.entries and not manifest.shard:
+            raise UsageError(f"{name} holds no rows")
+        if as_whole and not context.settings.compile_only:
+            _require_runnable(manifest, entries, name, context)
+        tools = {x: manifest.tools[x] for x in _COMPILING_TOOLS if x in manifest.tools}
+        selected = {
+            "commit": manifest.commit,
+            "tools": tool_versions(context) | tools,
+            "matrix": selection.matrix and str(Path(selection.matrix).absolute()),
+            "suites": manifest.suites,
+            "shard": selection.canonical_shard or manifest.shard,
+        }
+        plan = Plan(
+            [*entries],
+            [known for pair in entries.items() for known in _known_failures(*pair)],
+            selected=selected,
+            opened=_programs(entries, Path(scratch), name),
+            built={job: _built(entry, Path(scratch), name) for job, entry in entries.items()},
+        )
+        yield plan, _with_threads(manifest.threads, plan.jobs, context)
+
+
+def _job(entry: Entry, name: str) -> Job:
+    """Its parts will name a folder, so each is parsed as if it were typed."""
+    try:
+        (case,) = expand_table({"op": entry.op, **entry.params})
+        target = find_target(entry.target)
+        config = {**entry.config, **target.own_config(entry.config)}
+        variant, runtime = parse_variant(entry.variant), parse_runtime(entry.runtime)
+    except (UsageError, ValueError) as error:
+        raise UsageError(f"{name} has a row that this ukbench cannot read: {error}") from None
+    return Job(case, target.name, variant, config, runtime)
+
+
+def _selected(jobs: list[Job], selection: Selection, name: str) -> list[Job]:
+    targets = [find_target(each).name for each in split_list(selection.target)]
+    variants = [*map(parse_variant, split_list(selection.ukernels))]
+    runtimes = [*map(parse_runtime, split_list(selection.runtime))]
+    chosen = [
+        job
+        for job in jobs
+        if matches(job.case, selection.keyword)
+        and job.target in (targets or [job.target])
+        and job.variant in map(find_target(job.target).resolve_variant, variants or [job.variant])
+        and job.runtime in (runtimes or [job.runtime])
+    ]
+    if jobs and not chosen:
+        raise UsageError(f"none of the {len(jobs)} rows of {name} is selected")
+    return jobs_of_shard(chosen, *parse_shard(selection.shard)) if selection.shard else chosen
+
+
+def _require_runnable(
+    manifest: Manifest, entries: dict[Job, Entry], name: str, context: Context
+) -> None:
+    own = runtime_version(context)
+    if manifest.needs_iree_dir and context.toolchain.is_bundled:
+        raise UsageError(f"{name} needs --iree-dir, with the IREE build {manifest.runtime}")
+    if own.split()[0] != manifest.runtime.split()[0] or (
+        manifest.needs_iree_dir and own != manifest.runtime
+    ):
+        raise UsageError(f"{name} was built for IREE runtime {manifest.runtime}, not for {own}")
+    # The rows of a config were compiled for one device.
+    samples = {
+        (job.target, str(entry.artifact.build.device)): entry.artifact
+        for job, entry in entries.items()
+        if entry.artifact
+    }
+    for (target, _), artifact in samples.items():
+        if reason := find_target(target).why_unrunnable(artifact, context):
+            has_others = any(job.target != target for job in entries)
+            hint = "; --target picks its other rows" * has_others
+            raise UsageError(f"{name} cannot run here: {reason}{hint}")
+
+
+def _with_threads(planned: int, jobs: Sequence[Job], context: Context) -> Context:
+    if context.settings.threads is None:
+        with contextlib.suppress(UsageError):
+            context = dataclasses.replace(context, cpus=choose_cpus(planned))
+    has_planned = any((job.target, job.variant) == (CpuTarget.name, "custom") for job in jobs)
+    if has_planned and planned != len(context.cpus):
+        context.report(
+            f"warning: its ukernels split their work for {planned} threads, and run on "
+            f"{len(context.cpus)}; `ukbench bundle` takes --threads"
+        )
+    return context
+
+
+def _known_failures(job: Job, entry: Entry) -> Iterator[KnownFailure]:
+    for error, reason in entry.known_failures:
+        row = (job.target,), (job.variant,), (job.runtime,)
+        yield KnownFailure(frozenset([job.case]), *row, job.config, error, reason)
+
+
+def _failure(entry: Entry) -> RowError:
+    return RowError(*entry.failure or ("compile-error", "the bundle has no binary for it"))
+
+
+def _programs(entries: dict[Job, Entry], folder: Path, name: str) -> dict[Case, Opened | RowError]:
+    cases = {job.case: x for job, x in entries.items() if issubclass(find_op(x.op), Imported)}
+    try:
+        return {
+            case: load_program(below(folder, x.program, name)) if x.program else _failure(x)
+            for case, x in cases.items()
+        }
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise UsageError(f"{name} is damaged: {error}") from None
+
+
+def _built(entry: Entry, folder: Path, name: str) -> Built:
+    own = below(folder, entry.folder, name) if entry.folder else None
+    if (entry.artifact and not own) or (own and not own.is_dir()):
+        raise UsageError(f"{name} is damaged: it lacks the folder of a row")
+    return Built(entry.artifact or _failure(entry), own, entry.outputs)

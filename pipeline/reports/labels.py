@@ -1,0 +1,187 @@
+"""How every format words a row, a change and a step. Nothing here asks a registry, since results
+may name targets and ops that this release does not know."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..gate.findings import OUTCOMES, Change, Comparison, Finding, Outcome
+from ..history.series import Series, Step
+from ..results import rows as stored
+from ..results.formatting import (
+    format_change,
+    format_figure,
+    format_share,
+    format_speedup,
+    format_time,
+    format_usage,
+)
+from ..results.rows import FAILURES, Results, Row
+from ..runner.reproducer import SCRIPT
+
+INTERRUPTED = "The run was interrupted, so rows are missing."
+
+# What XML or UTF-8 cannot hold, terminal controls, and the marks that reorder text on screen.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+_ALSO_TOLD: tuple[Outcome, ...] = ("faster", "undecided", "not compared")
+_TIMES = {"time_us": "device wall", "host_total_us": "host total"}
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def short_commit(commit: str | None) -> str:
+    return commit[:10] if commit else "no commit"
+
+
+def has_failed(row: Row) -> bool:
+    return row.status in FAILURES or row.unexpected_pass
+
+
+def status_of(row: Row) -> str:
+    return "unexpected pass" if row.unexpected_pass else row.status
+
+
+def checked_of(row: Row | None) -> str:
+    return "-" if row is None else row.checked or "nothing"
+
+
+def status_counts(results: Results) -> Counter[str]:
+    return Counter(map(status_of, results.rows))
+
+
+def figure_of(row: Row) -> str:
+    """The mark is part of the text, so that it survives a copy and paste."""
+    if row.time_us is not None:
+        return f"{'~' * (row.timing == 'modelled')}{format_time(row.time_us)}"
+    return f"≥ {format_time(row.lower_bound.time_us)}" if row.lower_bound else ""
+
+
+def share_of(row: Row) -> str:
+    return format_share(row.roofline) if row.roofline else ""
+
+
+def speedup_of(row: Row) -> str:
+    if row.speedup is None:
+        return ""
+    if row.timing == "modelled":
+        return f"~{format_figure(row.speedup.ratio)}x"
+    return format_speedup(row.speedup)
+
+
+def details_of(row: Row) -> Iterator[str]:
+    if row.host_total_us is not None:
+        yield f"host total {format_time(row.host_total_us)}"
+    if row.gflops is not None and row.timing == "measured":
+        yield f"{format_figure(row.gflops)} GFLOP/s"
+    if row.gbs is not None:
+        where = ", in the cache" if row.fits_in_cache and row.cache == "warm" else ""
+        yield f"{format_figure(row.gbs)} GB/s{where}"
+    for each in row.dispatch_times:
+        yield f"{format_time(each.time_us)} in {each.calls} x {each.name}"
+    if model := row.model:
+        band = " to ".join(map(format_time, model.band_us or ()))
+        yield f"error band {band}" if band else f"extrapolated: {model.outside_data}"
+    if row.ukernels_used:
+        yield f"{row.ukernel_kind or 'uses'} {', '.join(row.ukernels_used)}"
+    elif row.engine and row.build is None:
+        yield row.engine
+    yield from (f"{name} {format_usage(usage)}" for name, usage in row.resources.items())
+    yield from (f"{name} {count}" for name, count in row.counts.items() if count)
+    if row.arithmetic != "ieee":
+        yield f"arithmetic {row.arithmetic}"
+
+
+def reproducer_of(results: Results, row: Row) -> str:
+    """Empty for a row that built nothing."""
+    return shlex.quote(str(Path(results.folder or "", row.folder, SCRIPT))) if row.folder else ""
+
+
+def headline(results: Results, comparison: Comparison | None) -> tuple[str, bool]:
+    """The one thing to know, and whether it is bad news."""
+    counts = comparison.counts if comparison else Counter()
+    problems = {
+        "failed": sum(map(has_failed, results.rows)),
+        "broken": counts["broken"],
+        "slower": counts["slower"],
+    }
+    if any(problems.values()):
+        return ", ".join(f"{n} {word}" for word, n in problems.items() if n), True
+    if not results.complete:
+        return "Interrupted", True
+    if results.exit_status() == 2:
+        return "No row ran", True
+    if comparison is None:
+        return "No row failed", False
+    if comparison.exit_status() == 2:
+        return "Nothing could be compared", True
+    if counts.keys() == {"new"}:
+        return "Every row is new", False
+    others = "".join(f", {counts[x]} {x}" for x in _ALSO_TOLD if counts[x])
+    return f"No confirmed slowdown{others}", False
+
+
+def ordered_findings(comparison: Comparison) -> list[Finding]:
+    def rank(finding: Finding) -> tuple[int, float]:
+        size = max((abs(change.percent) for change in finding.changes), default=0)
+        return OUTCOMES.index(finding.outcome), -size
+
+    return sorted(comparison.findings, key=rank)
+
+
+def shared_differences(findings: Sequence[Finding]) -> list[str]:
+    """Such as a new compiler, which is said once rather than beside every row."""
+    candidates = findings[0].differences if len(findings) > 1 else []
+    return [text for text in candidates if all(text in each.differences for each in findings)]
+
+
+def outcome_counts(comparison: Comparison) -> dict[Outcome, int]:
+    counts = comparison.counts
+    return {outcome: counts[outcome] for outcome in OUTCOMES if counts[outcome]}
+
+
+def size_of(change: Change) -> str:
+    if change.metric == "modelled time":
+        return f"~{change.percent:+.1f}%"
+    if change.interval is None:
+        return f"{change.percent:+.1f}%"
+    return format_change(stored.Change(percent=change.percent, interval=change.interval))
+
+
+def detectable_of(change: Change) -> str:
+    return "-" if change.detectable_percent is None else f"{change.detectable_percent:.1f}%"
+
+
+def metric_of(series: Series) -> str:
+    if is_modelled(series):
+        return "modelled time"
+    return _TIMES.get(series.metric, series.metric)
+
+
+def is_time(series: Series) -> bool:
+    return series.metric in _TIMES
+
+
+def is_modelled(series: Series) -> bool:
+    """A modelled row's buffer use and counts are read from its plan, and are exact."""
+    return is_time(series) and series.timing == "modelled"
+
+
+def value_of(series: Series, value: float) -> str:
+    return f"{'~' * is_modelled(series)}{format_time(value)}" if is_time(series) else f"{value:.0f}"
+
+
+def step_size(step: Step) -> str:
+    before, after = (value_of(step.series, value) for value in (step.before, step.after))
+    percent = f" ({step.after / step.before - 1:+.1%})" if step.before else ""
+    return f"{before} to {after}{percent}"
+
+
+def step_direction(step: Step) -> str:
+    better, worse = ("faster", "slower") if is_time(step.series) else ("less", "more")
+    return worse if step.after > step.before else better

@@ -1,0 +1,241 @@
+"""The tables that a run ends with. Modelled times never share one with measured times."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import click
+from msgspec.structs import asdict
+
+from ...core.forms import FORM, without_form
+from ...core.parameters import spell_values
+from ...results.formatting import (
+    format_change,
+    format_figure,
+    format_share,
+    format_speedup,
+    format_time,
+    format_usage,
+)
+from ...results.rows import FAILURES, FILE_NAME, Estimate, Results, Row
+from ...runner.reproducer import SCRIPT
+from ...targets import find_target
+from ...workloads import WORKLOADS
+from ...workloads.cases import Case
+
+Columns = Mapping[str, Callable[[Row], str]]
+
+_RIGHT_ALIGNED = ("time", "host total", "GFLOP/s", "GB/s", "modelled time", "lower bound")
+_RUNTIMES_NOTE = "Speed-ups are over `off` in the same runtime."
+_FORMS_NOTE = "Speed-ups are over `off` in the fastest form that ran. IREE's best is decomposed."
+_SIMULATED_TITLE = "Simulated on the host: no row below ran on its device, and no time is measured."
+_TILED_TITLE = (
+    "Through the device's compiler; a check covers only the tiling, and there is no time.\n"
+    "Published runs take 1.6 to 5.3 times their lower bound."
+)
+_MAX_DISPATCHES = 10
+_LIMITS = {"compute": "compute", "dma": "DMA", "fixed": "fixed costs"}
+
+
+def _ukernel(row: Row) -> str:
+    if row.build is None:
+        return row.engine or ""
+    if not row.ukernels_used:
+        return "none"
+    name = re.sub(r"^(?:iree_uk_([a-z0-9]+_)tile_|iree_uk_|ukbench_)", r"\1", row.ukernels_used[0])
+    # IREE's others only pack and unpack.
+    others = sum(not each.startswith("iree_uk_") for each in row.ukernels_used[1:])
+    name += f" and {others} more" if others else ""
+    return f"{name} (fallback)" if row.ukernel_kind == "fallback" else name
+
+
+def _status(row: Row) -> str:
+    return "unexpected pass" if row.unexpected_pass else row.status
+
+
+def _check(row: Row) -> str:
+    return f"{_status(row)} ({row.checked})" if row.checked else _status(row)
+
+
+def _label(row: Row) -> str:
+    details = [row.config.get(FORM.name), find_target(row.target).named_runtime(row.runtime)]
+    return f"{row.variant} ({', '.join(filter(None, details))})" if any(details) else row.variant
+
+
+def _time(time_us: float | None) -> str:
+    return "-" if time_us is None else format_time(time_us)
+
+
+def _band(model: Estimate) -> str:
+    return " to ".join(map(format_time, model.band_us)) if model.band_us else "extrapolated"
+
+
+_MEASURED: Columns = {
+    "variant": _label,
+    "time": lambda row: _time(row.time_us),
+    "host total": lambda row: _time(row.host_total_us),
+    "GFLOP/s": lambda row: "-" if row.gflops is None else format_figure(row.gflops),
+    "GB/s": lambda row: "-" if row.gbs is None else format_figure(row.gbs),
+    "of limit": lambda row: format_share(row.roofline) if row.roofline else "",
+    "of peak": lambda row: f"{row.percent_of_peak:.1f}%" if _shows_peak(row) else "",
+    "vs off (95% interval)": lambda row: format_speedup(row.speedup) if row.speedup else "",
+    "check": _check,
+    "ukernel": _ukernel,
+}
+_SIMULATED: Columns = {
+    "variant": _label,
+    "modelled time": lambda row: f"~{_time(row.time_us)}" if row.model else "-",
+    "error band": lambda row: _band(row.model) if row.model else "",
+    "limited by": lambda row: _LIMITS[row.model.limit] if row.model else "",
+    "vs off": lambda row: f"~{format_figure(row.speedup.ratio)}x" if row.speedup else "",
+    "check": _check,
+    "ukernel": _ukernel,
+}
+_TILED: Columns = {
+    "variant": _label,
+    "lower bound": lambda row: f">= {_time(row.lower_bound.time_us)}" if row.lower_bound else "-",
+    "compile": lambda row: format_time(row.build.compile_s * 1e6) if row.build else "",
+    "check": _check,
+    "ukernel": _ukernel,
+}
+# By what the target checks.
+_HOSTED_TABLES = {"simulation": (_SIMULATED_TITLE, _SIMULATED), "tiling": (_TILED_TITLE, _TILED)}
+
+
+def _notes(row: Row, show_phases: bool, out: Path) -> Iterator[str]:
+    if row.message and row.message != "not run":
+        yield row.message
+    if row.status in FAILURES and row.folder:
+        yield f"reproduce: {out / row.folder / SCRIPT}"
+    if show_phases and row.host_phases_us:
+        phases = asdict(row.host_phases_us).items()
+        yield ", ".join(f"{name.replace('_', ' ')} {format_time(us)}" for name, us in phases)
+    if compared := row.vs_prebuilt:
+        changes = {"device wall": compared.device_wall, "host total": compared.host_total}
+        texts = [f"{name} {format_change(change)}" for name, change in changes.items() if change]
+        yield f"against prebuilt: {', '.join(texts)}"
+    yield from _device_notes(row)
+    yield from _dispatch_notes(row)
+
+
+def _dispatch_notes(row: Row) -> Iterator[str]:
+    total = sum(each.time_us for each in row.dispatch_times)
+    shown, rest = row.dispatch_times[:_MAX_DISPATCHES], row.dispatch_times[_MAX_DISPATCHES:]
+    lines = [(each.time_us, f"{each.calls:>3} x {each.name}") for each in shown]
+    lines += [(sum(x.time_us for x in rest), f"and {len(rest)} more, in the results")] * bool(rest)
+    for time_us, what in lines:
+        yield f"{format_time(time_us):>8} {time_us / total:>4.0%}  {what}"
+
+
+def _device_notes(row: Row) -> Iterator[str]:
+    for stage in row.plan:
+        facts = [f"{name.replace('_', ' ')} {x}" for name, x in stage.items() if x != 1]
+        yield f"{stage['stage']}: {', '.join(facts[1:])}"
+    facts = [f"{name} {format_usage(usage)}" for name, usage in row.resources.items()]
+    if model := row.model:
+        facts += [f"{label} {_time(getattr(model, f'{x}_us'))}" for x, label in _LIMITS.items()]
+    if facts:
+        yield ", ".join(facts)
+    if row.counts:
+        yield ", ".join(f"{name} {count}" for name, count in row.counts.items() if count)
+    if model and model.extrapolated:
+        yield f"extrapolated: {model.outside_data}"
+    if row.arithmetic != "ieee" and row.checks:
+        error = row.checks[-1].relative_error or 0
+        yield f"block floating point ({row.arithmetic}): relative error {error:.2%}"
+
+
+def _colour(row: Row) -> str | None:
+    if row.status in FAILURES or row.unexpected_pass:
+        return "red"
+    is_fault = row.roofline and row.roofline.is_fault
+    return None if row.status in ("ok", "compiled") and not is_fault else "yellow"
+
+
+def _measures_bandwidth(row: Row) -> bool:
+    return row.op in WORKLOADS and WORKLOADS[row.op].measures_bandwidth
+
+
+def _shows_peak(row: Row) -> bool:
+    return _measures_bandwidth(row) and row.percent_of_peak is not None
+
+
+def _measured_columns(rows: Sequence[Row]) -> Columns:
+    is_wanted = {
+        "GFLOP/s": not all(map(_measures_bandwidth, rows)),
+        "GB/s": any(_measures_bandwidth(row) or (row.gbs and not row.flops) for row in rows),
+        "of limit": any(row.roofline for row in rows),
+        "of peak": any(map(_shows_peak, rows)),
+    }
+    return {heading: cell for heading, cell in _MEASURED.items() if is_wanted.get(heading, True)}
+
+
+def render(results: Results, show_phases: bool = False) -> str:
+    summary = _summary(results, Path(results.folder or ""))
+    return "\n".join([*render_tables(results, show_phases), summary])
+
+
+def render_tables(results: Results, show_phases: bool = False) -> list[str]:
+    out = Path(results.folder or "")
+    real = [row for row in results.rows if find_target(row.target).checked == "binary"]
+    lines = []
+    if real:
+        has_forms = any(row.speedup and FORM.name in row.config for row in real)
+        has_runtimes = any(row.speedup and row.vs_prebuilt for row in real)
+        lines += [*_table(real, _measured_columns(real), show_phases, out), ""]
+        notes = [_FORMS_NOTE] * has_forms + [_RUNTIMES_NOTE] * has_runtimes
+        lines += notes + [""] * bool(notes and len(real) < len(results.rows))
+    for checked, (title, columns) in _HOSTED_TABLES.items():
+        if rows := [row for row in results.rows if find_target(row.target).checked == checked]:
+            lines += [click.style(title, bold=True), *_table(rows, columns, show_phases, out), ""]
+    return lines
+
+
+def _table(rows: Sequence[Row], columns: Columns, show_phases: bool, out: Path) -> Iterator[str]:
+    """Cases are headings rather than a column, which keeps the table within a terminal."""
+    widths = {
+        heading: max(len(heading), *(len(cell(row)) for row in rows))
+        for heading, cell in columns.items()
+    }
+
+    def line(cells: Mapping[str, str]) -> str:
+        padded = (
+            (cell.rjust if heading in _RIGHT_ALIGNED else cell.ljust)(widths[heading])
+            for heading, cell in cells.items()
+        )
+        return f"  {'  '.join(padded)}".rstrip()
+
+    yield click.style(line({heading: heading for heading in columns}), underline=True)
+    for title, group in itertools.groupby(rows, _title):
+        yield click.style(title, bold=True)
+        for row in group:
+            cells = {heading: cell(row) for heading, cell in columns.items()}
+            yield click.style(line(cells), fg=_colour(row))
+            yield from (f"      {note}" for note in _notes(row, show_phases, out))
+
+
+def _title(row: Row) -> str:
+    options, name = without_form(row.config), Case(row.case, row.op, row.params).name
+    config = f" [{spell_values(options)}]" if options else ""
+    cache = f", {row.cache} cache" if row.cache != "warm" else ""
+    where = f", at {row.machine['name']}" if row.machine and "name" in row.machine else ""
+    return f"{row.case}{f' ({name})' if name else ''} on {row.target}{config}{cache}{where}"
+
+
+def _summary(results: Results, out: Path) -> str:
+    counts = ", ".join(f"{n} {status}" for status, n in Counter(map(_status, results.rows)).items())
+    threads = {row.target: row.threads for row in results.rows if row.timing == "measured"}
+    how = ""
+    if threads:
+        count = threads.get("cpu")
+        how = f" on {count} thread{'s' * (count > 1)}" if count else ""
+        devices = dict.fromkeys(row.device.name for row in results.rows if row.device)
+        how += f"{' and' * bool(how)} on the {', '.join(devices)}" if devices else ""
+        others = "Other times" if any(row.model for row in results.rows) else "Times"
+        how = f" {others} are measured medians{how}."
+    if any(row.model for row in results.rows):
+        how = f" Times marked ~ are modelled.{how}"
+    stopped = "" if results.complete else "Interrupted. "
+    return f"{stopped}{counts}.{how}\nResults: {out / FILE_NAME}"

@@ -1,0 +1,90 @@
+"""What makes a row the same row in another run, and a machine the same kind of machine."""
+
+import hashlib
+import json
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from ..core.parameters import spell_values
+from .rows import Results, Row
+
+if TYPE_CHECKING:
+    from ..matrix.jobs import Job
+
+
+class Identity(Struct, frozen=True, kw_only=True, order=True):
+    case: str
+    target: str
+    variant: str
+    runtime: str
+    threads: int
+    cache: str = "warm"
+    # As JSON with sorted keys, so that an identity can be hashed.
+    config_json: str = "{}"
+
+    @property
+    def config(self) -> dict[str, Any]:
+        config: dict[str, Any] = json.loads(self.config_json)
+        return config
+
+    def __str__(self) -> str:
+        config = f" [{spell_values(self.config)}]" if self.config else ""
+        has_choice = self.target in ("cpu", "cuda")
+        runtime = f" {self.runtime}" if has_choice and self.runtime != "prebuilt" else ""
+        cache = f" {self.cache}" if self.cache != "warm" else ""
+        return f"{self.case} on {self.target}{config}: {self.variant}{runtime}{cache}"
+
+
+def identity_of(row: Row) -> Identity:
+    return Identity(
+        case=row.case,
+        target=row.target,
+        variant=row.variant,
+        runtime=row.runtime,
+        threads=row.threads,
+        cache=row.cache,
+        config_json=json.dumps(row.config, sort_keys=True),
+    )
+
+
+def key_of(row: "Row | Job") -> Identity:
+    """Without the threads and the cache, which a job leaves to its run."""
+    return Identity(
+        case=str(row.case),
+        target=row.target,
+        variant=row.variant,
+        runtime=row.runtime,
+        threads=0,
+        config_json=json.dumps(dict(row.config), sort_keys=True),
+    )
+
+
+def is_simulated(target: str) -> bool:
+    """By its name, since a stored row may have a target that this release does not."""
+    return target.endswith("-sim")
+
+
+def machine_class(results: Results, row: Row) -> str:
+    """Never the host's name, so that throw-away runners of one kind are one machine.
+
+    Empty for a row that runs on no device: its figures are the same on any machine.
+    """
+    if is_simulated(row.target):
+        return ""
+    machine = row.machine or results.machine
+    features = hashlib.sha256(" ".join(machine.get("features", ())).encode()).hexdigest()[:8]
+    name = f"{machine.get('cpu')}, features {features}, {machine.get('logical_cpus')} CPUs"
+    device = row.device.name if row.device else row.target
+    return name if row.target == "cpu" else f"{name}, {device}"
+
+
+def metrics_of(row: Row) -> dict[str, float]:
+    """The figures that are tracked. Lower is better for each."""
+    figures = {
+        "time_us": row.time_us,
+        "host_total_us": row.host_total_us,
+        **{f"{name} bytes": usage.used for name, usage in row.resources.items()},
+        **row.counts,
+    }
+    return {name: value for name, value in figures.items() if value is not None}

@@ -1,0 +1,285 @@
+"""The contents of results.json. docs/results.md documents each field."""
+
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from ..core.errors import Status, UsageError
+from ..core.files import decode_stored, read_limited, write_atomically
+from ..core.tensors import Outputs
+
+FORMAT = 1
+FILE_NAME = "results.json"
+_MAX_BYTES = 2 << 30
+FAILURES: tuple[Status, ...] = ("wrong", "compile-error", "run-error", "timeout")
+
+KernelParameters = dict[str, int | str]
+
+
+class Build(Struct, frozen=True, kw_only=True):
+    flags: list[str]
+    # What the compiler took the device to be.
+    device: dict[str, str]
+    binary_sha256: str
+    code_bytes: int
+    compile_s: float
+    cached: bool = False
+    # In the program, by the compiler's count. One inside a loop counts once.
+    dispatches: int | None = None
+    # Whether it replays recorded commands, read from the binary.
+    replays_commands: bool | None = None
+    # Each that IREE chose for a dispatch, once.
+    tile_sizes: list[str] = []
+    # Where timing needs a second binary: its further flags, and its digest.
+    timing_flags: list[str] = []
+    timing_binary_sha256: str | None = None
+    # A digest of the CPU that compiled it, if it was compiled for that very CPU.
+    host_cpu: str | None = None
+    # What the runtime must be told, for the row's `runtime`.
+    runtime_flags: list[str] = []
+    # For each problem whose kernel has the parameters that `tune` stored.
+    tuned: dict[str, KernelParameters] = {}
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    name: str
+    arch: str
+    # Of its memory, in theory.
+    peak_gbs: float | None
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """Of one of a device's memories, in bytes."""
+
+    used: int
+    capacity: int
+
+
+class Estimate(Struct, frozen=True, kw_only=True):
+    """A modelled time. Compute and DMA overlap, so the total is less than the sum of its parts."""
+
+    total_us: float
+    compute_us: float
+    dma_us: float
+    fixed_us: float
+    limit: Literal["compute", "dma", "fixed"]
+    dma_bytes: int
+    clock_ghz: float
+    bandwidth_gbs: float
+    # Only inside the data that the model was fitted to and validated on.
+    band_us: tuple[float, float] | None
+    extrapolated: bool
+    outside_data: str
+
+
+class LowerBound(Struct, frozen=True, kw_only=True):
+    """The roofline's, which is no estimate: real runs take a multiple of it."""
+
+    time_us: float
+    # None where the device's rate for the type is not known.
+    compute_us: float | None
+    memory_us: float
+
+
+class Roofline(Struct, frozen=True, kw_only=True):
+    """A measured row against the ceilings that were measured on its machine."""
+
+    percent: float
+    limit: Literal["compute", "cache", "memory"]
+    # Operations for each byte that a call must read or write.
+    intensity: float
+    # None for work whose operations are not counted, or are too few to matter.
+    compute_type: str | None
+    peak_gflops: float | None
+    memory_gbs: float
+    # Of a working set of this row's size, where memory's would bind.
+    working_set_gbs: float | None
+    # Faster than the machine can be, so something in the measurement is wrong.
+    is_fault: bool
+
+
+class Rewrite(Struct, frozen=True, kw_only=True):
+    """Of the contractions, attentions and marked functions in a module."""
+
+    taken: int
+    # Where each of the others is, and why it was left.
+    left: list[str]
+
+
+class DispatchTime(Struct, frozen=True, kw_only=True):
+    name: str
+    # In one call of the module, and the time of all of those.
+    calls: int
+    time_us: float
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    fill: str
+    calls: int
+    wrong_calls: int
+    max_error: float
+    max_share_of_bound: float
+    # The norm of the errors over that of the reference.
+    relative_error: float | None = None
+
+
+class Phases(Struct, frozen=True, kw_only=True):
+    """The parts of a host total, in microseconds."""
+
+    upload: float
+    launch: float
+    wait: float
+    read_back: float
+
+    @property
+    def total(self) -> float:
+        return self.upload + self.launch + self.wait + self.read_back
+
+
+class Samples(Struct, frozen=True, kw_only=True):
+    fill: str
+    seed: int
+    warmup: int
+    # A list for each load. The loads of a case's rows pair up by index.
+    device_us: list[list[float]]
+    host_total_us: list[float]
+    host_phases_us: list[Phases] = []
+
+    @property
+    def load_medians_us(self) -> list[float]:
+        return [statistics.median(calls) for calls in self.device_us]
+
+
+class Speedup(Struct, frozen=True, kw_only=True):
+    ratio: float
+    interval: tuple[float, float] | None
+    loads: int
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """In time, so positive is slower."""
+
+    percent: float
+    interval: tuple[float, float] | None
+
+
+class RuntimeComparison(Struct, frozen=True, kw_only=True):
+    device_wall: Change
+    host_total: Change | None
+    pairs: int
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    case: str
+    op: str
+    params: dict[str, Any]
+    target: str
+    variant: str
+    runtime: str = "prebuilt"
+    threads: int
+    cache: str = "warm"
+    config: dict[str, Any]
+    status: Status
+    message: str = ""
+    checked: Literal["binary", "simulation", "tiling"] | None = None
+    ukernels_used: list[str] = []
+    timing: Literal["measured", "modelled"] | None = None
+    time_us: float | None = None
+    host_total_us: float | None = None
+
+    ukernel_kind: Literal["tuned", "fallback"] | None = None
+    speedup: Speedup | None = None
+    vs_prebuilt: RuntimeComparison | None = None
+    host_phases_us: Phases | None = None
+    gflops: float | None = None
+    flops: int = 0
+    bytes: int = 0
+    outputs: Outputs = "caller-owned"
+    engine: str | None = None
+    intermittent: bool = False
+    unexpected_pass: bool = False
+    folder: str | None = None
+    build: Build | None = None
+    checks: list[Check] = []
+    samples: Samples | None = None
+    arithmetic: str = "ieee"
+    plan: list[dict[str, str | int]] = []
+    resources: dict[str, Usage] = {}
+    counts: dict[str, int] = {}
+    model: Estimate | None = None
+    lower_bound: LowerBound | None = None
+    # What IREE's tools would be given to time it.
+    run_flags: list[str] = []
+    # In merged results and from a cluster, where it is not that of the whole.
+    machine: dict[str, Any] | None = None
+    family: str | None = None
+    reference: str = "numpy"
+    rewrite: Rewrite | None = None
+    gbs: float | None = None
+    fits_in_cache: bool | None = None
+    roofline: Roofline | None = None
+    dispatch_times: list[DispatchTime] = []
+    device: Device | None = None
+
+    @property
+    def percent_of_peak(self) -> float | None:
+        """Of the bandwidth that its device's memory has in theory."""
+        peak = self.device and self.device.peak_gbs
+        return 100 * self.gbs / peak if peak and self.gbs else None
+
+
+class Results(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    created: str = ""
+    # False while the run is under way, and if it was interrupted.
+    complete: bool = True
+    commit: str | None = None
+    machine: dict[str, Any] = {}
+    tools: dict[str, str] = {}
+    settings: dict[str, Any] = {}
+    # Where the runtime is, and what tells it from another.
+    runtime: dict[str, str] = {}
+    # What was selected.
+    matrix: str | None = None
+    suites: list[str] = []
+    shard: str | None = None
+    # Where the results were written or read from. Not stored: the folder may be moved.
+    folder: str | None = None
+    rows: list[Row]
+
+    def cpu_of(self, rows: Sequence[Row]) -> str | None:
+        """On a cluster, the whole's machine is only the client's."""
+        ran = [row for row in rows if row.checked] or rows
+        machines = [row.machine or self.machine for row in ran] or [self.machine]
+        return "; ".join(dict.fromkeys(x["cpu"] for x in machines if x.get("cpu"))) or None
+
+    def exit_status(self, require_targets: bool = False) -> int:
+        """0 all well; 1 a row failed, or a known failure passed; 2 nothing ran."""
+        statuses = {row.status for row in self.rows}
+        if statuses.intersection(FAILURES) or any(row.unexpected_pass for row in self.rows):
+            return 1
+        # There may be more shards than cases.
+        if self.shard and self.complete and not self.rows:
+            return 0
+        if not statuses & {"ok", "compiled"} or (require_targets and "unavailable" in statuses):
+            return 2
+        return 0
+
+
+def write_results(results: Results, folder: Path) -> None:
+    fields = {name: x for name, x in msgspec.structs.asdict(results).items() if name != "folder"}
+    write_atomically(folder / FILE_NAME, msgspec.json.format(msgspec.json.encode(fields), indent=1))
+
+
+def load_results(path: Path | str) -> Results:
+    """Read a results folder, or its results.json."""
+    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    try:
+        results = decode_stored(read_limited(file, _MAX_BYTES), Results, FORMAT, file)
+        return msgspec.structs.replace(results, folder=str(file.parent))
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{file} is not a results file: {error}") from None

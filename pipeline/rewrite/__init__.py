@@ -1,0 +1,1 @@
+"""Replaces the work that `ir` recognises with dispatches of ukernels."""

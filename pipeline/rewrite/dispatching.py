@@ -1,0 +1,156 @@
+"""Replaces each piece of work that a target has a ukernel for with a dispatch of it."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from iree.compiler import ir
+
+from ..core.assets import render_mlir
+from ..ir.matching import attention as attention_matching
+from ..ir.matching.contraction import describe_contraction, is_contraction
+from ..ir.matching.match import Match
+from ..ir.matching.task import describe_task, is_task
+from ..ir.modules import line_suffix, parse_module
+from ..ir.values import find_ops, tensor_type, yielded
+from ..ir.work.interface import Interface, K, LeftToCompilerError, Rewritten
+from ..ir.work.kinds import Work
+from ..ir.work.regrouping import transposed
+from .aliasing import Aliasing
+from .storage import StorageFlow, tied_operands
+
+_BARRIER = "util.optimization_barrier"
+
+
+def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> Rewritten[K]:
+    symbols: dict[tuple[Any, K], str] = {}
+    left, dispatches = [], []
+    with ir.Context(), ir.Location.unknown():
+        module = parse_module(content, "source.mlir")
+        for op in _candidates(module):
+            try:
+                kernel, match = _first_kernel(op, choose)
+                if is_task(op):
+                    Aliasing(module).require_own_buffers(op, kernel.interface)
+            except LeftToCompilerError as reason:
+                left.append(f"{op.name} (source.mlir{line_suffix(op.location)}): {reason}")
+                continue
+            scope = _enclosing_module(op)
+            is_new = (scope, kernel) not in symbols
+            if is_new:
+                symbols[scope, kernel] = _free_symbol(kernel.name, scope, set(symbols.values()))
+            wrapper = ir.Module.parse(kernel.dispatch_mlir(symbols[scope, kernel]))
+            executable, call = wrapper.body.operations
+            if is_new:
+                executable.clone(ir.InsertionPoint.at_block_begin(scope.regions[0].blocks[0]))
+            dispatch = (_replace_body if is_task(op) else _replace_ops)(match, call)
+            dispatches.append((dispatch, _elementwise_positions(call, kernel.interface)))
+        _keep_results_apart(module, dispatches)
+        module.operation.verify()
+        text = module.operation.get_asm(print_generic_op_form=generic_form)
+    kernels = {symbol: kernel for (_, kernel), symbol in symbols.items()}
+    return Rewritten(text, kernels, left, len(dispatches))
+
+
+def _candidates(module: Any) -> Iterator[Any]:
+    """Tasks come first, since one that is replaced takes the ops in its body with it."""
+    yield from find_ops(module, is_task)
+    yield from find_ops(module, lambda x: x.name == attention_matching.OP_NAME or is_contraction(x))
+
+
+def _matches(op: Any) -> Iterable[Match]:
+    if is_task(op):
+        return [Match(describe_task(op), list(op.regions[0].blocks[0].arguments), [op])]
+    if op.name == attention_matching.OP_NAME:
+        return [Match(*attention_matching.describe_attention(op), [op])]
+    return describe_contraction(op)
+
+
+def _first_kernel(op: Any, choose: Callable[[Work], K]) -> tuple[K, Match]:
+    for match in _matches(op):
+        try:
+            return choose(match.work), match
+        except LeftToCompilerError as error:
+            reason = error
+    raise reason
+
+
+def _enclosing_module(op: Any) -> Any:
+    while op.name != "builtin.module":
+        op = op.parent
+    return op
+
+
+def _free_symbol(name: str, scope: Any, taken: set[str]) -> str:
+    table = ir.SymbolTable(scope)
+    candidates = itertools.chain([name], (f"{name}_{index}" for index in itertools.count(2)))
+    return next(
+        each for each in candidates if each not in taken and f"{each}_executable" not in table
+    )
+
+
+def _elementwise_positions(call: Any, interface: Interface) -> set[int]:
+    """Among the operands of the dispatch that gives the results."""
+    block = call.regions[0].blocks[0]
+    names = dict(zip(block.arguments, interface.arguments, strict=True))
+    operands = yielded(block).owner.operands
+    return {i for i, operand in enumerate(operands) if names.get(operand) in interface.elementwise}
+
+
+def _keep_results_apart(module: Any, dispatches: Sequence[tuple[Any, set[int]]]) -> None:
+    """Behind a barrier, a result gets a buffer of its own, and is copied to any storage later."""
+    flow = StorageFlow(module)
+    for dispatch, elementwise in dispatches:
+        tied = tied_operands(dispatch)
+        for value in dispatch.results:
+            if value not in tied and flow.may_overwrite(dispatch, value, elementwise):
+                place = ir.InsertionPoint.after(dispatch)
+                barrier = ir.Operation.create(_BARRIER, [value.type], [value], ip=place)
+                value.replace_all_uses_except(barrier.result, barrier)
+
+
+def _replace_ops(match: Match, call: Any) -> Any:
+    """Returns the dispatch, as _replace_body does."""
+    last, operands = match.ops[-1], list(match.operands)
+    for index, order in match.orders.items():
+        operands[index] = _transpose(operands[index], order, before=last)
+    results = _inline(call, operands, before=last)
+    dispatch = results[0].owner.operation
+    if order := match.orders.get(2, ()):
+        results = [_transpose(results[0], [*map(order.index, range(len(order)))], before=last)]
+    for old, new in zip(last.results, results, strict=True):
+        old.replace_all_uses_with(new)
+    for op in reversed(match.ops):
+        op.erase()
+    return dispatch
+
+
+def _transpose(value: Any, order: Sequence[int], before: Any) -> Any:
+    source = tensor_type(value.type)
+    types = {"source": source, "result": transposed(source, order)}
+    wrapper = ir.Module.parse(render_mlir("dispatch/transpose", **types, order=list(order)))
+    return _inline(wrapper.body.operations[0], [value], before)[0]
+
+
+def _replace_body(match: Match, call: Any) -> Any:
+    (function,) = match.ops
+    *body, terminator = function.regions[0].blocks[0].operations
+    for index, result in enumerate(_inline(call, match.operands, before=terminator)):
+        terminator.operands[index] = result
+    for op in reversed(body):
+        op.erase()
+    # The body is now the kernel, which a second rewrite must leave alone.
+    del function.attributes["ukbench.kernel"]
+    return terminator.operands[0].owner.operation
+
+
+def _inline(call: Any, operands: Sequence[Any], before: Any) -> list[Any]:
+    block = call.regions[0].blocks[0]
+    values = dict(zip(block.arguments, operands, strict=True))
+    *body, terminator = block.operations
+    for op in body:
+        copy = op.clone(ir.InsertionPoint(before))
+        for index, operand in enumerate(op.operands):
+            copy.operands[index] = values[operand]
+        values |= zip(op.results, copy.results, strict=True)
+    return [values[each] for each in terminator.operands]

@@ -1,0 +1,1 @@
+"""A run: plan, compile, check, time, write. Start reading at `evaluation`."""

@@ -1,0 +1,82 @@
+"""The folder that a run writes to. No run deletes what an earlier one left."""
+
+import contextlib
+import datetime
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..core.errors import UsageError
+from ..gate import findings
+from ..matrix.jobs import ROWS
+from ..process.locks import lock_folder
+from ..results.rows import FILE_NAME
+from ..toolchain.context import Report
+
+DEFAULT_ROOT = Path("ukbench-results")
+_LATEST = "latest"
+REPORT_FILES = ("report.html", "report.md", "report.csv", "report.xml")
+
+
+@contextlib.contextmanager
+def claim_folder(
+    out: Path | None, report: Report, also: Iterable[str] = (), resume: bool = False
+) -> Iterator[Path]:
+    """`also` names further files that the run may write."""
+
+    def refuse() -> None:
+        raise UsageError(f"another run is writing to {out}; choose another --out")
+
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = out or _new_folder(DEFAULT_ROOT, _time_stamps())
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(lock_folder(folder, on_wait=refuse))
+            derived = (findings.FILE_NAME, *REPORT_FILES, *also)
+            _set_aside(folder, derived if resume else (FILE_NAME, ROWS, *derived), report)
+        except OSError as error:
+            raise UsageError(f"cannot write to {out or DEFAULT_ROOT}: {error.strerror}") from None
+        if out is None or (resume and out.parent == DEFAULT_ROOT):
+            stack.callback(_mark_latest, folder)
+        yield folder
+
+
+def newest_folder() -> Path:
+    """Not `latest`, to which a run that was killed never came to point."""
+    folders = [path for path in DEFAULT_ROOT.glob("[0-9]*") if path.is_dir()]
+    if not folders:
+        raise UsageError(f"there is no run in {DEFAULT_ROOT} to resume; name one with --out")
+    return max(folders, key=lambda path: [*map(int, re.findall("[0-9]+", path.name))])
+
+
+def _time_stamps() -> Iterator[str]:
+    stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
+    return itertools.chain([stamp], (f"{stamp}-{number}" for number in itertools.count(2)))
+
+
+def _new_folder(parent: Path, names: Iterable[str]) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        with contextlib.suppress(FileExistsError):
+            (parent / name).mkdir()
+            break
+    return parent / name
+
+
+def _set_aside(folder: Path, names: Iterable[str], report: Report) -> None:
+    """Users edit kernels in a row's folder, so the rows move with their results."""
+    if found := [name for name in names if (folder / name).exists()]:
+        earlier = _new_folder(folder / "earlier", map(str, itertools.count(1)))
+        for name in found:
+            (folder / name).rename(earlier / name)
+        what = "run" if {*found} & {FILE_NAME, ROWS} else "reports"
+        report(f"moved the earlier {what} to {earlier}")
+
+
+def _mark_latest(folder: Path) -> None:
+    if (folder / FILE_NAME).exists():
+        with lock_folder(folder.parent):
+            latest = folder.with_name(_LATEST)
+            latest.unlink(missing_ok=True)
+            latest.symlink_to(folder.name)

@@ -1,0 +1,103 @@
+"""Writes the script that repeats a row with IREE's own tools."""
+
+import shlex
+import shutil
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+
+from ..core.tensors import Signature, is_integer
+from ..executors.tools import call_flags, write_poison
+from ..importing.kept import keep
+from ..importing.opened import Opened
+from ..targets.base import BINARY_FILE, BUILD_SCRIPT, REBUILT_BINARY
+from ..verify.checking import Checker, widest_range
+from ..verify.datasets import Dataset, write_tensor
+from .trial import Trial
+
+SCRIPT = "reproduce.sh"
+# Data above this size is kept only for a row that failed; the script regenerates the rest.
+_MAX_KEPT_BYTES = 4 << 20
+
+
+def data_folder(fill: str, seed: int) -> Path:
+    """From a row's folder."""
+    return Path("..", f"data-{fill}-{seed}")
+
+
+def export_data(dataset: Dataset, signature: Signature, folder: Path) -> None:
+    """Write the inputs, the poison and the expected results as IREE's tools read them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(len(signature.inputs)):
+        shutil.copy(dataset.input_file(index), folder)
+    write_poison(Checker(dataset, len(signature.results)), signature, folder)
+    for index, tensor in enumerate(signature.results):
+        with np.errstate(over="ignore"):
+            rounded = dataset.expected(index).values.astype(tensor.numpy)
+        write_tensor(folder / f"expected{index}.bin", rounded)
+
+
+def write_reproducer(trial: Trial) -> None:
+    toolchain = trial.context.toolchain
+    folders = (toolchain.compiler.parent, toolchain.runtime_folder, sysconfig.get_path("scripts"))
+    tool_folders = dict.fromkeys(map(str, folders))
+    lines = [
+        "#!/bin/sh",
+        f"# {trial.job.case}: {trial.job.target}, {trial.job.variant}",
+        "# Set IREE_BIN to the folder of another iree-compile, to try that build.",
+        "set -e",
+        'if [ -n "$IREE_BIN" ]; then',
+        '  ls "$IREE_BIN/iree-compile" > /dev/null',
+        '  IREE_BIN=$(realpath "$IREE_BIN")',
+        "fi",
+        'cd "$(dirname "$0")"',
+        f'PATH="${{IREE_BIN:+$IREE_BIN:}}"{shlex.quote(":".join(tool_folders))}":$PATH"',
+        *(
+            f'[ -n "$IREE_BIN" ] || export {name}={shlex.quote(value)}'
+            for name, value in toolchain.linker_environment.items()
+        ),
+        "if command -v iree-compile > /dev/null; then",
+        f"  sh {BUILD_SCRIPT}",
+        "else",
+        f"  echo 'There is no iree-compile here, so this runs {BINARY_FILE} as it was built.' >&2",
+        f"  cp {BINARY_FILE} {REBUILT_BINARY}",
+        "fi",
+    ]
+    if trial.dataset is not None:
+        lines += _run_lines(trial, trial.dataset)
+    script = trial.folder / SCRIPT
+    script.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="surrogateescape")
+    script.chmod(0o755)
+
+
+def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
+    signature = trial.subject.signature
+    data, is_imported = data_folder(dataset.fill, dataset.seed), isinstance(trial.workload, Opened)
+    if is_imported or not trial.is_alive or signature.nbytes <= _MAX_KEPT_BYTES:
+        export_data(dataset, signature, trial.folder / data)
+    if is_imported:
+        signature = keep(dataset, signature, (trial.folder / data).resolve())
+    regenerate = ["ukbench", "data", trial.job.case.id, f"--fill={dataset.fill}"]
+    regenerate += [f"--seed={dataset.seed}", "-o", str(data)]
+    call = call_flags(signature, data)
+    run = [f"--module={REBUILT_BINARY}", *trial.run_flags]
+    expect = ["--expected_rtol=0"]
+    # The tool takes one threshold for a type, so it gets the widest of our ranges.
+    thresholds: dict[str, float] = {}
+    for index, tensor in enumerate(signature.results):
+        expect.append(f"--expected_output={tensor.spelling}=@{data}/expected{index}.bin")
+        if not is_integer(tensor.dtype):
+            widest = widest_range(dataset.expected(index), tensor.numpy)
+            thresholds[tensor.dtype] = max(widest, thresholds.get(tensor.dtype, 0))
+    expect += [f"--expected_{dtype}_threshold={x:.9g}" for dtype, x in thresholds.items()]
+    # Rows share the folder, and one that allocates its results leaves no poison in it.
+    ensure_data = f"[ -f {call[-1].partition('@')[2]} ] || {shlex.join(regenerate)}"
+    lines = [ensure_data] * (not is_imported) + [_command("iree-run-module", *run, *call, *expect)]
+    if timed := trial.target.benchmark_flags(trial.job.config, trial.context):
+        lines.append(f"chrt --batch 0 {_command('iree-benchmark-module', *timed, *call)}")
+    return lines
+
+
+def _command(*words: str) -> str:
+    return " \\\n  ".join(map(shlex.quote, words))

@@ -1,0 +1,60 @@
+"""What a user can set for a whole run."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from ..core.errors import UsageError
+
+CACHES = ("warm", "cold")
+# Far above any real use; they bound the size of the results and the time to refuse a typo.
+_MAX_COUNT = 1_000_000
+_MAX_SECONDS = 7 * 24 * 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each field is the command-line option of the same name. None lets ukbench choose."""
+
+    baselines: bool = False
+    check_only: bool = False
+    compile_only: bool = False
+    threads: int | None = None
+    seed: int = 0
+    check_runs: int | None = None
+    budget: float = 1.5
+    loads: int | None = None
+    warmup: int | None = None
+    loops: int | None = None
+    timeout: float = 120.0
+    iree_dir: Path | str | None = None
+    peano_dir: Path | str | None = None
+    vitis_dir: Path | str | None = None
+    cache_dir: Path | str | None = None
+    rebuild: bool = False
+    cache: str | None = None
+    roofline: bool = True
+    dispatches: bool | None = None
+    tuning: bool = True
+
+    def allowing(self, timeouts: float) -> Self:
+        """For a case that may take this many times as long as others."""
+        return replace(self, timeout=min(self.timeout * timeouts, _MAX_SECONDS))
+
+    def __post_init__(self) -> None:
+        if self.check_only and self.compile_only:
+            raise UsageError("--check-only and --compile-only exclude each other")
+        for name, low in {"check_runs": 2, "loads": 1, "warmup": 0, "loops": 1}.items():
+            value = getattr(self, name)
+            if value is not None and not low <= value <= _MAX_COUNT:
+                option = name.replace("_", "-")
+                raise UsageError(f"--{option} must be from {low} to {_MAX_COUNT}, not {value}")
+        for name in ("budget", "timeout"):
+            value = getattr(self, name)
+            if math.isnan(value) or not 0 < value <= _MAX_SECONDS:
+                raise UsageError(f"--{name} must be above 0 and at most {_MAX_SECONDS} seconds")
+        if self.cache not in (*CACHES, None):
+            raise UsageError(f"--cache must be {' or '.join(CACHES)}, not {self.cache!r}")
+        if not 0 <= self.seed < 2**63:
+            raise UsageError(f"--seed must be from 0 to 2^63 - 1, not {self.seed}")

@@ -1,0 +1,1 @@
+"""Input data, reference results, and the comparison of outputs with them."""

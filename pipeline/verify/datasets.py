@@ -1,0 +1,59 @@
+"""Seeded inputs with their reference results, in files that every executor can read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..core.buffers import as_bytes
+from ..core.tensors import Array, TensorType
+from ..workloads.base import FILLS, Arithmetic, Expected, Fill, Workload
+
+
+@dataclass(frozen=True)
+class Dataset:
+    folder: Path
+    fill: Fill
+    seed: int
+    types: tuple[TensorType, ...]
+    # Whether -0 and +0 are different results.
+    signed_zeros: bool = False
+
+    def input_file(self, index: int) -> Path:
+        # Raw bytes: bf16 does not pass through .npy.
+        return self.folder / f"input{index}.bin"
+
+    def inputs(self) -> list[Array]:
+        return [map_tensor(self.input_file(i), tensor) for i, tensor in enumerate(self.types)]
+
+    def expected(self, index: int) -> Expected:
+        values, bound = (self.folder / f"{name}{index}.npy" for name in ("values", "bound"))
+        return Expected(
+            np.load(values, mmap_mode="r"),
+            np.load(bound, mmap_mode="r") if bound.exists() else None,
+        )
+
+
+def map_tensor(path: Path, tensor: TensorType) -> Array:
+    return np.asarray(np.memmap(path, np.uint8, "r")).view(tensor.numpy).reshape(tensor.shape)
+
+
+def write_tensor(path: Path, array: Array) -> None:
+    path.write_bytes(as_bytes(np.ascontiguousarray(array)).data)
+
+
+def create_dataset(
+    workload: Workload, fill: Fill, seed: int, folder: Path, arithmetic: Arithmetic = "ieee"
+) -> Dataset:
+    """`arithmetic` changes the bounds alone."""
+    folder.mkdir(parents=True, exist_ok=True)
+    dataset = Dataset(folder, fill, seed, workload.signature.inputs, workload.signed_zeros)
+    inputs = workload.inputs(fill, np.random.default_rng([seed, FILLS.index(fill)]))
+    for index, array in enumerate(inputs):
+        write_tensor(dataset.input_file(index), array)
+    reference = workload.block_float_reference if arithmetic == "bfp16" else workload.reference
+    for index, expected in enumerate(reference(inputs, fill)):
+        np.save(folder / f"values{index}.npy", expected.values)
+        if expected.bound is not None:
+            np.save(folder / f"bound{index}.npy", expected.bound)
+    return dataset

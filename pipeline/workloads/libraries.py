@@ -1,0 +1,139 @@
+"""The libraries behind the few calls in which they differ, so a baseline is written once."""
+
+import importlib.metadata
+import os
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+from numpy.typing import DTypeLike
+
+from ..core.buffers import fresh_buffer
+from ..core.tensors import Array, is_bf16, numpy_dtype
+
+
+class Library(ABC):
+    module: Any
+
+    @abstractmethod
+    def wrap(self, array: Array) -> Any:
+        """The library's own tensor over the same memory."""
+
+    @abstractmethod
+    def unwrap(self, tensor: Any) -> Array: ...
+
+    @abstractmethod
+    def copy(self, target: Any, source: Any) -> None:
+        """Copy and convert, into a contiguous target. Integers wrap."""
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        return self.wrap(fresh_buffer(shape, dtype))
+
+
+class NumPy(Library):
+    module = np
+
+    def wrap(self, array: Array) -> Array:
+        return array
+
+    def unwrap(self, tensor: Array) -> Array:
+        return tensor
+
+    def copy(self, target: Array, source: Array) -> None:
+        if not is_bf16(source) or target.dtype != np.float32:
+            np.copyto(target, source, casting="unsafe")
+            return
+        # Four times as fast as ml_dtypes' cast: a bf16 is the high half of its f32, so each is
+        # written, zero-extended, two bytes into its place.
+        halves, values = (each.reshape(-1).view(np.uint16) for each in (target, source))
+        np.copyto(halves[1:-1].view(np.uint32), values[:-1])
+        halves[0], halves[-1] = 0, values[-1]
+
+    def describe(self) -> str:
+        pools = [
+            f"{pool['internal_api']} {pool.get('architecture', '')}".strip()
+            for pool in threadpoolctl.threadpool_info()
+            if pool["user_api"] == "blas"
+        ]
+        forced = ["forced by OPENBLAS_CORETYPE, so maybe slow"] * (
+            "OPENBLAS_CORETYPE" in os.environ
+        )
+        return ", ".join([f"NumPy {np.__version__}", *pools, *forced])
+
+
+class OnnxRuntime(NumPy):
+    """It runs on NumPy's arrays."""
+
+    def __init__(self) -> None:
+        import onnxruntime
+
+        self._runtime = onnxruntime
+        self._cpus = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, self._cpus[:1])
+
+    def session(self, graph: str) -> Any:
+        """Of a graph in ONNX's text syntax, with a thread on each of the process's CPUs."""
+        import onnx.parser
+
+        options = self._runtime.SessionOptions()
+        options.intra_op_num_threads = len(self._cpus)
+        if others := ";".join(str(cpu + 1) for cpu in self._cpus[1:]):
+            options.add_session_config_entry("session.intra_op_thread_affinities", others)
+        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph}')
+        providers = ["CPUExecutionProvider"]
+        return self._runtime.InferenceSession(model.SerializeToString(), options, providers)
+
+    def describe(self) -> str:
+        return f"ONNX Runtime {self._runtime.__version__}"
+
+
+class Torch(Library):
+    def __init__(self) -> None:
+        import torch
+
+        self.module = torch
+
+    def wrap(self, array: Array) -> Any:
+        if is_bf16(array):
+            return self.module.from_numpy(array.view(np.int16)).view(self.module.bfloat16)
+        return self.module.from_numpy(array)
+
+    def unwrap(self, tensor: Any) -> Array:
+        is_narrow = tensor.dtype == self.module.bfloat16
+        array: Array = (tensor.view(self.module.int16) if is_narrow else tensor).numpy()
+        return array.view(numpy_dtype("bf16")) if is_narrow else array
+
+    def copy(self, target: Any, source: Any) -> None:
+        target.copy_(source)
+
+    def describe(self) -> str:
+        return f"PyTorch {self.module.__version__}"
+
+
+class TorchOnDevice(Torch):
+    """What it wraps stays on the host, to be copied from."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self._device = device
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+        element = getattr(self.module, np.dtype(dtype).name)
+        return self.module.empty(shape, dtype=element, device=self._device)
+
+    def unwrap(self, tensor: Any) -> Array:
+        return super().unwrap(tensor.cpu())
+
+
+LIBRARIES: dict[str, type[Library]] = {"numpy": NumPy, "torch": Torch, "onnxruntime": OnnxRuntime}
+
+
+def installed_version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
