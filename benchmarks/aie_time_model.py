@@ -25,7 +25,7 @@ from ukbench.targets import find_target
 from ukbench.targets.aie import calibration
 from ukbench.targets.aie.devices import DEVICES, Device
 from ukbench.targets.aie.options import Options, options_of
-from ukbench.targets.aie.planning import Plan, Planner
+from ukbench.targets.aie.planning import ArrayPlan, Planner
 from ukbench.targets.aie.time_model import Parameters, TimeModel, kernel_name
 
 DATA = Path(__file__).with_name("data") / "aie_timings.csv"
@@ -40,7 +40,7 @@ class Run:
     test: str
     device: Device
     options: Options
-    plan: Plan
+    plan: ArrayPlan
     time_us: float
 
     @property

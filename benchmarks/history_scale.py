@@ -63,7 +63,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, nargs="+", default=[1000, 10_000])
     sizes = sorted(parser.parse_args().runs)
-    print("| Runs | Add | Load | Find steps | Steps found | Files |\n|---|---|---|---|---|---|")
+    print(
+        "| Runs | Add | LoadResult | Find steps | Steps found | Files |\n|---|---|---|---|---|---|"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         folder, size_bytes = Path(scratch), 0
         adding: list[float] = []

@@ -13,7 +13,7 @@ import pytest
 import ukbench
 from support import QUICK, SMALL, check
 from support.gpu import LAUNCH_US, StandInGpu
-from ukbench.executors import Request, WorkerExecutor, resident
+from ukbench.executors import LoadRequest, WorkerExecutor, resident
 from ukbench.targets import TARGETS
 from ukbench.verify.datasets import create_dataset
 
@@ -107,7 +107,7 @@ def test_a_device_time_waits_for_completion_and_grows_with_the_work(depth, monke
     monkeypatch.setattr(resident, "limit_time", lambda _: None)
     op = ukbench.parse_case(f"matmul M=4 N=4 K={depth}").workload
     device = LazyDevice(op)
-    request = Request(create_dataset(op, "integers", 0, Path("data")), calls=3, timed=True)
+    request = LoadRequest(create_dataset(op, "integers", 0, Path("data")), calls=3, timed=True)
     load = resident.run_load(device, device, op.signature, request, 0)
     assert (load.device_us, load.verdicts[0].mismatch) == ([op.flops] * 3, "")
 

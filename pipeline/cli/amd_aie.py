@@ -17,7 +17,7 @@ from ..matrix.jobs import Job
 from ..matrix.selection import Selection, split_list
 from ..results.rows import Results
 from ..runner.folders import claim_folder
-from ..runner.plans import Plan
+from ..runner.plans import RunPlan
 from ..runner.running import run_plan
 from ..targets import TARGETS, find_target
 from ..targets.aie.devices import DEVICES
@@ -70,7 +70,7 @@ def upstream_command(output_dir: Path, verbose: int, **options: Any) -> int:
         peano_dir=options["peano_dir"],
         vitis_dir=options["vitis_dir"],
     )
-    plan = Plan(list(dict.fromkeys(test.job for test in tests.values())), matrix.known_failures)
+    plan = RunPlan(list(dict.fromkeys(test.job for test in tests.values())), matrix.known_failures)
     return report_run(lambda: _run(plan, settings, output_dir, verbose), require_targets=True)
 
 
@@ -80,7 +80,7 @@ def is_upstream_line(arguments: Iterable[str]) -> bool:
     return any(word.startswith("--") and word.partition("=")[0] in own for word in arguments)
 
 
-def _run(plan: Plan, settings: Settings, out: Path, verbose: int) -> Results:
+def _run(plan: RunPlan, settings: Settings, out: Path, verbose: int) -> Results:
     upstream_file = out / f"results_{plan.jobs[0].target}.json"
     with (
         open_context(settings, progress if verbose else None) as context,

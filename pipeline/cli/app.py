@@ -13,7 +13,7 @@ import click
 
 from .. import api
 from ..core.errors import RowError, UsageError
-from ..core.parameters import spell_values
+from ..core.parameters import format_values
 from ..interop.amd_aie.results_file import write_upstream_results
 from ..interop.superbench import write_superbench_results
 from ..matrix.selection import split_list
@@ -153,7 +153,7 @@ def list_command(list_suites: bool, list_rows: bool, coverage: bool, **selection
     for case, jobs in itertools.groupby(api.list_jobs(**selection), lambda job: job.case):
         click.echo(case.id)
         for job in jobs if list_rows else ():
-            words = (job.target, job.variant, job.named_runtime, spell_values(job.config))
+            words = (job.target, job.variant, job.named_runtime, format_values(job.config))
             click.echo(f"  {' '.join(filter(None, words))}")
 
 

@@ -45,10 +45,10 @@ def look_up(
 
     if isinstance(given, str) and given in table:
         return table[given]
-    spellings = {fold(alias): name for alias, name in (aliases or {}).items() if name in table}
-    spellings |= {fold(name): name for name in table}
-    if fold(given) in spellings:
-        return table[spellings[fold(given)]]
-    close = difflib.get_close_matches(fold(given), spellings, n=1, cutoff=0.6)
-    suggestion = f" Did you mean {spellings[close[0]]!r}?" if close else ""
+    names = {fold(alias): name for alias, name in (aliases or {}).items() if name in table}
+    names |= {fold(name): name for name in table}
+    if fold(given) in names:
+        return table[names[fold(given)]]
+    close = difflib.get_close_matches(fold(given), names, n=1, cutoff=0.6)
+    suggestion = f" Did you mean {names[close[0]]!r}?" if close else ""
     raise UsageError(f"unknown {kind} {given!r}.{suggestion} Valid: {', '.join(table) or 'none'}")

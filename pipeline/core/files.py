@@ -2,10 +2,11 @@
 
 import codecs
 import contextlib
+import hashlib
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -57,6 +58,15 @@ def open_atomically(path: Path) -> Iterator[BinaryIO]:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_files(root: Path, paths: Iterable[Path]) -> dict[str, str]:
+    return {str(path.relative_to(root)): digest_file(path) for path in paths if path.is_file()}
 
 
 class _Version(msgspec.Struct):

@@ -106,18 +106,18 @@ def parse_values(
         try:
             values[parameter.name] = parameter.parse(value)
         except UsageError as error:
-            raise UsageError(f"{name}={spell(value):.200}: {error}") from None
+            raise UsageError(f"{name}={format_value(value):.200}: {error}") from None
     return {each.name: values[each.name] for each in parameters if each.name in values}
 
 
-def spell(value: object) -> str:
+def format_value(value: object) -> str:
     if isinstance(value, list):
-        words = [*map(spell, value)]
+        words = [*map(format_value, value)]
         # Numbers as a case takes them, and flags as a shell does.
         has_flags = any(re.match(r"-[^0-9]", word) for word in words)
         return " ".join(words) if has_flags else f"[{','.join(words)}]"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def spell_values(values: Values) -> str:
-    return " ".join(f"{name}={spell(value)}" for name, value in values.items())
+def format_values(values: Values) -> str:
+    return " ".join(f"{name}={format_value(value)}" for name, value in values.items())

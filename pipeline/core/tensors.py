@@ -101,12 +101,12 @@ class TensorType:
         return TensorType(self.shape, dtype)
 
     @property
-    def spelling(self) -> str:
+    def shape_and_dtype(self) -> str:
         """As IREE's tools take it: `4x8xf32`."""
         return "x".join([*map(str, self.shape), self.dtype])
 
     def __str__(self) -> str:
-        return f"tensor<{self.spelling}>"
+        return f"tensor<{self.shape_and_dtype}>"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ..verify.datasets import Dataset
 
 
 @dataclass(frozen=True)
-class Request:
+class LoadRequest:
     """One load: a new device, new threads and new buffers, and some calls on them."""
 
     dataset: Dataset
@@ -26,7 +26,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Load:
+class LoadResult:
     # Launch to completion, for each call after the warm-up.
     device_us: list[float]
     # The last call with its upload and read-back, where the back end can time that.
@@ -44,7 +44,7 @@ class Executor(ABC):
         return 1
 
     @abstractmethod
-    def load(self, request: Request) -> Load:
+    def load(self, request: LoadRequest) -> LoadResult:
         """Raises RowError if the program crashes, hangs or cannot be loaded."""
 
     @abstractmethod

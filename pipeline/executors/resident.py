@@ -11,7 +11,7 @@ from ..core.tensors import Array, Signature
 from ..process.child import limit_time
 from ..results.rows import Phases
 from ..toolchain.context import Context
-from .base import Load, Request
+from .base import LoadRequest, LoadResult
 from .worker import ChildExecutor, Engine, checker_for
 
 
@@ -52,8 +52,12 @@ class ResidentExecutor(ChildExecutor):
 
 
 def run_load(
-    program: ResidentProgram, clock: Clock, signature: Signature, request: Request, timeout_s: float
-) -> Load:
+    program: ResidentProgram,
+    clock: Clock,
+    signature: Signature,
+    request: LoadRequest,
+    timeout_s: float,
+) -> LoadResult:
     """Of a timed load only the last call is checked: a read-back takes far longer than a call."""
     engine = f"{program.start()}; {clock.method}"
     checker, inputs = checker_for(request.dataset, len(signature.results)), request.dataset.inputs()
@@ -84,7 +88,9 @@ def run_load(
             if time.monotonic() > deadline:
                 break
         limit_time(timeout_s)
-    return Load(device_us[request.warmup :], phases if request.timed else None, verdicts, engine)
+    return LoadResult(
+        device_us[request.warmup :], phases if request.timed else None, verdicts, engine
+    )
 
 
 def _upload(

@@ -14,7 +14,7 @@ from ..results.rows import DispatchTime
 from ..toolchain.context import Context
 from ..verify.checking import Checker, Verdict
 from ..verify.datasets import Dataset, map_tensor, write_tensor
-from .base import Executor, Load, Request
+from .base import Executor, LoadRequest, LoadResult
 
 _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 _TO_JSON = ("--benchmark_out=times.json", "--benchmark_out_format=json")
@@ -24,7 +24,7 @@ def call_flags(signature: Signature, folder: Path) -> list[str]:
     """For a folder that holds input0.bin and so on, and poison0.bin for a result's storage."""
     files = [(tensor, f"input{index}.bin") for index, tensor in enumerate(signature.inputs)]
     files += [(signature.results[i], f"poison{i}.bin") for i in signature.stored_results]
-    tensors = [f"{tensor.spelling}=@{folder / name}" for tensor, name in files]
+    tensors = [f"{tensor.shape_and_dtype}=@{folder / name}" for tensor, name in files]
     weights = [f"--parameters={WEIGHTS_SCOPE}={signature.weights}"] * bool(signature.weights)
     inputs = [f"--input={each}" for each in signature.with_scalars(tensors)]
     return [f"--function={signature.function}", *weights, *inputs]
@@ -57,7 +57,7 @@ class ToolsExecutor(Executor):
     def module_flags(binary: Path, flags: Sequence[str]) -> list[str]:
         return [f"--module={binary.absolute()}", *flags]
 
-    def load(self, request: Request) -> Load:
+    def load(self, request: LoadRequest) -> LoadResult:
         if request.is_cold:
             raise RowError("unsupported", "IREE's tools cannot empty the caches between calls")
         checker = self._use(request.dataset)
@@ -70,15 +70,15 @@ class ToolsExecutor(Executor):
             verdicts.append(self._check(checker))
             if time.monotonic() > deadline:
                 break
-        return Load([], None, verdicts, self._engine)
+        return LoadResult([], None, verdicts, self._engine)
 
-    def _timed_load(self, request: Request, checker: Checker) -> Load:
+    def _timed_load(self, request: LoadRequest, checker: Checker) -> LoadResult:
         flags = [*self._flags, "--enable_output_processing", *self._output_flags]
         device_us = self._benchmark(request, flags)
         if self._signature.in_place:
             # The benchmark tool resets nothing, so its output is that of all its calls.
             self._run(self._flags)
-        return Load(device_us, None, [self._check(checker)], self._engine)
+        return LoadResult(device_us, None, [self._check(checker)], self._engine)
 
     @property
     def _output_flags(self) -> list[str]:
@@ -97,7 +97,7 @@ class ToolsExecutor(Executor):
                 link.symlink_to(dataset.input_file(index))
         return self._current[1]
 
-    def _benchmark(self, request: Request, flags: Sequence[str]) -> list[float]:
+    def _benchmark(self, request: LoadRequest, flags: Sequence[str]) -> list[float]:
         count = request.warmup + request.calls
         flags = [
             *flags,

@@ -15,7 +15,7 @@ from ..results.rows import Phases
 from ..toolchain.context import Context
 from ..verify.checking import Checker
 from ..verify.datasets import Dataset
-from .base import Executor, Load, Request
+from .base import Executor, LoadRequest, LoadResult
 from .eviction import evict
 
 
@@ -75,9 +75,9 @@ class ChildExecutor(Executor):
             ),
         )
 
-    def load(self, request: Request) -> Load:
+    def load(self, request: LoadRequest) -> LoadResult:
         arguments = (*self._arguments, request, self._timeout_s)
-        load: Load = self._child.call(self._entry, *arguments, timeout_s=self._timeout_s)
+        load: LoadResult = self._child.call(self._entry, *arguments, timeout_s=self._timeout_s)
         return load
 
     def close(self) -> str:
@@ -102,9 +102,9 @@ def run_load(
     program: Program,
     signature: Signature,
     cpus: tuple[int, ...],
-    request: Request,
+    request: LoadRequest,
     timeout_s: float,
-) -> Load:
+) -> LoadResult:
     """Runs in the worker, whose CPUs are on one NUMA node; so are the pages it touches first."""
     engine = program.start()
     checker = checker_for(request.dataset, len(signature.results))
@@ -156,7 +156,7 @@ def run_load(
             if time.monotonic() > deadline:
                 break
         limit_time(timeout_s)
-    return Load(device_us[request.warmup :], phases, verdicts, engine)
+    return LoadResult(device_us[request.warmup :], phases, verdicts, engine)
 
 
 def _call_with_transfers(

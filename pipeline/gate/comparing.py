@@ -20,12 +20,12 @@ from ..toolchain.context import Context
 from ..toolchain.iree import Toolchain
 from .deciding import Judge
 from .differences import explain
-from .findings import OUTCOMES, Change, Comparison, Finding, Metric, Verdict
+from .findings import OUTCOMES, Change, Comparison, Direction, Finding, Metric
 from .floors import violations
 from .retiming import NewFailureError, Side, choose_toolchains, retime, runtime_id
 
 _RAN = ("ok", "compiled")
-_BY_WEIGHT: tuple[Verdict, ...] = ("slower", "faster", "undecided", "same")
+_BY_WEIGHT: tuple[Direction, ...] = ("slower", "faster", "undecided", "same")
 _METRICS_IN_A_ROW = 2
 _TRIED_OUT = ("flags", "mlir")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from .findings import Change, Metric, Verdict
+from .findings import Change, Direction, Metric
 
 # For each metric, the logarithm of one new load's time over one base load's.
 Pair = Mapping[Metric, float]
@@ -109,7 +109,7 @@ class Judge:
                     if is_late or count == looks[-1] or is_enough(estimates):
                         return estimates
 
-    def _verdict(self, estimate: Estimate, can_convict: bool) -> Verdict:
+    def _verdict(self, estimate: Estimate, can_convict: bool) -> Direction:
         size = abs(estimate.centre)
         if can_convict and size > max(self._threshold, estimate.margin(self._strict_tail)):
             return "slower" if estimate.centre > 0 else "faster"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..core.parameters import spell_values
+from ..core.parameters import format_values
 from ..results.rows import Row
 from .retiming import Side
 
@@ -25,7 +25,7 @@ def explain(base: Side, new: Side) -> list[str]:
 
 
 def _tuning(row: Row) -> list[str]:
-    return [*map(spell_values, row.build.tuned.values())] if row.build else []
+    return [*map(format_values, row.build.tuned.values())] if row.build else []
 
 
 def _facts(row: Row) -> dict[str, object]:

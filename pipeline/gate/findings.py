@@ -16,7 +16,7 @@ FILE_NAME = "comparison.json"
 _MAX_BYTES = 1 << 30
 
 Metric = Literal["device wall", "host total", "modelled time"]
-Verdict = Literal["slower", "faster", "same", "undecided"]
+Direction = Literal["slower", "faster", "same", "undecided"]
 # In the order that they are shown. The first two fail the gate.
 Outcome = Literal[
     "broken", "slower", "faster", "undecided", "not compared", "new", "removed", "same"
@@ -28,7 +28,7 @@ class Change(Struct, frozen=True, kw_only=True):
     """Of one time, in percent of the base's. Positive is slower."""
 
     metric: Metric
-    verdict: Verdict
+    verdict: Direction
     percent: float
     interval: tuple[float, float] | None = None
     # The smallest slowdown that this comparison would have confirmed 9 times in 10.

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import cast
 
 from ..core.errors import RowError, UsageError
+from ..core.files import digest_file
 from ..core.tensors import Signature
-from ..executors import Executor, Load, Request
+from ..executors import Executor, LoadRequest, LoadResult
 from ..importing.kept import load_kept
 from ..process.host import choose_cpus
 from ..process.locks import hold_host
@@ -21,7 +22,6 @@ from ..results.rows import FAILURES, Results, Row
 from ..runner.reproducer import data_folder
 from ..targets import Artifact, find_target
 from ..targets.base import BINARY_FILE
-from ..toolchain.cache import digest_file
 from ..toolchain.context import Context
 from ..toolchain.iree import Toolchain, find_toolchain, runtime_of
 from ..verify.datasets import Dataset, create_dataset
@@ -156,16 +156,16 @@ def _executor(side: Side, signature: Signature, context: Context) -> Executor:
     return find_target(row.target).executor(artifact, row.config, folder, signature, context)
 
 
-def _request(dataset: Dataset, sides: list[Side], executor: Executor) -> Request:
+def _request(dataset: Dataset, sides: list[Side], executor: Executor) -> LoadRequest:
     call_s = max(side.row.time_us or 0 for side in sides) * executor.runs_per_call / 1e6
     is_cold = sides[1].row.cache == "cold"
     if call_s > _LONG_CALL_S:
-        return Request(dataset, calls=1, timed=True, call_s=call_s, is_cold=is_cold)
+        return LoadRequest(dataset, calls=1, timed=True, call_s=call_s, is_cold=is_cold)
     calls = min(max(int(_LOAD_S / max(call_s, 1e-9)), _MIN_CALLS), _MAX_CALLS)
-    return Request(dataset, calls, warmup=1, timed=True, call_s=call_s, is_cold=is_cold)
+    return LoadRequest(dataset, calls, warmup=1, timed=True, call_s=call_s, is_cold=is_cold)
 
 
-def _pairs(executors: list[Executor], requests: list[Request]) -> Iterator[Pair]:
+def _pairs(executors: list[Executor], requests: list[LoadRequest]) -> Iterator[Pair]:
     for turn in itertools.count():
         order = (1, 0) if turn % 2 else (0, 1)
         loads = {side: _load(executors[side], requests[side], is_new=bool(side)) for side in order}
@@ -173,7 +173,7 @@ def _pairs(executors: list[Executor], requests: list[Request]) -> Iterator[Pair]
         yield {metric: math.log(new[metric] / base[metric]) for metric in base if metric in new}
 
 
-def _load(executor: Executor, request: Request, is_new: bool) -> Load:
+def _load(executor: Executor, request: LoadRequest, is_new: bool) -> LoadResult:
     try:
         load = executor.load(request)
         if wrong := next((each.mismatch for each in load.verdicts if each.mismatch), ""):
@@ -185,7 +185,7 @@ def _load(executor: Executor, request: Request, is_new: bool) -> Load:
     return load
 
 
-def _times(load: Load) -> dict[Metric, float]:
+def _times(load: LoadResult) -> dict[Metric, float]:
     times: dict[Metric, float] = {"device wall": statistics.median(load.device_us)}
     if load.host_phases_us:
         # With the device wall of all the load's calls, since the last alone is far noisier.

@@ -64,7 +64,7 @@ def bind_inputs(
                 arrays.append(array)
         except UsageError as error:
             raise UsageError(
-                f"input {index} of @{entry.name} is {port.spelling}: {error}"
+                f"input {index} of @{entry.name} is {port.mlir_type}: {error}"
             ) from None
     is_owned = any(port.stores is not None for port in entry.arguments)
     outputs: Outputs = "caller-owned" if is_owned else "allocated"
@@ -137,7 +137,7 @@ def _read_raw(path: Path, tensor: TensorType) -> Array:
         size = path.stat().st_size
         if size != tensor.nbytes:
             raise UsageError(
-                f"{path} has {size} bytes, where {tensor.spelling} has {tensor.nbytes}"
+                f"{path} has {size} bytes, where {tensor.shape_and_dtype} has {tensor.nbytes}"
             )
         return map_tensor(path, tensor)
     except OSError as error:

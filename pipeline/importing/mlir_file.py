@@ -14,11 +14,11 @@ from ..toolchain.context import Context
 from ..workloads.imported import Given, MlirFile, unescape
 from ..workloads.memory import require_memory
 from .arguments import NOTHING, bind_inputs, bind_tensor, commented_inputs
-from .opened import Opened
+from .opened import UserProgram
 from .plain_build import PlainBuild
 
 
-def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> Opened:
+def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> UserProgram:
     source = read_source(root / unescape(op.file))
     wanted = op.function and unescape(op.function)
     entry: Entry = check_source(source, context, "ir.entry_points:read_entry", wanted)
@@ -44,7 +44,7 @@ def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> Open
         raise RowError("unsupported", "it changes a global as it runs, so no two calls are alike")
     source = replace(source, keeps_f64=source.keeps_f64 or census.computes_in_f64)
     plain = PlainBuild(_without_overwriting(source, entry, context), scratch, context)
-    opened = Opened(
+    opened = UserProgram(
         sources={None: source},
         entry=signature,
         census=census,
@@ -81,7 +81,7 @@ def _bind_results(
         except UsageError as error:
             cause = str(error).replace("--input", "--expected")
             raise UsageError(
-                f"result {index} of @{entry.name} is {port.spelling}: {cause}"
+                f"result {index} of @{entry.name} is {port.mlir_type}: {cause}"
             ) from None
     return tuple(tensor for tensor, _ in bound), [x for _, x in bound if x is not None]
 
@@ -92,7 +92,7 @@ def _isolated(
     """Another function's kernels would pass for this one's, and its errors would fail it."""
     ports = (*entry.arguments, *entry.results)
     source = replace(source, keeps_f64=any(port.dtype == "f64" for port in ports))
-    if shapes and any(port.spelling.startswith("!torch") for port in ports):
+    if shapes and any(port.mlir_type.startswith("!torch") for port in ports):
         raise UsageError(f"{source.name}: --static takes builtin tensors, not those of torch")
     if entry.is_alone and not shapes:
         return source

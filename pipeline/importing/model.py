@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import RowError, UsageError
+from ..core.packages import installed_version
 from ..core.tensors import Array, Signature, TensorType
 from ..ir.entry import Census
 from ..ir.sources import Source, ask_mlir
@@ -16,14 +17,14 @@ from ..verify.datasets import map_tensor
 from ..workloads.base import Baseline, BaselineCall
 from ..workloads.cases import Case, expand_table
 from ..workloads.imported import Model, unescape
-from ..workloads.libraries import Library, installed_version
+from ..workloads.libraries import Library
 from .exported import WEIGHTS_FILE, Exported
-from .opened import Opened
+from .opened import UserProgram
 
 
 def open_model(
     op: Model, root: Path, forms: Collection[str], scratch: Path, context: Context
-) -> Opened:
+) -> UserProgram:
     path, function = find_builder(op, root)
     _require_installed("torch", "torch-mlir")
     exported: Exported = _ask_torch(
@@ -49,7 +50,7 @@ def open_model(
 
     eager = partial(_eager, path.absolute(), function)
     keeps_f64 = signature.has_f64 or census.computes_in_f64
-    return Opened(
+    return UserProgram(
         sources={form: Source(text, keeps_f64=keeps_f64) for form, text in texts.items()},
         entry=signature,
         census=census,

@@ -11,7 +11,7 @@ from ..core.errors import RowError
 from ..core.parameters import Values
 from ..core.tensors import Array, Signature, TensorType, is_integer
 from ..ir.entry import Census
-from ..ir.sources import Source, Subject
+from ..ir.sources import Source, SourceModule
 from ..workloads.base import Baseline, Expected, Fill, Reference, Workload
 from ..workloads.fills import real_values
 
@@ -22,7 +22,7 @@ NOT_INDEPENDENT = "the reference is IREE's plainest CPU build, so it is not inde
 
 
 @dataclass(kw_only=True)
-class Opened(Workload):
+class UserProgram(Workload):
     family = "imported"
 
     # For each form, or else for None.
@@ -69,8 +69,8 @@ class Opened(Workload):
         tables = sum(each.nbytes for index, each in inputs if index in self.census.looked_up)
         return self.entry.nbytes - tables + self.read_bytes
 
-    def subject(self, form: str | None) -> Subject:
-        return Subject(self.sources[form], self.entry)
+    def subject(self, form: str | None) -> SourceModule:
+        return SourceModule(self.sources[form], self.entry)
 
     def mlir(self, form: str | None = None) -> str:
         return self.sources[form].content.decode(errors="replace")

@@ -14,16 +14,18 @@ from ..workloads.cases import Case
 from ..workloads.imported import Imported, MlirFile, Model
 from .mlir_file import open_mlir
 from .model import find_builder, open_model
-from .opened import Opened
+from .opened import UserProgram
 
 
 @contextlib.contextmanager
-def open_cases(jobs: Iterable[Job], context: Context) -> Iterator[dict[Case, Opened | RowError]]:
+def open_cases(
+    jobs: Iterable[Job], context: Context
+) -> Iterator[dict[Case, UserProgram | RowError]]:
     """For those that name a file. Bad input raises, and any other failure is for their rows."""
     forms: dict[Case, set[str]] = {}
     for job in jobs:
         forms.setdefault(job.case, set()).update([job.form] if job.form else [])
-    opened: dict[Case, Opened | RowError] = {}
+    opened: dict[Case, UserProgram | RowError] = {}
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
         for case in (case for case in forms if isinstance(case.spec, Imported)):
             try:
@@ -33,7 +35,7 @@ def open_cases(jobs: Iterable[Job], context: Context) -> Iterator[dict[Case, Ope
         yield opened
 
 
-def open_case(case: Case, forms: Collection[str], scratch: Path, context: Context) -> Opened:
+def open_case(case: Case, forms: Collection[str], scratch: Path, context: Context) -> UserProgram:
     op, folder = case.spec, Path(tempfile.mkdtemp(dir=scratch))
     context = dataclasses.replace(context, settings=context.settings.allowing(op.time_allowance))
     # As messages will name the file.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Port:
     """An argument or a result."""
 
-    spelling: str
+    mlir_type: str
     dtype: str
     # None for a scalar, and for each dynamic size.
     shape: tuple[int | None, ...] | None

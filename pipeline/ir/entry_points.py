@@ -54,11 +54,11 @@ def _choose(public: list[str], wanted: str | None, name: str) -> str:
 
 
 def _port(value_type: Any, place: str, scalars: Sequence[str]) -> Port:
-    spelling = str(value_type)
+    mlir_type = str(value_type)
     shape: list[int | None]
-    if spelling in scalars:
-        return Port(spelling, spelling, None)
-    if found := _TORCH_TENSOR.fullmatch(spelling):
+    if mlir_type in scalars:
+        return Port(mlir_type, mlir_type, None)
+    if found := _TORCH_TENSOR.fullmatch(mlir_type):
         shape = [None if side == "?" else int(side) for side in found[1].split(",") if side]
         dtype = found[2]
     elif isinstance(value_type, ir.RankedTensorType) and value_type.encoding is None:
@@ -66,13 +66,13 @@ def _port(value_type: Any, place: str, scalars: Sequence[str]) -> Port:
         dtype = str(value_type.element_type)
     else:
         others = f" or a scalar of {', '.join(scalars)}" if scalars else ""
-        raise UsageError(f"{place} is {spelling}, but must be a ranked tensor{others}")
+        raise UsageError(f"{place} is {mlir_type}, but must be a ranked tensor{others}")
     dtype = re.sub("^si", "i", dtype)
     if dtype not in ELEMENT_TYPES:
-        raise UsageError(f"{place} is {spelling}; elements may be {', '.join(ELEMENT_TYPES)}")
+        raise UsageError(f"{place} is {mlir_type}; elements may be {', '.join(ELEMENT_TYPES)}")
     if 0 in shape:
-        raise UsageError(f"{place} is {spelling}, which is empty")
-    return Port(spelling, dtype, tuple(shape))
+        raise UsageError(f"{place} is {mlir_type}, which is empty")
+    return Port(mlir_type, dtype, tuple(shape))
 
 
 def isolate(content: bytes, name: str, function: str, shapes: Shapes, generic_form: bool) -> bytes:

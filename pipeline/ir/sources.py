@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import RowError, UsageError
-from ..core.files import read_limited
+from ..core.files import digest_file, read_limited
 from ..core.tensors import Signature
 from ..process.child import Child
-from ..toolchain.cache import digest_file
 from ..toolchain.context import Context
 from ..workloads import Workload
 
@@ -55,7 +54,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Subject:
+class SourceModule:
     """The module that a row compiles."""
 
     source: Source

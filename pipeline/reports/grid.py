@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..core.forms import FORM, without_form
-from ..core.parameters import spell_values
+from ..core.parameters import format_values
 from ..results.rows import Row
 
 Kind = Literal["measured", "modelled", "bound", "untimed"]
@@ -50,7 +50,7 @@ def _setup(row: Row) -> dict[str, str | int]:
 def _shape(row: Row, shared: dict[str, str | int]) -> str:
     own = {name: value for name, value in _setup(row).items() if name not in shared}
     options = {**without_form(row.config), **own}
-    return f"{row.case} [{spell_values(options)}]" if options else row.case
+    return f"{row.case} [{format_values(options)}]" if options else row.case
 
 
 def arrange(rows: Sequence[Row]) -> list[Grid]:
@@ -63,7 +63,7 @@ def arrange(rows: Sequence[Row]) -> list[Grid]:
     grids: dict[tuple[str, Kind], Grid] = {}
     for row in rows:
         key = row.target, _kind(row) or usual.get(row.target, "untimed")
-        grid = grids.setdefault(key, Grid(*key, spell_values(shared[row.target])))
+        grid = grids.setdefault(key, Grid(*key, format_values(shared[row.target])))
         if row.variant not in grid.variants:
             grid.variants.append(row.variant)
         line = grid.lines.setdefault(_shape(row, shared[row.target]), {})

@@ -29,7 +29,7 @@ function applyFilters() {
   byId("no-match").hidden = !isFiltering || hasMatch(document);
 }
 
-function spell(series, value) {
+function format(series, value) {
   if (!series.time) return value.toLocaleString("en", { maximumFractionDigits: 1 });
   const [scale, unit] = value >= 1e6 ? [1e6, "s"] : value >= 1e3 ? [1e3, "ms"] : [1, "us"];
   return `${series.modelled ? "~" : ""}${Number((value / scale).toPrecision(3))} ${unit}`;
@@ -72,11 +72,11 @@ function drawChart(figure) {
   const svg = add(plot, "svg", {
     viewBox: `0 0 ${width} ${height}`,
     role: "img",
-    "aria-label": `From ${spell(series, points[0].value)} to ${spell(series, points.at(-1).value)}`,
+    "aria-label": `From ${format(series, points[0].value)} to ${spell(series, points.at(-1).value)}`,
   });
   for (const value of least === most ? [least] : [low, (low + high) / 2, high]) {
     add(svg, "line", { class: "rule", x1: left, x2: right, y1: y(value), y2: y(value) });
-    add(svg, "text", { x: left - 6, y: y(value) + 3, "text-anchor": "end" }, spell(series, value));
+    add(svg, "text", { x: left - 6, y: y(value) + 3, "text-anchor": "end" }, format(series, value));
   }
   const label = ([commit, created]) => created.slice(0, 10) || commit;
   add(svg, "text", { x: left, y: height - 4 }, label(data.runs[firstRun]));
@@ -110,7 +110,7 @@ function showCommitsOnHover(svg, series, points) {
     const step = steps.get(point.run);
     tip.textContent = [
       `${commit}  ${created.replace("T", " ")}`,
-      spell(series, point.value) + (series.modelled ? " (modelled)" : ""),
+      format(series, point.value) + (series.modelled ? " (modelled)" : ""),
       ...(step ? [`step: ${step.text}`] : []),
     ].join("\n");
     tip.hidden = false;

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from ..core.parameters import spell_values
+from ..core.parameters import format_values
 from .rows import Results, Row
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Identity(Struct, frozen=True, kw_only=True, order=True):
         return config
 
     def __str__(self) -> str:
-        config = f" [{spell_values(self.config)}]" if self.config else ""
+        config = f" [{format_values(self.config)}]" if self.config else ""
         has_choice = self.target in ("cpu", "cuda")
         runtime = f" {self.runtime}" if has_choice and self.runtime != "prebuilt" else ""
         cache = f" {self.cache}" if self.cache != "warm" else ""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import RowError
-from ..executors import Request
+from ..executors import LoadRequest
 from ..process.locks import hold_host
 from ..toolchain.context import Context
 from ..verify.datasets import create_dataset
@@ -92,7 +92,7 @@ def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> None:
                     return
                 for trial in due:
                     if trial.arithmetic == arithmetic:
-                        trial.load(Request(dataset, calls, budget_s=budget_s))
+                        trial.load(LoadRequest(dataset, calls, budget_s=budget_s))
                 _discard_unused(scratch, trials)
 
 

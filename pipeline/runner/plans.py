@@ -10,9 +10,9 @@ from typing import Any
 
 from ..core.errors import RowError, UsageError
 from ..core.forms import without_form
-from ..importing.opened import Opened
+from ..importing.opened import UserProgram
 from ..importing.opening import open_cases
-from ..ir.sources import Subject, read_source, signature_of
+from ..ir.sources import SourceModule, read_source, signature_of
 from ..matrix.jobs import Job
 from ..matrix.known_failures import KnownFailure
 from ..matrix.selection import Selection
@@ -24,15 +24,15 @@ from .trial import Built
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     jobs: Sequence[Job]
     known_failures: Sequence[KnownFailure]
     # A user's module, in place of the generated one.
-    subject: Subject | None = None
+    subject: SourceModule | None = None
     # The fields of the results that say what was selected.
     selected: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     # For each case that names a file.
-    opened: Mapping[Case, Opened | RowError] = dataclasses.field(default_factory=dict)
+    opened: Mapping[Case, UserProgram | RowError] = dataclasses.field(default_factory=dict)
     # For each job that was compiled elsewhere.
     built: Mapping[Job, Built] = dataclasses.field(default_factory=dict)
 
@@ -43,14 +43,14 @@ class Plan:
 
 
 @contextlib.contextmanager
-def open_plan(selection: Selection, mlir: Path | None, context: Context) -> Iterator[Plan]:
+def open_plan(selection: Selection, mlir: Path | None, context: Context) -> Iterator[RunPlan]:
     matrix = selection.load_matrix()
     selected = {
         "matrix": str(matrix.path.absolute()),
         "suites": selection.suite_names,
         "shard": selection.canonical_shard,
     }
-    plan = Plan(selection.jobs(matrix), matrix.known_failures, selected=selected)
+    plan = RunPlan(selection.jobs(matrix), matrix.known_failures, selected=selected)
     if mlir is not None:
         yield _with_module(plan, mlir, context)
         return
@@ -58,7 +58,7 @@ def open_plan(selection: Selection, mlir: Path | None, context: Context) -> Iter
         yield dataclasses.replace(plan, opened=opened)
 
 
-def _with_module(plan: Plan, mlir: Path, context: Context) -> Plan:
+def _with_module(plan: RunPlan, mlir: Path, context: Context) -> RunPlan:
     chosen = {job.case for job in plan.jobs}
     if any(isinstance(case.spec, Imported) for case in chosen):
         raise UsageError("--mlir stands in for a generated module, not for a file's own")
@@ -73,4 +73,4 @@ def _with_module(plan: Plan, mlir: Path, context: Context) -> Plan:
         for job in plan.jobs
     ]
     # The matrix's known failures are those of the generated module.
-    return Plan(list(dict.fromkeys(marked)), (), Subject(source, signature), plan.selected)
+    return RunPlan(list(dict.fromkeys(marked)), (), SourceModule(source, signature), plan.selected)

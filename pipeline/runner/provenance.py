@@ -8,11 +8,11 @@ import platform
 import psutil
 
 from ..core.errors import RowError
+from ..core.packages import installed_version
 from ..process.host import cpu_identity
 from ..results.rows import Results
 from ..toolchain.context import Context
 from ..toolchain.iree import runtime_of
-from ..workloads.libraries import installed_version
 
 _GIT_TIMEOUT_S = 10
 

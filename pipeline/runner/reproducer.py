@@ -10,7 +10,7 @@ import numpy as np
 from ..core.tensors import Signature, is_integer
 from ..executors.tools import call_flags, write_poison
 from ..importing.kept import keep
-from ..importing.opened import Opened
+from ..importing.opened import UserProgram
 from ..targets.base import BINARY_FILE, BUILD_SCRIPT, REBUILT_BINARY
 from ..verify.checking import Checker, widest_range
 from ..verify.datasets import Dataset, write_tensor
@@ -73,7 +73,10 @@ def write_reproducer(trial: Trial) -> None:
 
 def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
     signature = trial.subject.signature
-    data, is_imported = data_folder(dataset.fill, dataset.seed), isinstance(trial.workload, Opened)
+    data, is_imported = (
+        data_folder(dataset.fill, dataset.seed),
+        isinstance(trial.workload, UserProgram),
+    )
     if is_imported or not trial.is_alive or signature.nbytes <= _MAX_KEPT_BYTES:
         export_data(dataset, signature, trial.folder / data)
     if is_imported:
@@ -86,7 +89,7 @@ def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
     # The tool takes one threshold for a type, so it gets the widest of our ranges.
     thresholds: dict[str, float] = {}
     for index, tensor in enumerate(signature.results):
-        expect.append(f"--expected_output={tensor.spelling}=@{data}/expected{index}.bin")
+        expect.append(f"--expected_output={tensor.shape_and_dtype}=@{data}/expected{index}.bin")
         if not is_integer(tensor.dtype):
             widest = widest_range(dataset.expected(index), tensor.numpy)
             thresholds[tensor.dtype] = max(widest, thresholds.get(tensor.dtype, 0))

@@ -12,14 +12,14 @@ from ..results.identity import key_of
 from ..results.rows import FILE_NAME, Results, Row, load_results
 from ..targets.base import VARIANTS
 from ..toolchain.context import Context
-from .plans import Plan
+from .plans import RunPlan
 from .provenance import empty_results
 
 # They change nothing in a row.
 _FREE_SETTINGS = ("cache_dir", "rebuild", "timeout")
 
 
-def earlier_run(out: Path, plan: Plan, context: Context) -> Results:
+def earlier_run(out: Path, plan: RunPlan, context: Context) -> Results:
     header = replace(empty_results(context), **plan.selected)
     # A run that was stopped before its first row has left no file.
     if not (out / FILE_NAME).exists():

@@ -10,7 +10,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..core.errors import RowError
-from ..importing.opened import Opened
+from ..core.packages import installed_version
+from ..importing.opened import UserProgram
 from ..matrix.jobs import Job
 from ..matrix.known_failures import judge
 from ..process.host import available_memory, usable_cpu_count
@@ -20,10 +21,9 @@ from ..results.speedups import with_comparisons
 from ..targets import find_target
 from ..toolchain.context import Context
 from ..toolchain.iree import bundled_toolchain
-from ..workloads.libraries import installed_version
 from ..workloads.memory import require_memory
 from .examination import examine
-from .plans import Plan
+from .plans import RunPlan
 from .provenance import empty_results
 from .reproducer import write_reproducer
 from .resuming import finished_rows
@@ -46,11 +46,11 @@ class Interrupted(KeyboardInterrupt):
 
 
 # Gives the rows of each group, as it is finished.
-RunGroups = Callable[[Sequence[Sequence[Job]], Plan, Path, Context], Iterator[list[Row]]]
+RunGroups = Callable[[Sequence[Sequence[Job]], RunPlan, Path, Context], Iterator[list[Row]]]
 
 
 def run_plan(
-    plan: Plan,
+    plan: RunPlan,
     out: Path,
     context: Context,
     earlier: Results | None = None,
@@ -91,7 +91,7 @@ def run_plan(
 
 
 def _run_groups(
-    groups: Sequence[Sequence[Job]], plan: Plan, out: Path, context: Context
+    groups: Sequence[Sequence[Job]], plan: RunPlan, out: Path, context: Context
 ) -> Iterator[list[Row]]:
     """Compile a few cases on all cores, then check and time them one by one, and so on."""
     workers, ceilings = count_compilers(), Ceilings(context)
@@ -125,12 +125,12 @@ def _run_groups(
             raise
 
 
-def _rows(trials: Sequence[Trial], plan: Plan) -> list[Row]:
+def _rows(trials: Sequence[Trial], plan: RunPlan) -> list[Row]:
     rows = zip(with_comparisons([trial.row() for trial in trials]), trials, strict=True)
     return [judge(row, trial.job, plan.known_failures) for row, trial in rows]
 
 
-def make_trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) -> list[Trial]:
+def make_trials(jobs: Sequence[Job], plan: RunPlan, out: Path, context: Context) -> list[Trial]:
     """None for a case whose file could not be opened."""
     case, target = jobs[0].case, find_target(jobs[0].target)
     workload = plan.opened.get(case) or case.workload
@@ -140,7 +140,7 @@ def make_trials(jobs: Sequence[Job], plan: Plan, out: Path, context: Context) ->
     settings = context.settings.allowing(case.spec.time_allowance)
     context = dataclasses.replace(context, settings=settings)
     subject_for = (
-        workload.subject if isinstance(workload, Opened) else partial(target.subject, workload)
+        workload.subject if isinstance(workload, UserProgram) else partial(target.subject, workload)
     )
     subjects = {form: plan.subject or subject_for(form) for form in {job.form for job in jobs}}
     for job in filter(plan.built.__contains__, jobs):
@@ -167,7 +167,7 @@ def count_compilers() -> int:
     return max(1, min(usable_cpu_count(), available_memory() // _COMPILE_BYTES))
 
 
-def compile_trials(trials: Sequence[Trial], plan: Plan, context: Context) -> None:
+def compile_trials(trials: Sequence[Trial], plan: RunPlan, context: Context) -> None:
     def compile_one(trial: Trial) -> None:
         if trial.job in plan.built:
             trial.adopt(plan.built[trial.job])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..core.stats import balanced_orders
-from ..executors import Request
+from ..executors import LoadRequest
 from ..matrix.jobs import Job
 from ..toolchain.settings import Settings
 from .trial import Trial
@@ -61,7 +61,7 @@ def measure(trials: Sequence[Trial], settings: Settings) -> None:
     for trial in trials:
         if trial.call_s is None and trial.dataset:
             # A back end whose checks yield no time.
-            trial.load(Request(trial.dataset, calls=1, timed=True))
+            trial.load(LoadRequest(trial.dataset, calls=1, timed=True))
     batches = _batches(trials)
     rounds = count_rounds(len(batches), settings)
     schedules = [_plan_batch(batch, rounds, settings) for batch in batches]
@@ -91,7 +91,7 @@ def _plan_batch(batch: Sequence[Trial], rounds: int, settings: Settings) -> Sche
 
 def _time_one_load(trial: Trial, schedule: Schedule) -> None:
     assert trial.dataset is not None
-    request = Request(
+    request = LoadRequest(
         trial.dataset,
         schedule.calls,
         schedule.warmup,

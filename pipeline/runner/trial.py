@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from ..core.errors import RowError, Status
 from ..core.tensors import Outputs
-from ..executors import Executor, Load, Request
-from ..importing.opened import NOT_INDEPENDENT, Opened
-from ..ir.sources import Subject
+from ..executors import Executor, LoadRequest, LoadResult
+from ..importing.opened import NOT_INDEPENDENT, UserProgram
+from ..ir.sources import SourceModule
 from ..matrix.jobs import Job
 from ..results.formatting import describe_rewrite, format_bytes
 from ..results.rows import Check, DispatchTime, Phases, Row, Samples
@@ -45,7 +45,7 @@ class Trial:
         self,
         job: Job,
         workload: Workload,
-        subject: Subject,
+        subject: SourceModule,
         out: Path,
         context: Context,
         baseline: Baseline | None = None,
@@ -67,7 +67,7 @@ class Trial:
         self._executor: Executor | None = None
         self._engine: str | None = None
         self._verdicts: dict[str, list[Verdict]] = {}
-        self._timed: list[tuple[Request, Load]] = []
+        self._timed: list[tuple[LoadRequest, LoadResult]] = []
         self._dispatch_times: list[DispatchTime] = []
 
     @property
@@ -143,7 +143,7 @@ class Trial:
 
         self._attempt(step)
 
-    def load(self, request: Request) -> Load | None:
+    def load(self, request: LoadRequest) -> LoadResult | None:
         """Run one load, and fail the row if any of its calls was wrong."""
         if self._executor is None:
             return None
@@ -174,7 +174,7 @@ class Trial:
             return None
         return load
 
-    def keep_samples(self, request: Request, load: Load) -> None:
+    def keep_samples(self, request: LoadRequest, load: LoadResult) -> None:
         self._timed.append((request, load))
 
     def time_dispatches(self) -> None:
@@ -258,7 +258,7 @@ class Trial:
             message = self._in_own_terms(self.failure.message) + _TUNED * is_tuned
             return {"status": self.failure.status, "message": message}
         notes = [self._in_own_terms(self._artifact.note) if self._artifact else ""]
-        if isinstance(self.workload, Opened) and self._artifact and self._artifact.rewrite:
+        if isinstance(self.workload, UserProgram) and self._artifact and self._artifact.rewrite:
             notes.insert(0, describe_rewrite(self._artifact.rewrite))
         if not self._verdicts:
             return {"status": "compiled", "message": "; ".join(filter(None, ["not run", *notes]))}
@@ -267,7 +267,7 @@ class Trial:
 
     def _in_own_terms(self, message: str) -> str:
         """A user's file is compiled as source.mlir, with the lines that it had."""
-        path = self.subject.source.path if isinstance(self.workload, Opened) else None
+        path = self.subject.source.path if isinstance(self.workload, UserProgram) else None
         return message.replace(SOURCE_FILE, str(path)) if path else message
 
 
@@ -300,7 +300,7 @@ def _summarise(fill: str, verdicts: list[Verdict]) -> Check:
     )
 
 
-def _with_samples(row: Row, timed: list[tuple[Request, Load]]) -> Row:
+def _with_samples(row: Row, timed: list[tuple[LoadRequest, LoadResult]]) -> Row:
     request = timed[0][0]
     phases = [load.host_phases_us for _, load in timed if load.host_phases_us is not None]
     samples = Samples(

@@ -13,7 +13,7 @@ from ..core.forms import FORM
 from ..core.parameters import Parameter, Values, choice, parse_values
 from ..core.tensors import Signature
 from ..executors import Executor
-from ..ir.sources import Source, Subject
+from ..ir.sources import Source, SourceModule
 from ..results.rows import Build, Device, DispatchTime, Estimate, LowerBound, Rewrite, Usage
 from ..toolchain.context import Context
 from ..verify.datasets import Dataset
@@ -117,9 +117,9 @@ class Target(ABC):
         """As labels and folders spell it: the default goes without saying."""
         return "" if runtime == self.runtimes[0] else runtime
 
-    def subject(self, workload: Workload, form: str | None) -> Subject:
+    def subject(self, workload: Workload, form: str | None) -> SourceModule:
         signature, text = workload.signature, workload.mlir(form).encode()
-        return Subject(Source(text, workload=workload, keeps_f64=signature.has_f64), signature)
+        return SourceModule(Source(text, workload=workload, keeps_f64=signature.has_f64), signature)
 
     def own_context(self, context: Context) -> Context:
         return context

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..core.assets import MLIR, PACKAGE, UKERNELS
 from ..core.errors import RowError
-from ..toolchain.cache import digest_files
+from ..core.files import digest_files
 from ..toolchain.context import Context
 from .base import Artifact
 from .steps import BuildSteps

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ..core.errors import RowError, UsageError
+from ..core.files import digest_files
 from ..ir.sources import SOURCE_DIGESTS, Source, ask_mlir, converted_text
 from ..ir.work.interface import K
 from ..ir.work.kinds import Work
 from ..results.rows import Rewrite
-from ..toolchain.cache import digest_files
 from ..toolchain.context import Context
 from .base import REBUILT_BINARY, SOURCE_FILE
 from .steps import BuildSteps

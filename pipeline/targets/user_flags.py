@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import UsageError
+from ..core.files import digest_file
 from ..core.parameters import Parameter
-from ..toolchain.cache import digest_file
 
 _DUMP = re.compile(
     r"--iree-hal-dump-executable-(?:intermediates|binaries|configurations|files)-to=(.+)"

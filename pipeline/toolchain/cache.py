@@ -4,26 +4,19 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import filelock
 import platformdirs
+
+from ..core.files import digest_files
 
 _MANIFEST = "manifest.json"
 
 
 def default_cache_folder() -> Path:
     return Path(os.environ.get("UKBENCH_CACHE_DIR") or platformdirs.user_cache_dir("ukbench"))
-
-
-def digest_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def digest_files(root: Path, paths: Iterable[Path]) -> dict[str, str]:
-    return {str(path.relative_to(root)): digest_file(path) for path in paths if path.is_file()}
 
 
 class Cache:

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import RowError, UsageError
+from ..core.files import digest_file
+from ..core.packages import installed_version, package_folder
 from ..process.processes import Processes
-from ..workloads.libraries import installed_version
-from .cache import digest_file
 
 _VERSION_TIMEOUT_S = 60
 _LINKER_VARIABLE = "IREE_LLVM_EMBEDDED_LINKER_PATH"
@@ -55,14 +55,6 @@ class Toolchain:
         if not os.access(path := self.runtime_folder / name, os.X_OK):
             raise RowError("unavailable", f"{name} is missing from {path.parent}")
         return path
-
-
-def package_folder(name: str) -> Path:
-    """Where a package is installed, without importing it."""
-    spec = importlib.util.find_spec(name)
-    if spec is None or not spec.submodule_search_locations:
-        raise UsageError(f"the Python package {name} is missing; reinstall ukbench")
-    return Path(spec.submodule_search_locations[0])
 
 
 def bundled_toolchain() -> Toolchain:

@@ -20,7 +20,7 @@ FORMAT = 1
 _MAX_BYTES = 64 << 20
 
 
-class Choice(Struct, frozen=True, kw_only=True):
+class Tuning(Struct, frozen=True, kw_only=True):
     # The work of one kernel, in whatever module it stands.
     problem: str
     family: str
@@ -39,7 +39,7 @@ class Choice(Struct, frozen=True, kw_only=True):
 class _File(Struct):
     format: int
     cpu: str
-    choices: list[Choice]
+    choices: list[Tuning]
 
 
 def tuning_file() -> Path:
@@ -50,7 +50,7 @@ def tuning_file() -> Path:
     return Path(folder, re.sub(r"\W+", "-", cpu_identity()[0]).strip("-").lower() + ".json")
 
 
-def load_choices() -> tuple[Choice, ...]:
+def load_tunings() -> tuple[Tuning, ...]:
     if not (path := tuning_file()).exists():
         return ()
     try:
@@ -59,11 +59,11 @@ def load_choices() -> tuple[Choice, ...]:
         raise UsageError(f"{path} is no tuning file: {error}. Mend or delete it") from None
 
 
-def update_choices(added: Iterable[Choice] = (), dropped: Iterable[Choice] = ()) -> None:
+def update_tunings(added: Iterable[Tuning] = (), dropped: Iterable[Tuning] = ()) -> None:
     path = tuning_file()
     path.parent.mkdir(parents=True, exist_ok=True)
     with lock_folder(path.parent):
         gone = {each.key for each in dropped}
-        choices = {each.key: each for each in (*load_choices(), *added) if each.key not in gone}
+        choices = {each.key: each for each in (*load_tunings(), *added) if each.key not in gone}
         content = msgspec.json.encode(_File(FORMAT, cpu_identity()[0], list(choices.values())))
         write_atomically(path, msgspec.json.format(content, indent=1))

@@ -8,13 +8,15 @@ from pathlib import Path
 from ..matrix.jobs import Job
 from ..results.rows import Row
 from ..runner.examination import examine
-from ..runner.plans import Plan
+from ..runner.plans import RunPlan
 from ..runner.running import compile_trials, make_trials
 from ..toolchain.context import Context
-from ..toolchain.tunings import Choice
+from ..toolchain.tunings import Tuning
 
 
-def race(job: Job, plan: Plan, entrants: Sequence[Sequence[Choice]], context: Context) -> list[Row]:
+def race(
+    job: Job, plan: RunPlan, entrants: Sequence[Sequence[Tuning]], context: Context
+) -> list[Row]:
     """A row for each entrant. One that is wrong has no time, as in any run."""
     with tempfile.TemporaryDirectory(prefix="ukbench-") as out:
         trials = [

@@ -10,17 +10,17 @@ from typing import Literal
 from msgspec.structs import replace
 
 from ..core.errors import RowError
-from ..core.parameters import Values, spell_values
+from ..core.parameters import Values, format_values
 from ..matrix.jobs import Job
 from ..results.formatting import format_speedup
 from ..results.rows import Row, Speedup
 from ..results.speedups import speedup
-from ..runner.plans import Plan
+from ..runner.plans import RunPlan
 from ..runner.running import make_trials
 from ..targets.cpu.compiler import tunable_kernels
 from ..targets.cpu.plan import Tunable
 from ..toolchain.context import Context
-from ..toolchain.tunings import Choice, load_choices, tuning_file, update_choices
+from ..toolchain.tunings import Tuning, load_tunings, tuning_file, update_tunings
 from .race import race
 
 # The whole interval of a winner's speed-up lies above this.
@@ -29,23 +29,23 @@ _CANDIDATES_AT_ONCE = 3
 # Loads of each row, and the seconds that they may take.
 _TRIAL, _SEARCH, _CONFIRMATION = (1, 0.01), (8, 0.5), (36, 4.0)
 
-Verdict = Literal["stored", "unchanged", "dropped", "skipped", "failed"]
+TuningOutcome = Literal["stored", "unchanged", "dropped", "skipped", "failed"]
 
 
 @dataclass(frozen=True)
 class Tuned:
     case: str
     config: Values
-    verdict: Verdict
+    verdict: TuningOutcome
     message: str
     # What the machine now holds for the case's kernels.
-    choices: Sequence[Choice] = ()
+    choices: Sequence[Tuning] = ()
     tried: int = 0
     # Each candidate that was wrong or did not run, with its parameters and the cause.
     faults: Sequence[str] = ()
 
 
-def tune_case(job: Job, plan: Plan, seconds: float, context: Context) -> Tuned:
+def tune_case(job: Job, plan: RunPlan, seconds: float, context: Context) -> Tuned:
     try:
         return _Search(job, plan, context).run(seconds)
     except RowError as error:
@@ -60,7 +60,7 @@ def wins(gain: Speedup | None) -> bool:
 @dataclass
 class _Search:
     job: Job
-    plan: Plan
+    plan: RunPlan
     context: Context
     tried: set[Tunable] = field(default_factory=set)
     faults: list[str] = field(default_factory=list)
@@ -94,17 +94,17 @@ class _Search:
             return kernels
         raise RowError("unsupported", "it has no ukernel with parameters to tune")
 
-    def _choice(self, kernel: Tunable) -> Choice:
-        return Choice(
+    def _choice(self, kernel: Tunable) -> Tuning:
+        return Tuning(
             problem=kernel.problem,
             family=kernel.family.name,
             threads=len(self.context.cpus),
             parameters=kernel.parameters,
         )
 
-    def _stored_choices(self, kernels: Sequence[Tunable]) -> list[Choice]:
+    def _stored_choices(self, kernels: Sequence[Tunable]) -> list[Tuning]:
         keys = {self._choice(kernel).key for kernel in kernels}
-        return [each for each in load_choices() if each.key in keys]
+        return [each for each in load_tunings() if each.key in keys]
 
     def _working_choices(self, defaults: list[Tunable]) -> tuple[list[Tunable], bool]:
         """The kernels as stored, and whether a choice was dropped for not fitting or failing."""
@@ -118,7 +118,7 @@ class _Search:
             kernels.append(adjusted or kernel)
             broken += [choice] if choice and not adjusted else []
         if broken:
-            update_choices(dropped=broken)
+            update_tunings(dropped=broken)
         return kernels, bool(broken)
 
     def _rounds(self, best: Sequence[Tunable]) -> Iterator[tuple[int, list[Tunable]]]:
@@ -145,7 +145,7 @@ class _Search:
             raise RowError(rows[0].status, f"{rows[0].status}: {rows[0].message}")
         for row, kernels in zip(rows, entrants, strict=True):
             if row.status != "ok":
-                own = (spell_values(x.parameters) for x in kernels if x not in entrants[0])
+                own = (format_values(x.parameters) for x in kernels if x not in entrants[0])
                 self.faults.append(f"{'; '.join(own)}: {row.status}: {row.message}")
         return rows
 
@@ -156,14 +156,14 @@ class _Search:
         for candidate, row in zip(candidates, rows, strict=True):
             if gain := speedup(row, over=incumbent):
                 self.context.report(
-                    f"  {spell_values(candidate.parameters)}: {format_speedup(gain)}"
+                    f"  {format_values(candidate.parameters)}: {format_speedup(gain)}"
                 )
                 gains[candidate] = gain.ratio
         return max(gains, key=gains.__getitem__)
 
     def _confirm(
         self, defaults: list[Tunable], stored: list[Tunable], best: list[Tunable]
-    ) -> tuple[Verdict, str]:
+    ) -> tuple[TuningOutcome, str]:
         """The fastest of many is partly luck, so none of the search's times is used again."""
         entrants = list(dict.fromkeys(map(tuple, (defaults, stored, best))))
         if len(entrants) == 1:
@@ -176,7 +176,7 @@ class _Search:
             created = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
             evidence = {"case": self.job.case.id, "speedup": gain, "created": created}
             changed = [kernel for kernel in best if kernel not in stored]
-            update_choices(
+            update_tunings(
                 [replace(self._choice(x), **evidence) for x in changed if x not in defaults],
                 [self._choice(x) for x in changed if x in defaults],
             )
@@ -187,5 +187,5 @@ class _Search:
         gain = speedup(before, over=base)
         if gain and not (gain.interval and gain.interval[1] < 1):
             return "unchanged", f"what is stored is {format_speedup(gain)} over the defaults"
-        update_choices(dropped=self._stored_choices(defaults))
+        update_tunings(dropped=self._stored_choices(defaults))
         return "dropped", f"what was stored is {format_speedup(gain) if gain else before.status}"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.forms import FORM
-from ..core.parameters import Parameter, Values, choice, find_parameter, parse_values, spell_values
+from ..core.parameters import Parameter, Values, choice, find_parameter, format_values, parse_values
 from . import Op, Workload, find_op, implied_parameters
 from .imported import Imported, escape, file_entry
 
@@ -30,7 +30,7 @@ class Case:
 
     @classmethod
     def of(cls, op: Op, root: Path = Path()) -> "Case":
-        return cls(f"{op.name} {spell_values(op.params)}", op.name, op.params, root)
+        return cls(f"{op.name} {format_values(op.params)}", op.name, op.params, root)
 
     @property
     def spec(self) -> Op:

@@ -150,7 +150,7 @@ def _kind(operator: Operator) -> type[Elementwise]:
         "operator": operator,
         "name": operator.name,
         "family": operator.family,
-        "aliases": operator.spellings,
+        "aliases": operator.all_names,
         "parameters": parameters,
     }
     return type(operator.name.title().replace("_", ""), (Elementwise,), attributes)

@@ -27,7 +27,7 @@ class Operator(NamedTuple):
         return FLOATS * bool(self.on_floats) + INTEGERS * bool(self.on_integers) + truths
 
     @property
-    def spellings(self) -> tuple[str, ...]:
+    def all_names(self) -> tuple[str, ...]:
         """With the class names that TileOPs gives it, such as MaximumFwdOp."""
         classes = (f"{self.name.title().replace('_', '')}{end}" for end in ("FwdOp", "Op"))
         compared = [f"cmp_{self.name}"] * (self.family == "comparison")

@@ -1,6 +1,5 @@
 """The libraries behind the few calls in which they differ, so a baseline is written once."""
 
-import importlib.metadata
 import os
 from abc import ABC, abstractmethod
 from typing import Any
@@ -130,10 +129,3 @@ class TorchOnDevice(Torch):
 
 
 LIBRARIES: dict[str, type[Library]] = {"numpy": NumPy, "torch": Torch, "onnxruntime": OnnxRuntime}
-
-
-def installed_version(distribution: str) -> str | None:
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return None

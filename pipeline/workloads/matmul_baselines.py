@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.packages import installed_version
 from ..core.tensors import DTYPES
 from ..process.host import cpu_identity
 from .base import Baseline, BaselineCall
-from .libraries import Library, OnnxRuntime, installed_version
+from .libraries import Library, OnnxRuntime
 
 if TYPE_CHECKING:
     from .matmul import Matmul

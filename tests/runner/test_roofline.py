@@ -10,7 +10,7 @@ from msgspec.structs import replace
 import ukbench
 from support import OTHER_IREE, QUICK, SMALL, command
 from ukbench.executors import worker
-from ukbench.executors.base import Request
+from ukbench.executors.base import LoadRequest
 from ukbench.executors.library import BaselineProgram
 from ukbench.runner.roofline.ceilings import Ceilings
 from ukbench.runner.roofline.placing import with_roofline
@@ -146,7 +146,9 @@ def test_the_eviction_comes_before_every_call_and_is_in_no_time(monkeypatch, tmp
     monkeypatch.setattr(worker, "evict", clock.append)
     monkeypatch.setattr(worker, "limit_time", lambda _: None)
     monkeypatch.setattr(worker.time, "perf_counter_ns", lambda: 10**9 * len(clock))
-    request = Request(create_dataset(op, "integers", 0, tmp_path), 3, 1, timed=True, is_cold=True)
+    request = LoadRequest(
+        create_dataset(op, "integers", 0, tmp_path), 3, 1, timed=True, is_cold=True
+    )
     program = BaselineProgram(op.baselines()[0], (), {})
     load = worker.run_load(program, op.signature, (7,), request, 10)
     assert (clock, load.device_us, load.host_phases_us.total) == ([(7,)] * 4, [0] * 3, 0)

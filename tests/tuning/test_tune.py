@@ -11,7 +11,7 @@ from support import check, command
 from support.guarded import BEST
 from ukbench.results.rows import Samples
 from ukbench.targets.cpu.matmul_plan import MatmulPlan
-from ukbench.toolchain.tunings import Choice, load_choices, tuning_file, update_choices
+from ukbench.toolchain.tunings import Tuning, load_tunings, tuning_file, update_tunings
 from ukbench.tuning import searching
 
 CASE = "matmul M=15 N=70 K=90 dtype=f32"
@@ -51,8 +51,8 @@ def plant_times(monkeypatch, *packed_us):
 
 
 def store(parameters=PACKED, threads=1):
-    update_choices(
-        [Choice(problem=PROBLEM, family=BEST.name, threads=threads, parameters=parameters)]
+    update_tunings(
+        [Tuning(problem=PROBLEM, family=BEST.name, threads=threads, parameters=parameters)]
     )
 
 
@@ -69,7 +69,7 @@ def test_a_confirmed_winner_is_stored_and_used_by_run_and_compile(monkeypatch, c
     plant_times(monkeypatch, 50, 80)
     outcome = command(f"tune {CASE} --budget 0.001 --threads 1", capsys)
     assert (outcome.status, "stored: 1.25x" in outcome.out) == (0, True), outcome
-    (choice,) = load_choices()
+    (choice,) = load_tunings()
     assert (choice.problem, choice.parameters["kernel"]) == (PROBLEM, "packed")
     assert PROBLEM in command("tune --list", capsys).out
 
@@ -97,12 +97,12 @@ def test_a_wrong_candidate_never_wins_and_a_wrong_stored_choice_is_dropped(monke
 
     monkeypatch.setattr(MatmulPlan, "c_source", lacking_a_term)
     (outcome,) = ukbench.tune(CASE, budget=0.001, threads=1, cache_dir="spoiled")
-    assert (outcome.verdict, load_choices()) == ("unchanged", ())
+    assert (outcome.verdict, load_tunings()) == ("unchanged", ())
     assert ["kernel=packed" in each and "wrong" in each for each in outcome.faults] == [True]
     store()
     assert "--no-tuning" in custom(cache_dir="spoiled").message
     (outcome,) = ukbench.tune(CASE, budget=0.001, threads=1, cache_dir="spoiled")
-    assert (outcome.verdict, load_choices()) == ("dropped", ())
+    assert (outcome.verdict, load_tunings()) == ("dropped", ())
 
 
 def test_a_stored_choice_that_has_become_slower_is_dropped(monkeypatch):
@@ -110,7 +110,7 @@ def test_a_stored_choice_that_has_become_slower_is_dropped(monkeypatch):
     store(threads=7)
     plant_times(monkeypatch, 100, 100, 100, 150, 150, 150)
     assert [tune().verdict, tune().verdict] == ["unchanged", "dropped"]
-    assert [each.threads for each in load_choices()] == [7]
+    assert [each.threads for each in load_tunings()] == [7]
 
 
 def test_a_choice_holds_only_for_its_threads_and_where_it_fits(monkeypatch):
@@ -120,13 +120,13 @@ def test_a_choice_holds_only_for_its_threads_and_where_it_fits(monkeypatch):
     row = custom()
     assert (row.status, row.build.tuned, "does not fit" in row.message) == ("ok", {}, True)
     plant_times(monkeypatch, 150)
-    assert (tune().verdict, [each.threads for each in load_choices()]) == ("dropped", [2])
+    assert (tune().verdict, [each.threads for each in load_tunings()]) == ("dropped", [2])
 
 
 def test_the_largest_blocks_still_link():
     problem, blocks = "matmul f32 B=1 M=3100 N=2048 K=1024", {"block_n": 2048, "block_k": 1024}
-    update_choices(
-        [Choice(problem=problem, family=BEST.name, threads=1, parameters=PACKED | blocks)]
+    update_tunings(
+        [Tuning(problem=problem, family=BEST.name, threads=1, parameters=PACKED | blocks)]
     )
     options = {"ukernels": "custom", "threads": 1, "compile_only": True}
     (row,) = ukbench.run("matmul M=3100 N=2048 K=1024", **options).rows
@@ -140,9 +140,9 @@ def test_a_case_with_nothing_to_tune_exits_2(capsys):
 
 def test_the_file_opens_as_editors_save_it_and_a_damaged_one_is_named_and_left(capsys):
     store()
-    stored, text = load_choices(), tuning_file().read_text()
+    stored, text = load_tunings(), tuning_file().read_text()
     tuning_file().write_text(text.replace("\n", "\r\n"), encoding="utf-8-sig")
-    assert load_choices() == stored
+    assert load_tunings() == stored
     for damaged, cause in (
         (text[:-9], "is no tuning file"),
         (json.dumps({"format": 2}), "format 2"),

@@ -61,21 +61,21 @@ def test_any_broadcast(shapes):
 
 
 @pytest.mark.parametrize(
-    ("canonical", "spellings"),
+    ("canonical", "aliases"),
     [
         ("eq", ["cmp_eq", "equal", "EqFwdOp", "CMP-EQ"]),
         ("maximum", ["MaximumFwdOp", "max"]),
         ("logical_and", ["LogicalAndFwdOp", "logical-and"]),
     ],
 )
-def test_every_spelling_is_one_case(canonical, spellings):
-    cases = [ukbench.parse_case(f"{x} a=[64] dtype=float32") for x in (canonical, *spellings)]
+def test_every_spelling_is_one_case(canonical, aliases):
+    cases = [ukbench.parse_case(f"{x} a=[64] dtype=float32") for x in (canonical, *aliases)]
     assert {(case.id, case.op) for case in cases} == {(f"{canonical} n=64 dtype=f32", canonical)}
 
 
 def test_no_two_ops_share_a_spelling():
     for operator in OPERATORS:
-        assert {ukbench.parse_case(f"{x} n=1").op for x in operator.spellings} == {operator.name}
+        assert {ukbench.parse_case(f"{x} n=1").op for x in operator.all_names} == {operator.name}
 
 
 def test_an_alias_and_its_baselines_continue_the_series_of_the_op(capsys):

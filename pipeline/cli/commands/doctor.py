@@ -10,7 +10,7 @@ from ...matrix.jobs import expand_jobs
 from ...matrix.tracked import load_matrix
 from ...process.host import available_memory
 from ...results.rows import Row
-from ...runner.plans import Plan
+from ...runner.plans import RunPlan
 from ...runner.provenance import tool_versions
 from ...runner.running import run_plan
 from ...targets import TARGETS
@@ -54,7 +54,7 @@ def diagnose(settings: Settings, say: Report) -> bool:
             for target in TARGETS.values()
             for job in expand_jobs([parse_case(target.probe)], [target.name], None, [{}])
         ]
-        results = run_plan(Plan(jobs, ()), Path(out), context)
+        results = run_plan(RunPlan(jobs, ()), Path(out), context)
     for case, rows in itertools.groupby(results.rows, lambda row: row.case):
         outcomes = {f"{row.target} {row.variant}": _outcome(row) for row in rows}
         _section(f"check of {case}", outcomes, say)

@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 from ... import api
-from ...core.parameters import spell_values
+from ...core.parameters import format_values
 from ...results.formatting import format_speedup
 from ...toolchain.settings import Settings
-from ...toolchain.tunings import load_choices, tuning_file
+from ...toolchain.tunings import load_tunings, tuning_file
 from ...tuning.searching import Tuned
 from ..options import case_options, config_options, machine_options
 from ..printing import progress
@@ -45,21 +45,21 @@ def tune(lists: bool, **options: Any) -> int:
 
 
 def _show(outcome: Tuned) -> None:
-    click.echo(f"{outcome.case} {spell_values(outcome.config)}".rstrip())
+    click.echo(f"{outcome.case} {format_values(outcome.config)}".rstrip())
     tried = f" ({outcome.tried} candidates)" if outcome.tried else ""
     click.echo(f"  {outcome.verdict}: {outcome.message}{tried}")
     for choice in outcome.choices:
-        click.echo(f"  {choice.problem}: {spell_values(choice.parameters)}")
+        click.echo(f"  {choice.problem}: {format_values(choice.parameters)}")
     for fault in outcome.faults:
         click.echo(f"  rejected {fault}")
 
 
 def _list_stored() -> int:
-    choices = load_choices()
+    choices = load_tunings()
     click.echo(f"{tuning_file()}{'' if choices else ' holds nothing'}")
     for each in choices:
         click.echo(f"{each.problem} ({each.family}, threads={each.threads})")
-        click.echo(f"  {spell_values(each.parameters)}")
+        click.echo(f"  {format_values(each.parameters)}")
         if each.speedup:
             click.echo(f"  {format_speedup(each.speedup)} on all of {each.case}")
     return 0

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import msgspec
 
 from ...core.errors import UsageError
-from ...toolchain.cache import digest_files
+from ...core.files import digest_files
 
 _CONTENTS = "contents.json"
 # A matrix of 20,000 cases, or a model of some billions of weights, stays below these.

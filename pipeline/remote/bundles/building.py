@@ -11,11 +11,11 @@ import msgspec
 from msgspec.structs import replace
 
 from ...core.errors import RowError
-from ...importing.opened import Opened
+from ...importing.opened import UserProgram
 from ...matrix.jobs import Job
 from ...matrix.known_failures import judge
 from ...results.rows import Results, Row
-from ...runner.plans import Plan
+from ...runner.plans import RunPlan
 from ...runner.provenance import empty_results
 from ...runner.running import compile_trials, count_compilers, make_trials
 from ...runner.trial import Built, bare_row
@@ -29,7 +29,7 @@ from .programs import save_program
 _COMPILERS = ("iree-base-compiler", "ziglang")
 
 
-def write_bundle(plan: Plan, file: BinaryIO, context: Context) -> Results:
+def write_bundle(plan: RunPlan, file: BinaryIO, context: Context) -> Results:
     """Returns the rows as far as compiling takes them."""
     settings = dataclasses.replace(context.settings, compile_only=True, check_only=False)
     context = dataclasses.replace(context, settings=settings, is_bundling=True)
@@ -62,7 +62,7 @@ def runtime_version(context: Context) -> str:
     return importlib.metadata.version("iree-base-runtime") if is_pips else context.toolchain.version
 
 
-def _needs(plan: Plan) -> list[str]:
+def _needs(plan: RunPlan) -> list[str]:
     """The packages that ukbench needs to run the bundle."""
     requirements = importlib.metadata.requires("ukbench") or ()
     light = [x for x in requirements if "extra ==" not in x and not x.startswith(_COMPILERS)]
@@ -70,11 +70,13 @@ def _needs(plan: Plan) -> list[str]:
     return light + [package for x in targets for package in find_target(x).run_packages]
 
 
-def _with_programs(plan: Plan, folder: Path, context: Context) -> tuple[Plan, dict[Case, str]]:
+def _with_programs(
+    plan: RunPlan, folder: Path, context: Context
+) -> tuple[RunPlan, dict[Case, str]]:
     opened, programs = dict(plan.opened), {}
     for index, (case, program) in enumerate(plan.opened.items()):
         try:
-            if isinstance(program, Opened):
+            if isinstance(program, UserProgram):
                 save_program(program, folder / f"programs/{index}", context.settings.seed)
                 programs[case] = f"programs/{index}"
         except RowError as error:
@@ -82,7 +84,7 @@ def _with_programs(plan: Plan, folder: Path, context: Context) -> tuple[Plan, di
     return dataclasses.replace(plan, opened=opened), programs
 
 
-def _compile(plan: Plan, folder: Path, context: Context) -> Iterator[tuple[Job, Built, Row]]:
+def _compile(plan: RunPlan, folder: Path, context: Context) -> Iterator[tuple[Job, Built, Row]]:
     groups, step = plan.groups, count_compilers()
     for first in range(0, len(groups), step):
         context.report(f"[{first + 1}/{len(groups)}] compiling")
@@ -101,7 +103,7 @@ def _flat(groups: Sequence[Sequence[Job]]) -> list[Job]:
     return [job for jobs in groups for job in jobs]
 
 
-def _entry(job: Job, built: Built, program: str | None, plan: Plan) -> Entry:
+def _entry(job: Job, built: Built, program: str | None, plan: RunPlan) -> Entry:
     outcome = built.outcome
     return Entry(
         op=job.case.op,

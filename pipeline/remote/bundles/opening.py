@@ -11,14 +11,14 @@ from typing import BinaryIO
 import msgspec
 
 from ...core.errors import RowError, UsageError
-from ...importing.opened import Opened
+from ...importing.opened import UserProgram
 from ...matrix.jobs import Job
 from ...matrix.known_failures import KnownFailure
 from ...matrix.matching import matches
 from ...matrix.selection import Selection, split_list
 from ...matrix.sharding import jobs_of_shard, parse_shard
 from ...process.host import choose_cpus
-from ...runner.plans import Plan
+from ...runner.plans import RunPlan
 from ...runner.provenance import tool_versions
 from ...runner.trial import Built
 from ...targets import find_target
@@ -51,7 +51,7 @@ def bundle_named(cases: Cases | None) -> Path | None:
 @contextlib.contextmanager
 def open_bundle(
     file: BinaryIO, name: str, selection: Selection, context: Context, as_whole: bool = True
-) -> Iterator[tuple[Plan, Context]]:
+) -> Iterator[tuple[RunPlan, Context]]:
     """Unless `as_whole`, a row that cannot run here is only `unavailable` itself."""
     if selection.suite or selection.config or selection.compile_flags:
         raise UsageError(f"{name} is compiled, so it takes no --suite, --config or --compile-flag")
@@ -72,7 +72,7 @@ def open_bundle(
             "suites": manifest.suites,
             "shard": selection.canonical_shard or manifest.shard,
         }
-        plan = Plan(
+        plan = RunPlan(
             [*entries],
             [known for pair in entries.items() for known in _known_failures(*pair)],
             selected=selected,
@@ -157,7 +157,9 @@ def _failure(entry: Entry) -> RowError:
     return RowError(*entry.failure or ("compile-error", "the bundle has no binary for it"))
 
 
-def _programs(entries: dict[Job, Entry], folder: Path, name: str) -> dict[Case, Opened | RowError]:
+def _programs(
+    entries: dict[Job, Entry], folder: Path, name: str
+) -> dict[Case, UserProgram | RowError]:
     cases = {job.case: x for job, x in entries.items() if issubclass(find_op(x.op), Imported)}
     try:
         return {

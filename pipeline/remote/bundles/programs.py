@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ...core.tensors import Signature
 from ...importing.exported import WEIGHTS_FILE
-from ...importing.opened import Opened
+from ...importing.opened import UserProgram
 from ...ir.entry import Census
 from ...ir.sources import Source
 from ...verify.datasets import map_tensor, write_tensor
@@ -38,7 +38,7 @@ class _Program(Struct, frozen=True, kw_only=True):
     read_bytes: int
 
 
-def save_program(opened: Opened, folder: Path, seed: int) -> None:
+def save_program(opened: UserProgram, folder: Path, seed: int) -> None:
     """With one set of inputs and their results. Raises RowError if the reference fails."""
     require_memory(opened)
     inputs = opened.inputs(opened.fills[-1], np.random.default_rng(seed))
@@ -65,7 +65,7 @@ def save_program(opened: Opened, folder: Path, seed: int) -> None:
     (folder / _FILE_NAME).write_bytes(msgspec.json.encode(program))
 
 
-def load_program(folder: Path) -> Opened:
+def load_program(folder: Path) -> UserProgram:
     program = msgspec.json.decode((folder / _FILE_NAME).read_bytes(), type=_Program)
     weights = folder / WEIGHTS_FILE
     entry = replace(program.entry, weights=str(weights) if weights.exists() else None)
@@ -73,7 +73,7 @@ def load_program(folder: Path) -> Opened:
         [map_tensor(folder / f"{kind}{index}.bin", tensor) for index, tensor in enumerate(tensors)]
         for kind, tensors in (("input", entry.inputs), ("result", entry.results))
     )
-    return Opened(
+    return UserProgram(
         sources={
             x.form: Source(
                 x.content, Path(x.path) if x.path else None, x.objects, None, x.keeps_f64

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from ...core.errors import UsageError
+from ...core.packages import installed_version
 from ...runner.running import RunGroups
 from ...toolchain.context import Context
-from ...workloads.libraries import installed_version
 
 _CONNECT_S = 20
 

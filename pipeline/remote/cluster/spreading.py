@@ -21,7 +21,7 @@ from ...core.errors import RowError, Status, UsageError
 from ...matrix.jobs import ROWS, Job
 from ...matrix.known_failures import judge
 from ...results.rows import Row, load_results
-from ...runner.plans import Plan
+from ...runner.plans import RunPlan
 from ...runner.trial import bare_row
 from ...toolchain.context import Context
 from ..bundles.archive import pack, unpack
@@ -55,7 +55,7 @@ class _Group:
 @dataclass
 class _Lab:
     client: Any
-    plan: Plan
+    plan: RunPlan
     out: Path
     context: Context
     waiting: list[_Group]
@@ -158,7 +158,7 @@ class _Lab:
             except RowError as error:
                 yield self._failed(group, error)
                 continue
-            plan = Plan(group.jobs, self.plan.known_failures, self.plan.subject)
+            plan = RunPlan(group.jobs, self.plan.known_failures, self.plan.subject)
             self._submit(address, group, tasks.build, plan, program, settings)
             return
 
@@ -220,7 +220,7 @@ class _Lab:
 
 
 def spread(
-    client: Any, groups: Sequence[Sequence[Job]], plan: Plan, out: Path, context: Context
+    client: Any, groups: Sequence[Sequence[Job]], plan: RunPlan, out: Path, context: Context
 ) -> Iterator[list[Row]]:
     try:
         yield from _Lab(client, plan, out, context, [*map(_Group, groups)]).run()

@@ -14,14 +14,14 @@ from pathlib import Path
 import distributed
 
 from ...core.assets import MLIR, PACKAGE, UKERNELS
+from ...core.files import digest_files
+from ...core.packages import installed_version
 from ...matrix.selection import Selection
-from ...runner.plans import Plan
+from ...runner.plans import RunPlan
 from ...runner.running import run_plan
 from ...targets import find_target
-from ...toolchain.cache import digest_files
 from ...toolchain.context import Context, open_context
 from ...toolchain.settings import Settings
-from ...workloads.libraries import installed_version
 from ..bundles.archive import pack, unpack
 from ..bundles.building import runtime_version, write_bundle
 from ..bundles.opening import open_bundle
@@ -60,7 +60,7 @@ def survey(targets: Sequence[str], settings: Settings) -> Facts:
         )
 
 
-def build(plan: Plan, program: bytes | None, settings: Settings) -> bytes:
+def build(plan: RunPlan, program: bytes | None, settings: Settings) -> bytes:
     """The bundle of one group. `program` is a user's file or model, packed."""
     with open_context(settings) as context, tempfile.TemporaryDirectory(prefix="ukbench-") as name:
         if program:

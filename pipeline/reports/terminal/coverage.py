@@ -1,6 +1,6 @@
 """What runs where, as the registries of ops and targets have it."""
 
-from ...core.parameters import spell_values
+from ...core.parameters import format_values
 from ...targets import TARGETS
 from ...targets.base import VARIANTS, Target
 from ...workloads import OPS
@@ -28,7 +28,7 @@ def coverage_table() -> str:
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     notes = [f"({number}) {reason}" for number, reason in enumerate(reasons, 1)]
     aliases = [
-        f"{alias} is {op} {spell_values(values)}"
+        f"{alias} is {op} {format_values(values)}"
         for op, kind in OPS.items()
         for alias, values in kind.presets.items()
     ]

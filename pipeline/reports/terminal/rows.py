@@ -10,7 +10,7 @@ import click
 from msgspec.structs import asdict
 
 from ...core.forms import FORM, without_form
-from ...core.parameters import spell_values
+from ...core.parameters import format_values
 from ...results.formatting import (
     format_change,
     format_figure,
@@ -218,7 +218,7 @@ def _table(rows: Sequence[Row], columns: Columns, show_phases: bool, out: Path) 
 
 def _title(row: Row) -> str:
     options, name = without_form(row.config), Case(row.case, row.op, row.params).name
-    config = f" [{spell_values(options)}]" if options else ""
+    config = f" [{format_values(options)}]" if options else ""
     cache = f", {row.cache} cache" if row.cache != "warm" else ""
     where = f", at {row.machine['name']}" if row.machine and "name" in row.machine else ""
     return f"{row.case}{f' ({name})' if name else ''} on {row.target}{config}{cache}{where}"

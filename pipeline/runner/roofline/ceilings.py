@@ -10,12 +10,11 @@ from pathlib import Path
 
 from ...core.assets import UKERNELS
 from ...core.errors import RowError
-from ...core.files import write_atomically
+from ...core.files import digest_files, write_atomically
 from ...matrix.jobs import Job
 from ...process.host import cache_bytes, cpu_identity
 from ...process.locks import hold_host
 from ...targets import find_target
-from ...toolchain.cache import digest_files
 from ...toolchain.context import Context
 from ...toolchain.iree import bundled_toolchain
 from ...toolchain.settings import Settings

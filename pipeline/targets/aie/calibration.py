@@ -14,7 +14,7 @@ from msgspec import Struct
 from ...results.rows import Estimate
 from .devices import Device
 from .options import Options
-from .planning import Plan, Product
+from .planning import ArrayPlan, Product
 from .time_model import Parameters, TimeModel, kernel_name
 
 CALIBRATION_FILE = Path(__file__).with_name("calibration.json")
@@ -69,7 +69,7 @@ def extent_of(product: Product) -> list[int]:
     return [op.M, op.N, op.K, math.prod((op.M, op.N, op.K))]
 
 
-def estimate_time(plan: Plan, device: Device, options: Options) -> Estimate:
+def estimate_time(plan: ArrayPlan, device: Device, options: Options) -> Estimate:
     """Raises NoFigureError where nothing supports one."""
     calibration = load_calibration()
     model = TimeModel(device, options, calibration.parameters)
@@ -96,7 +96,9 @@ def estimate_time(plan: Plan, device: Device, options: Options) -> Estimate:
     )
 
 
-def _why_outside(plan: Plan, device: Device, options: Options, calibration: Calibration) -> str:
+def _why_outside(
+    plan: ArrayPlan, device: Device, options: Options, calibration: Calibration
+) -> str:
     if len(plan.products) > 1 or plan.products[0].launches > 1:
         return "the published runs are single matmuls"
     if options.clock_ghz != device.clock_ghz or options.bandwidth_gbs:

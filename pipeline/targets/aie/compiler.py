@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from ...core.errors import RowError
+from ...core.files import digest_file
 from ...ir.sources import Source
 from ...results.rows import Build, Usage
-from ...toolchain.cache import digest_file
 from ...toolchain.context import Context
 from ...workloads.matmul import Matmul
 from ..base import BINARY_FILE, LOG_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact

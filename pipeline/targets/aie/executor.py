@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ...core.errors import RowError
 from ...core.tensors import Signature
-from ...executors import Load, Request, ToolsExecutor
+from ...executors import LoadRequest, LoadResult, ToolsExecutor
 from ...toolchain.context import Context
 from ...verify.checking import Checker
 from ..base import BINARY_FILE
@@ -47,7 +47,7 @@ class NpuExecutor(ToolsExecutor):
     def runs_per_call(self) -> int:
         return self._options.repeats
 
-    def load(self, request: Request) -> Load:
+    def load(self, request: LoadRequest) -> LoadResult:
         try:
             return super().load(request)
         except RowError as error:
@@ -57,7 +57,7 @@ class NpuExecutor(ToolsExecutor):
             hint = f"its buffers lock {needed >> 10} KiB, and `ulimit -l` allows {limit >> 10}"
             raise RowError(error.status, f"{error.message} ({hint})") from None
 
-    def _timed_load(self, request: Request, checker: Checker) -> Load:
+    def _timed_load(self, request: LoadRequest, checker: Checker) -> LoadResult:
         options = self._options
         flags = [*self._timed_flags, batch_flag(options)]
         device_us = self._benchmark(request, flags)
@@ -66,4 +66,4 @@ class NpuExecutor(ToolsExecutor):
         if options.call_replication == 1:
             self._run(self._timed_flags, request.call_s)
             verdicts.append(self._check(checker))
-        return Load(device_us, None, verdicts, self._engine)
+        return LoadResult(device_us, None, verdicts, self._engine)

@@ -9,7 +9,7 @@ from ...core.errors import RowError
 from ...core.parameters import Values
 from ...core.tensors import Signature
 from ...executors import Executor
-from ...ir.sources import Source, Subject
+from ...ir.sources import Source, SourceModule
 from ...process.locks import hold_device
 from ...toolchain.context import Context
 from ...workloads import Op, Workload, find_op
@@ -46,12 +46,12 @@ class AieHardware(AieTarget):
         once = {"repeats": 1} if config.get("hal") == "xrt" else {}
         return {**super().implied_config(op, config), **once}
 
-    def subject(self, workload: Workload, form: str | None) -> Subject:
+    def subject(self, workload: Workload, form: str | None) -> SourceModule:
         if not isinstance(workload, Matmul):
             return super().subject(workload, form)
         text = render_mlir("aie/plugin_matmul", op=workload)
         signature = dataclasses.replace(workload.signature, outputs="allocated")
-        return Subject(Source(text.encode(), workload=workload), signature)
+        return SourceModule(Source(text.encode(), workload=workload), signature)
 
     def compile(
         self,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...core.errors import RowError, UsageError
-from ...core.parameters import Values, spell_values
+from ...core.parameters import Values, format_values
 from ...core.sizes import round_up
 from ...core.tensors import numpy_dtype
 from ...workloads import Workload
@@ -48,7 +48,7 @@ class Softmax:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ArrayPlan:
     products: tuple[Product, ...]
     softmax: Softmax | None = None
 
@@ -72,13 +72,13 @@ class Planner:
                 f"{self.device.ukernel_compiler}",
             )
 
-    def plan(self, workload: Workload) -> Plan:
+    def plan(self, workload: Workload) -> ArrayPlan:
         """Raises an `unsupported` RowError for what the compiler would refuse."""
         self.require_options()
         try:
             return self._plan(workload)
         except RefusedShapeError as error:
-            shapes = " or ".join(map(spell_values, self.nearest_shapes(workload)))
+            shapes = " or ".join(map(format_values, self.nearest_shapes(workload)))
             nearest = f". The nearest that work: {shapes}" if shapes else ""
             raise RowError("unsupported", f"{error}{nearest}") from None
         except RefusedError as error:
@@ -107,7 +107,7 @@ class Planner:
             return bool(self._plan(workload.create({**workload.params, **sizes})))
         return False
 
-    def _plan(self, workload: Workload) -> Plan:
+    def _plan(self, workload: Workload) -> ArrayPlan:
         return _OPS[workload.name][0](self, workload)
 
     def product(self, name: str, op: Matmul) -> Product:
@@ -138,16 +138,16 @@ def caveats(workload: Workload | None, options: Options) -> list[str]:
     return [text for text, holds in texts.items() if holds]
 
 
-def _plan_matmul(planner: Planner, op: Matmul) -> Plan:
-    return Plan((planner.product("matmul", op),))
+def _plan_matmul(planner: Planner, op: Matmul) -> ArrayPlan:
+    return ArrayPlan((planner.product("matmul", op),))
 
 
-def _plan_bgemm(planner: Planner, op: Bgemm) -> Plan:
+def _plan_bgemm(planner: Planner, op: Bgemm) -> ArrayPlan:
     task = Matmul.create({"B": op.L, "M": op.T, "N": op.T, "K": op.T})
-    return Plan((replace(planner.product("task", task), launches=op.tasks),))
+    return ArrayPlan((replace(planner.product("task", task), launches=op.tasks),))
 
 
-def _plan_attention(planner: Planner, op: Attention) -> Plan:
+def _plan_attention(planner: Planner, op: Attention) -> ArrayPlan:
     """The query heads of a KV head are rows of one matmul. K comes transposed."""
     element_bytes = 4 + numpy_dtype(op.dtype).itemsize
     softmax = Softmax(op.B * op.H * op.Sq * op.Sk, element_bytes, 2 * op.Sk * element_bytes)
@@ -158,7 +158,7 @@ def _plan_attention(planner: Planner, op: Attention) -> Plan:
     scores = Matmul.create({**shared, "N": op.Sk, "K": op.D})
     values = Matmul.create({**shared, "N": op.D, "K": op.Sk, "out": op.dtype})
     products = (_cut_to_fit(planner, "scores", scores), _cut_to_fit(planner, "values", values))
-    return Plan(products, softmax)
+    return ArrayPlan(products, softmax)
 
 
 def _cut_to_fit(planner: Planner, name: str, op: Matmul) -> Product:
@@ -185,7 +185,7 @@ def _halvings(count: int) -> Iterator[int]:
 
 
 # How each op is planned, and the sizes that a user can pad.
-_OPS: Mapping[str, tuple[Callable[[Planner, Any], Plan], Sequence[str]]] = {
+_OPS: Mapping[str, tuple[Callable[[Planner, Any], ArrayPlan], Sequence[str]]] = {
     Matmul.name: (_plan_matmul, "MNK"),
     Bgemm.name: (_plan_bgemm, "T"),
     Attention.name: (_plan_attention, ("Sq", "Sk", "D")),

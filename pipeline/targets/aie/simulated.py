@@ -16,7 +16,7 @@ from .base import AieTarget
 from .calibration import estimate_time, load_calibration
 from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device
 from .options import Options, options_of, simulation_parameters
-from .planning import PLANNED_OPS, Plan, Planner, caveats
+from .planning import PLANNED_OPS, ArrayPlan, Planner, caveats
 from .simulation import arithmetic_of, build_simulation
 from .time_model import NoFigureError
 
@@ -82,7 +82,7 @@ class SimulatedAie(AieTarget, HostedTarget):
         }
 
 
-def _require_memory(plan: Plan) -> None:
+def _require_memory(plan: ArrayPlan) -> None:
     needed, free = (
         _BYTES_PER_SCORE * (plan.softmax.elements if plan.softmax else 0),
         available_memory(),
@@ -104,7 +104,7 @@ def _notes(options: Options, variant: str) -> list[str]:
     return [text for text, holds in notes.items() if holds]
 
 
-def _stages(plan: Plan) -> list[dict[str, str | int]]:
+def _stages(plan: ArrayPlan) -> list[dict[str, str | int]]:
     return [
         {
             "stage": product.name,
@@ -118,7 +118,7 @@ def _stages(plan: Plan) -> list[dict[str, str | int]]:
     ]
 
 
-def _resources(plan: Plan, stack_bytes: int) -> dict[str, Usage]:
+def _resources(plan: ArrayPlan, stack_bytes: int) -> dict[str, Usage]:
     tilings = [product.tiling for product in plan.products]
     l1_bytes = max(
         *(each.l1_bytes for each in tilings), plan.softmax.l1_bytes if plan.softmax else 0

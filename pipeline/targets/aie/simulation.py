@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.assets import UKERNELS, render_mlir
+from ...core.files import digest_files
+from ...core.packages import installed_version
 from ...core.tensors import TensorType
-from ...toolchain.cache import digest_files
 from ...toolchain.context import Context
 from ...workloads import Workload
 from ...workloads.base import Arithmetic
-from ...workloads.libraries import installed_version
 from ..base import SOURCE_FILE, Artifact
 from ..building import cached_artifact
 from ..cpu.compiler import device_flags, run_compiler
@@ -20,7 +20,7 @@ from ..cpu.processor import resolve_processor
 from ..rewriting import specialise
 from ..steps import BuildSteps
 from .devices import Device
-from .planning import Plan, Product
+from .planning import ArrayPlan, Product
 from .tiling import Tiling
 from .ukernels import Ukernel
 
@@ -63,13 +63,18 @@ class Executable:
     executable_format: str
 
 
-def arithmetic_of(plan: Plan, device: Device) -> Arithmetic:
+def arithmetic_of(plan: ArrayPlan, device: Device) -> Arithmetic:
     called = {(x.kind, x.dtype) for product in plan.products for x in product.ukernels}
     return device.bf16_arithmetic if ("matmul", "bf16") in called else "ieee"
 
 
 def build_simulation(
-    workload: Workload, plan: Plan, device: Device, stack_flag: str, folder: Path, context: Context
+    workload: Workload,
+    plan: ArrayPlan,
+    device: Device,
+    stack_flag: str,
+    folder: Path,
+    context: Context,
 ) -> Artifact:
     processor = resolve_processor(device_flags("host"), context)
     family = choose_family(processor.architecture, processor.features)

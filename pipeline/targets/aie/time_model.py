@@ -9,7 +9,7 @@ from msgspec import Struct
 from ...core.tensors import numpy_dtype
 from .devices import Device
 from .options import Options
-from .planning import Plan, Product, Softmax
+from .planning import ArrayPlan, Product, Softmax
 
 _PAGE_BYTES = 4096
 # A channel moves 32 bits in a cycle. A column has two each way, and a core one for each operand.
@@ -85,7 +85,7 @@ class TimeModel:
     def bandwidth_gbs(self) -> float:
         return self.options.bandwidth_gbs or self.parameters.bandwidth_gbs[self.device.name]
 
-    def cost(self, plan: Plan) -> Cost:
+    def cost(self, plan: ArrayPlan) -> Cost:
         parts = [self._product_cost(product) for product in plan.products]
         parts += [self._softmax_cost(plan.softmax)] if plan.softmax else []
         has_packets = self.options.control_packets

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import RowError
+from ...core.packages import installed_version, package_folder
 from ...process.processes import Finished
-from ...toolchain.iree import package_folder
-from ...workloads.libraries import installed_version
 from ..steps import BuildSteps
 from .chips import Chip
 from .evidence import SPACES, Evidence, read_evidence

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from ...core.assets import UKERNELS
 from ...core.errors import RowError, UsageError
-from ...core.parameters import Values, spell_values
+from ...core.files import digest_file
+from ...core.packages import installed_version
+from ...core.parameters import Values, format_values
 from ...ir.sources import KEEP_F64, Source
 from ...process.host import cpu_digest
 from ...results.rows import Build, KernelParameters, Rewrite
-from ...toolchain.cache import digest_file
 from ...toolchain.context import Context
-from ...toolchain.tunings import load_choices
-from ...workloads.libraries import installed_version
+from ...toolchain.tunings import load_tunings
 from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
 from ..rewriting import LOWERED_FILE, lower, search_flags, source_key, what_was_left
@@ -25,7 +25,7 @@ from ..user_flags import anchor_paths
 from .evidence import count_dispatches, replays_commands, tile_sizes, ukernel_kind, ukernels_in
 from .families import Family, choose_family
 from .kernels import build_kernels
-from .plan import Plan, Tunable
+from .plan import CpuKernelPlan, Tunable
 from .planning import plan_kernel, plan_tuned_kernel
 from .processor import Processor, resolve_processor
 
@@ -96,7 +96,7 @@ def _choices_for(family: Family, context: Context) -> Choices:
     choices = context.choices
     try:
         if choices is None:
-            choices = load_choices() if context.settings.tuning else ()
+            choices = load_tunings() if context.settings.tuning else ()
     except UsageError as error:
         raise RowError("compile-error", f"{error}; --no-tuning leaves it out") from None
     place = (family.name, len(context.cpus))
@@ -105,7 +105,7 @@ def _choices_for(family: Family, context: Context) -> Choices:
 
 def _lower(
     source: Source, family: Family, choices: Choices, steps: BuildSteps, context: Context
-) -> tuple[Rewrite, Collection[Plan]]:
+) -> tuple[Rewrite, Collection[CpuKernelPlan]]:
     choose = partial(plan_tuned_kernel, family=family, threads=len(context.cpus), choices=choices)
     rewrite, plans = lower(source, "cpu", choose, steps, context)
     sources = {symbol: plan.c_source(symbol) for symbol, plan in plans.items()}
@@ -113,7 +113,7 @@ def _lower(
     return rewrite, plans.values()
 
 
-def _tuned_among(plans: Collection[Plan], choices: Choices) -> tuple[Choices, list[str]]:
+def _tuned_among(plans: Collection[CpuKernelPlan], choices: Choices) -> tuple[Choices, list[str]]:
     chosen = [x for x in plans if isinstance(x, Tunable) and x.problem in choices]
     tuned = {x.problem: x.parameters for x in chosen if x.adjusted(choices[x.problem])}
     notes = [
@@ -122,7 +122,7 @@ def _tuned_among(plans: Collection[Plan], choices: Choices) -> tuple[Choices, li
         if x.problem not in tuned
     ]
     if len(tuned) == 1:
-        return tuned, [f"tuned: {spell_values(*tuned.values())}", *notes]
+        return tuned, [f"tuned: {format_values(*tuned.values())}", *notes]
     return tuned, [f"{len(tuned)} kernels are tuned"] * bool(tuned) + notes
 
 

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...toolchain.iree import package_folder
+from ...core.packages import package_folder
 from ..rewriting import keep_kernel_source
 from ..steps import BuildSteps
 from .families import Family

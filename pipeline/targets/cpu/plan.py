@@ -30,7 +30,7 @@ class Packing(NamedTuple):
     order: list[int]
 
 
-class Plan(ABC):
+class CpuKernelPlan(ABC):
     """Hashable: equal plans share one kernel."""
 
     family: Family
@@ -69,7 +69,7 @@ class Plan(ABC):
         )
 
 
-class Tunable(Plan):
+class Tunable(CpuKernelPlan):
     """A plan with parameters that change its speed, and nothing else."""
 
     @property

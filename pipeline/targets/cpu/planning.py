@@ -12,12 +12,12 @@ from .attention_plan import plan_attention
 from .families import Family
 from .matmul_plan import plan_matmul
 from .paged_plan import PAGED_TASKS, plan_paged
-from .plan import Plan, Tunable
+from .plan import CpuKernelPlan, Tunable
 from .probe_plan import PROBE_TASKS, plan_probe
 from .stream_plan import STREAM_TASKS, plan_stream
 from .tiles_plan import TILE_TASKS, plan_tiles
 
-_TASKS: dict[str, Callable[[Task, Family, int], Plan]] = {
+_TASKS: dict[str, Callable[[Task, Family, int], CpuKernelPlan]] = {
     **dict.fromkeys(PAGED_TASKS, plan_paged),
     **dict.fromkeys(TILE_TASKS, plan_tiles),
     **dict.fromkeys(STREAM_TASKS, plan_stream),
@@ -27,14 +27,14 @@ _TASKS: dict[str, Callable[[Task, Family, int], Plan]] = {
 
 def plan_tuned_kernel(
     work: Work, family: Family, threads: int, choices: Mapping[str, KernelParameters]
-) -> Plan:
+) -> CpuKernelPlan:
     plan = plan_kernel(work, family, threads)
     if isinstance(plan, Tunable) and plan.problem in choices:
         return plan.adjusted(choices[plan.problem]) or plan
     return plan
 
 
-def plan_kernel(work: Work, family: Family, threads: int) -> Plan:
+def plan_kernel(work: Work, family: Family, threads: int) -> CpuKernelPlan:
     if isinstance(work, Contraction):
         return plan_matmul(work, family, threads)
     if isinstance(work, Attention):

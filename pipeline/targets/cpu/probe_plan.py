@@ -7,7 +7,7 @@ from ...ir.work.interface import Interface
 from ...ir.work.task import Task
 from ..rewriting import specialise
 from .families import Family
-from .plan import Plan
+from .plan import CpuKernelPlan
 
 # Each with the type that it has in vector.h, and any instruction of its own.
 _PEAKS = {
@@ -21,7 +21,7 @@ PROBE_TASKS = (*_PEAKS, "read")
 
 
 @dataclass(frozen=True)
-class ProbePlan(Plan):
+class ProbePlan(CpuKernelPlan):
     task: str
     # A row for each workgroup.
     values: TensorType

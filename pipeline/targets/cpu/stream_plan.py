@@ -8,7 +8,7 @@ from ...ir.work.interface import Interface
 from ...ir.work.task import Task
 from ..rewriting import specialise
 from .families import Family
-from .plan import Plan
+from .plan import CpuKernelPlan
 
 STREAM_TASKS = ("stream_copy", "stream_scale", "stream_add", "stream_triad")
 C_ELEMENTS = {"f32": "float", "f64": "double"}
@@ -22,7 +22,7 @@ _PAGE_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class StreamPlan(Plan):
+class StreamPlan(CpuKernelPlan):
     kernel: str
     buffer: TensorType
     scalar: float

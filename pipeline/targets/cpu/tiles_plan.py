@@ -9,13 +9,13 @@ from ...ir.work.task import Task
 from ..rewriting import specialise
 from .families import Family
 from .matmul_plan import MatmulPlan, plan_matmul
-from .plan import Plan
+from .plan import CpuKernelPlan
 
 TILE_TASKS = ("tile_products", "tile_products_into")
 
 
 @dataclass(frozen=True)
-class TilesPlan(Plan):
+class TilesPlan(CpuKernelPlan):
     matmul: MatmulPlan
     # All the graph's tiles.
     whole: TensorType

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from ...core.assets import UKERNELS
 from ...core.errors import RowError
+from ...core.files import digest_file
+from ...core.packages import installed_version
 from ...core.parameters import Values
 from ...ir.sources import KEEP_F64, Source
 from ...process.child import Child
 from ...process.processes import describe_exit
 from ...results.rows import Build
-from ...toolchain.cache import digest_file
 from ...toolchain.context import Context
-from ...workloads.libraries import installed_version
 from ..base import BINARY_FILE, PREBUILT, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
 from ..rewriting import (
@@ -34,7 +34,7 @@ from ..user_flags import anchor_paths
 from .libraries import NVRTC_PACKAGE
 from .matmul_plan import FIRST_WITH_MMA
 from .nvrtc import find_nvrtc
-from .plan import Plan
+from .plan import CudaKernelPlan
 from .planning import plan_kernel
 
 # Those that IREE generates code for. The driver translates PTX for any later chip.
@@ -101,7 +101,7 @@ def compile_for_cuda(
 
 
 def _build_kernels(
-    plans: Mapping[str, Plan], capability: int, steps: BuildSteps, context: Context
+    plans: Mapping[str, CudaKernelPlan], capability: int, steps: BuildSteps, context: Context
 ) -> dict[str, int]:
     """Leaves SYMBOL.ptx beside its source. Returns the most that any kernel needs, by ptxas."""
     if not plans:

@@ -7,7 +7,7 @@ from ...core.tensors import TensorType
 from ...ir.work.contraction import Contraction
 from ...ir.work.interface import Interface, LeftToCompilerError
 from ..rewriting import specialise
-from .plan import Launch, Plan
+from .plan import CudaKernelPlan, Launch
 
 FIRST_WITH_MMA = 80
 _THREADS = 128
@@ -23,7 +23,7 @@ _SUM = "_sum"
 
 
 @dataclass(frozen=True)
-class MatmulPlan(Plan):
+class MatmulPlan(CudaKernelPlan):
     work: Contraction
     tile_m: int
     tile_n: int

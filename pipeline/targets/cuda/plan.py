@@ -24,7 +24,7 @@ class Launch(NamedTuple):
     shared_bytes: int = 0
 
 
-class Plan(ABC):
+class CudaKernelPlan(ABC):
     """Hashable: equal plans share one kernel."""
 
     @property

@@ -6,12 +6,12 @@ from ...ir.work.kinds import Work
 from ...ir.work.task import Task
 from ..cpu.stream_plan import STREAM_TASKS
 from .matmul_plan import plan_matmul
-from .plan import MAX_BLOCKS, Plan
+from .plan import MAX_BLOCKS, CudaKernelPlan
 from .stream_plan import plan_stream
 
 
-def plan_kernel(work: Work, capability: int, block: int) -> Plan:
-    plan: Plan
+def plan_kernel(work: Work, capability: int, block: int) -> CudaKernelPlan:
+    plan: CudaKernelPlan
     if isinstance(work, Contraction):
         plan = plan_matmul(work, capability)
     elif isinstance(work, Task) and work.name in STREAM_TASKS:

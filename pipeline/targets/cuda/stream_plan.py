@@ -8,13 +8,13 @@ from ...ir.work.interface import Interface
 from ...ir.work.task import Task
 from ..cpu.stream_plan import C_ELEMENTS
 from ..rewriting import specialise
-from .plan import Launch, Plan
+from .plan import CudaKernelPlan, Launch
 
 _THREAD_BYTES = 16
 
 
 @dataclass(frozen=True)
-class StreamPlan(Plan):
+class StreamPlan(CudaKernelPlan):
     kernel: str
     buffer: TensorType
     scalar: float

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from ...core.errors import RowError, UsageError
+from ...core.packages import installed_version
 from ...core.parameters import Parameter, Values, integer
 from ...core.tensors import Signature
 from ...executors import Executor
@@ -18,7 +19,6 @@ from ...results.formatting import format_bytes
 from ...results.rows import Device
 from ...toolchain.context import Context
 from ...workloads import Baseline, Workload, find_op
-from ...workloads.libraries import installed_version
 from ..base import BINARY_FILE, Artifact, Target
 from ..user_flags import FLAGS
 from .clock import GpuClock

@@ -8,7 +8,7 @@ import pytest
 
 import ukbench
 from support import TOOLS, command
-from ukbench.toolchain.cache import digest_file
+from ukbench.core.files import digest_file
 
 
 def compiled(case, **options):

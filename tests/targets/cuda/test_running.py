@@ -9,7 +9,7 @@ import pytest
 import ukbench
 from support import command
 from support.gpu import LAUNCH_US, StandInGpu
-from ukbench.executors import Request
+from ukbench.executors import LoadRequest
 from ukbench.executors.resident import run_load
 from ukbench.executors.resident_programs import ResidentBaseline
 from ukbench.results.identity import machine_class
@@ -138,7 +138,7 @@ def test_the_gpu_baselines_are_right_on_pytorchs_cpu_device(case, monkeypatch):
     monkeypatch.setattr("ukbench.executors.resident.limit_time", lambda _: None)
     op = ukbench.parse_case(case).workload
     (baseline,) = op.gpu_baselines()
-    request = Request(create_dataset(op, op.fills[-1], 0, Path("data")), calls=3, timed=True)
+    request = LoadRequest(create_dataset(op, op.fills[-1], 0, Path("data")), calls=3, timed=True)
     load = run_load(
         ResidentBaseline(baseline, "cpu", op.signature), HostClock(), op.signature, request, 0
     )
