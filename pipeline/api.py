@@ -19,7 +19,8 @@ from .gate.findings import Comparison, write_comparison
 from .gate.merging import merge_results
 from .importing.model import shapes_of
 from .importing.opening import require_readable
-from .ir.sources import check_source, read_source
+from .ir.reader import needs_f64
+from .ir.sources import read_source
 from .matrix.adding import Addition, add_to_matrix
 from .matrix.jobs import ROWS, Job
 from .matrix.rules import parse_threshold
@@ -231,7 +232,7 @@ def compile_mlir(
     ):
         folder = Path(name)
         context.require_compiler()
-        keeps_f64 = check_source(source, context, "ir.modules:needs_f64")
+        keeps_f64 = needs_f64(source, context)
         source = dataclasses.replace(source, keeps_f64=keeps_f64)
         try:
             artifact = device.compile(source, variant, runtime, options, folder, context)

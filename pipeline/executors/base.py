@@ -11,7 +11,7 @@ from ..verify.datasets import Dataset
 
 @dataclass(frozen=True)
 class LoadRequest:
-    """One load: a new device, new threads and new buffers, and some calls on them."""
+    """One module load: a new device, new threads and new buffers, and some calls on them."""
 
     dataset: Dataset
     calls: int

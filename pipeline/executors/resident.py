@@ -47,8 +47,12 @@ class ResidentExecutor(ChildExecutor):
     def __init__(
         self, program: ResidentProgram, clock: Clock, signature: Signature, context: Context
     ) -> None:
-        arguments = (program, clock, signature)
-        super().__init__(program, "executors.resident:run_load", arguments, context)
+        super().__init__(program, context)
+        self._arguments = (program, clock, signature)
+
+    def load(self, request: LoadRequest) -> LoadResult:
+        timeout_s = self._timeout_s
+        return self._child.call(timeout_s, run_load, *self._arguments, request, timeout_s)
 
 
 def run_load(

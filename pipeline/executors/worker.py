@@ -55,12 +55,10 @@ class Program(Engine, Protocol):
 
 
 class ChildExecutor(Executor):
-    """`entry` is called in the worker with `arguments`, a request and the time limit."""
+    """Holds the worker process that a program's module loads run in."""
 
-    def __init__(
-        self, program: Engine, entry: str, arguments: Sequence[object], context: Context
-    ) -> None:
-        self._entry, self._arguments, self._timeout_s = entry, arguments, context.settings.timeout
+    def __init__(self, program: Engine, context: Context) -> None:
+        self._timeout_s = context.settings.timeout
         self._owns_child = not context.workers.is_shared
         preload = (__name__, program.engine_module)
         self._child = context.workers.get(
@@ -75,11 +73,6 @@ class ChildExecutor(Executor):
             ),
         )
 
-    def load(self, request: LoadRequest) -> LoadResult:
-        arguments = (*self._arguments, request, self._timeout_s)
-        load: LoadResult = self._child.call(self._entry, *arguments, timeout_s=self._timeout_s)
-        return load
-
     def close(self) -> str:
         output = self._child.output()
         if self._owns_child:
@@ -89,8 +82,12 @@ class ChildExecutor(Executor):
 
 class WorkerExecutor(ChildExecutor):
     def __init__(self, program: Program, signature: Signature, context: Context) -> None:
-        arguments = (program, signature, context.cpus)
-        super().__init__(program, "executors.worker:run_load", arguments, context)
+        super().__init__(program, context)
+        self._arguments = (program, signature, context.cpus)
+
+    def load(self, request: LoadRequest) -> LoadResult:
+        timeout_s = self._timeout_s
+        return self._child.call(timeout_s, run_load, *self._arguments, request, timeout_s)
 
 
 @lru_cache(maxsize=1)

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.errors import RowError, UsageError
 from ..core.tensors import Array, TensorType
 from ..ir.entry import Census, Entry
-from ..ir.sources import Source, ask_mlir, check_source, converted_text, read_source
+from ..ir.reader import call_reader, converted_text, inspect_source
+from ..ir.sources import Source, read_source
+from ..process.child import ChildModule
 from ..toolchain.context import Context
 from ..workloads.imported import Given, MlirFile, unescape
 from ..workloads.memory import require_memory
@@ -17,11 +20,17 @@ from .arguments import NOTHING, bind_inputs, bind_tensor, commented_inputs
 from .opened import UserProgram
 from .plain_build import PlainBuild
 
+if TYPE_CHECKING:
+    from ..ir import counting, entry_points
+else:
+    counting = ChildModule("ukbench.ir.counting")
+    entry_points = ChildModule("ukbench.ir.entry_points")
+
 
 def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> UserProgram:
     source = read_source(root / unescape(op.file))
     wanted = op.function and unescape(op.function)
-    entry: Entry = check_source(source, context, "ir.entry_points:read_entry", wanted)
+    entry = inspect_source(source, context, entry_points.read_entry, wanted)
     givens = [*map(Given.parse, op.given or ())] or commented_inputs(source.content, entry)
     try:
         signature, arrays = bind_inputs(entry, givens, root)
@@ -98,7 +107,7 @@ def _isolated(
         return source
     arguments = (entry.name, shapes, not context.toolchain.is_bundled)
     return replace(
-        source, content=check_source(source, context, "ir.entry_points:isolate", *arguments)
+        source, content=inspect_source(source, context, entry_points.isolate, *arguments)
     )
 
 
@@ -107,7 +116,7 @@ def _without_overwriting(source: Source, entry: Entry, context: Context) -> Sour
     if not any(port.is_used and port.stores is not None for port in entry.arguments):
         return source
     arguments = (entry.name, not context.toolchain.is_bundled)
-    content = check_source(source, context, "ir.entry_points:unmark_storage", *arguments)
+    content = inspect_source(source, context, entry_points.unmark_storage, *arguments)
     return replace(source, content=content)
 
 
@@ -118,9 +127,6 @@ def _census(
     try:
         is_plain = context.toolchain.is_bundled and not source.needs_conversion
         content = source.content if is_plain else converted_text(source, context)
-        census: Census = ask_mlir(
-            context, "ir.counting:take_census", content, source.name, entry.name, shapes
-        )
+        return call_reader(context, counting.take_census, content, source.name, entry.name, shapes)
     except RowError:
         return Census()
-    return census

@@ -1,25 +1,37 @@
 """Opens a case that names a function which builds a PyTorch model."""
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from ..core.errors import RowError, UsageError
 from ..core.packages import installed_version
 from ..core.tensors import Array, Signature, TensorType
-from ..ir.entry import Census
-from ..ir.sources import Source, ask_mlir
-from ..process.child import Child
+from ..ir.reader import call_reader
+from ..ir.sources import Source
+from ..process.child import Child, ChildModule
 from ..toolchain.context import Context
 from ..verify.datasets import map_tensor
 from ..workloads.base import Baseline, BaselineCall
 from ..workloads.cases import Case, expand_table
 from ..workloads.imported import Model, unescape
 from ..workloads.libraries import Library
-from .exported import WEIGHTS_FILE, Exported
+from .exported import WEIGHTS_FILE
 from .opened import UserProgram
+
+if TYPE_CHECKING:
+    from ..ir import counting, weights
+    from . import exporting, shapes
+else:
+    counting = ChildModule("ukbench.ir.counting")
+    weights = ChildModule("ukbench.ir.weights")
+    exporting = ChildModule("ukbench.importing.exporting")
+    shapes = ChildModule("ukbench.importing.shapes")
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def open_model(
@@ -27,23 +39,19 @@ def open_model(
 ) -> UserProgram:
     path, function = find_builder(op, root)
     _require_installed("torch", "torch-mlir")
-    exported: Exported = _ask_torch(
-        context, "exporting:export_model", path, function, forms, scratch
-    )
+    exported = _call_with_torch(context, exporting.export_model, path, function, forms, scratch)
     if exported.note:
         context.report(f"{path}: {exported.note}")
-    weights = str(scratch / WEIGHTS_FILE) if (scratch / WEIGHTS_FILE).exists() else None
-    signature = Signature(exported.inputs, exported.results, weights=weights)
+    archive = str(scratch / WEIGHTS_FILE) if (scratch / WEIGHTS_FILE).exists() else None
+    signature = Signature(exported.inputs, exported.results, weights=archive)
     generic_form = not context.toolchain.is_bundled
     texts = {
-        form: ask_mlir(context, "ir.weights:bind_weights", *module, signature, generic_form)
+        form: call_reader(context, weights.bind_weights, *module, signature, generic_form)
         for form, module in exported.modules.items()
     }
-    shapes = [each.shape for each in (*exported.inputs, *exported.results)]
+    sizes = [each.shape for each in (*exported.inputs, *exported.results)]
     counted = texts.get("fused") or texts["decomposed"]
-    census: Census = ask_mlir(
-        context, "ir.counting:take_census", counted, str(path), "main", shapes
-    )
+    census = call_reader(context, counting.take_census, counted, str(path), "main", sizes)
 
     def stored(kind: str, tensors: Sequence[TensorType]) -> list[Array]:
         return [map_tensor(scratch / f"{kind}{i}.bin", each) for i, each in enumerate(tensors)]
@@ -69,7 +77,7 @@ def shapes_of(op: Model, root: Path, context: Context) -> list[Case]:
     path, function = find_builder(op, root)
     _require_installed("torch")
     cases = []
-    tables = _ask_torch(context, "shapes:find_shapes", path, function)
+    tables = _call_with_torch(context, shapes.find_shapes, path, function)
     for table in {str(table): table for table in tables}.values():
         try:
             cases += expand_table(table)
@@ -93,10 +101,12 @@ def _require_installed(*names: str) -> None:
         raise RowError("unavailable", f"a model needs {needs}: install ukbench[torch]")
 
 
-def _ask_torch(context: Context, function: str, *arguments: object) -> Any:
+def _call_with_torch(
+    context: Context, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs
+) -> R:
     child = Child(context.processes, "the model's export", "compile-error", preload=["torch"])
     with contextlib.closing(child):
-        return child.call(f"importing.{function}", *arguments, timeout_s=context.settings.timeout)
+        return child.call(context.settings.timeout, function, *args, **kwargs)
 
 
 @cache

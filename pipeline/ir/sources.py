@@ -1,20 +1,15 @@
 """The MLIR that goes to a compiler: generated for a case, or a user's file."""
 
 import codecs
-import contextlib
 import os
 import re
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from ..core.errors import RowError, UsageError
+from ..core.errors import UsageError
 from ..core.files import digest_file, read_limited
 from ..core.tensors import Signature
-from ..process.child import Child
-from ..toolchain.context import Context
 from ..workloads import Workload
 
 # Models with their weights inline reach a few hundred MiB.
@@ -23,7 +18,6 @@ MAX_SOURCE_BYTES = 2 << 30
 SOURCE_DIGESTS = ".sha256"
 _OBJECT_SUFFIXES = (".o", ".obj", ".a", ".bc", ".ll", ".ptx")
 _INPUT_DIALECTS = re.compile(rb"\b(stablehlo|vhlo|chlo|tosa|torch|tm_tensor)[.\0]")
-_READER = ("ukbench.rewrite.dispatching", "ukbench.targets")
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 
 
@@ -87,45 +81,3 @@ def _require_current(linked: Path) -> None:
                 f"{file} has changed since {linked.name} was built; "
                 f"run {linked.with_name('reproduce.sh')} to build it again"
             )
-
-
-def ask_mlir(context: Context, function: str, *arguments: object) -> Any:
-    """Call into `ir` or `rewrite`, in a process of its own: MLIR's parser can crash or hang."""
-    child = Child(context.processes, "the MLIR reader", "compile-error", preload=_READER)
-    with contextlib.closing(child):
-        return child.call(function, *arguments, timeout_s=context.settings.timeout)
-
-
-def converted_text(source: Source, context: Context) -> bytes:
-    """The module after the compiler's input conversion, in the syntax that every release reads."""
-    with tempfile.TemporaryDirectory(prefix="ukbench-") as folder:
-        (Path(folder) / "source.mlir").write_bytes(source.content)
-        flags = [
-            "--compile-to=input",
-            "--mlir-print-op-generic",
-            "--mlir-print-debuginfo",
-            KEEP_F64,
-        ]
-        timeout_s = context.settings.timeout
-        finished = context.processes.run(
-            [context.toolchain.compiler, "source.mlir", *flags], timeout_s, cwd=folder
-        )
-    return finished.require_success("compile-error", timeout_s).stdout.encode()
-
-
-def check_source(source: Source, context: Context, function: str, *arguments: object) -> Any:
-    """Read a user's module before anything compiles. If it cannot be read, it is bad input."""
-    try:
-        # Another release's own syntax may differ from ours.
-        is_ours = context.toolchain.is_bundled
-        content = source.content if is_ours else converted_text(source, context)
-        return ask_mlir(context, function, content, source.name, *arguments)
-    except RowError as error:
-        place, found, rest = error.message.partition("source.mlir:")
-        text = f"{source.name}:{rest}" if found and not place else f"{source.name}: {error.message}"
-        raise UsageError(text) from None
-
-
-def signature_of(source: Source, wanted: Signature, context: Context) -> Signature:
-    outputs = check_source(source, context, "ir.modules:match_entry_point", wanted)
-    return replace(wanted, outputs=outputs)

@@ -10,11 +10,15 @@ import tempfile
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from types import SimpleNamespace
+from typing import ParamSpec, TypeVar
 
 from ..core.errors import RowError, Status, UsageError
 from .forking import PRELOAD_S, serve_forks
 from .processes import Process, Processes, describe_exit, timed_out
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # For importing a large library on a busy machine, which is not what --timeout is about.
 _START_UP_S = 60
@@ -23,10 +27,25 @@ _NO_BLAS_THREADS = {"OPENBLAS_NUM_THREADS": "1"}
 _FORKS = "forks"
 
 
-class Child:
-    """`role` names the child in messages, and `status` is what its crash makes of a row.
+class ChildModule:
+    """Stands in for a module that is too heavy, or too fragile, to import in this process.
 
-    The modules in `preload` are imported ahead, and without an `environment` only once for all.
+    Import the real module under TYPE_CHECKING. Its functions can then be passed to `Child.call`,
+    and the type checker sees their real signatures.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, function: str) -> SimpleNamespace:
+        return SimpleNamespace(__module__=self._name, __name__=function)
+
+
+class Child:
+    """`role` names the child in messages. If it crashes, the row gets `status`.
+
+    The modules in `preload` are imported before the first call. Children that need no
+    `environment` of their own are forked from a server, which imports them only once.
     """
 
     def __init__(
@@ -56,12 +75,15 @@ class Child:
                     [*command, _FORKS, *preload], cpus, _NO_BLAS_THREADS, descriptors
                 )
 
-    def call(self, function: str, *arguments: object, timeout_s: float) -> Any:
-        """Call `module:name` of this package. Naming it keeps its imports out of this process."""
+    def call(
+        self, timeout_s: float, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        """Call a module-level function in the child, which imports it by its name."""
         try:
             self._process.send_signal(signal.SIGCONT)
-            self._connection.send((function, arguments, timeout_s))
-            reply = self._connection.recv()
+            name = f"{function.__module__}:{function.__name__}"
+            self._connection.send((name, args, kwargs, timeout_s))
+            reply: R | Exception = self._connection.recv()
         except (EOFError, ConnectionError):
             raise self._cause_of_death(timeout_s) from None
         # BLAS and OpenMP threads spin after a call, and would slow whoever is timed next.
@@ -126,14 +148,14 @@ def _serve(connection: Connection, preload: Sequence[str] = ()) -> None:
         importlib.import_module(module)
     limit_time(0)
     while True:
-        function, arguments, timeout_s = connection.recv()
+        function, args, kwargs, timeout_s = connection.recv()
         limit_time(timeout_s + _START_UP_S)
         try:
-            callee = pkgutil.resolve_name(f"ukbench.{function}")
+            callee = pkgutil.resolve_name(function)
             if not gc.isenabled():
                 gc.freeze()
                 gc.enable()
-            reply = callee(*arguments)
+            reply = callee(*args, **kwargs)
         except (RowError, UsageError) as error:
             reply = error
         except Exception as error:

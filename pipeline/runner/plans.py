@@ -12,7 +12,8 @@ from ..core.errors import RowError, UsageError
 from ..core.forms import without_form
 from ..importing.opened import UserProgram
 from ..importing.opening import open_cases
-from ..ir.sources import SourceModule, read_source, signature_of
+from ..ir.reader import signature_of
+from ..ir.sources import SourceModule, read_source
 from ..matrix.jobs import Job
 from ..matrix.known_failures import KnownFailure
 from ..matrix.selection import Selection

@@ -5,16 +5,24 @@ import shlex
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..core.errors import RowError, UsageError
 from ..core.files import digest_files
-from ..ir.sources import SOURCE_DIGESTS, Source, ask_mlir, converted_text
+from ..ir.reader import call_reader, converted_text
+from ..ir.sources import SOURCE_DIGESTS, Source
 from ..ir.work.interface import K
 from ..ir.work.kinds import Work
+from ..process.child import ChildModule
 from ..results.rows import Rewrite
 from ..toolchain.context import Context
 from .base import REBUILT_BINARY, SOURCE_FILE
 from .steps import BuildSteps
+
+if TYPE_CHECKING:
+    from ..rewrite import dispatching
+else:
+    dispatching = ChildModule("ukbench.rewrite.dispatching")
 
 LOWERED_FILE = "lowered.mlir"
 _MAX_REASONS = 10
@@ -38,8 +46,8 @@ def lower(
     generic_form = not context.toolchain.is_bundled
     try:
         content = converted_text(source, context) if source.needs_conversion else source.content
-        text, kernels, left, taken = ask_mlir(
-            context, "rewrite.dispatching:rewrite", content, choose, generic_form
+        text, kernels, left, taken = call_reader(
+            context, dispatching.rewrite, content, choose, generic_form
         )
     except (RowError, UsageError) as error:
         steps.log(f"{error}\n")

@@ -33,7 +33,7 @@ from ..steps import BuildSteps
 from ..user_flags import anchor_paths
 from .libraries import NVRTC_PACKAGE
 from .matmul_plan import FIRST_WITH_MMA
-from .nvrtc import find_nvrtc
+from .nvrtc import build_ptx, find_nvrtc
 from .plan import CudaKernelPlan
 from .planning import plan_kernel
 
@@ -116,7 +116,7 @@ def _build_kernels(
             keep_kernel_source(name, plan.cuda_source(symbol), rebuild, steps)
             arguments = (find_nvrtc(), folder / name, folder / "ukernels", capability)
             timeout_s = context.settings.timeout
-            ptx, log = child.call("targets.cuda.nvrtc:build_ptx", *arguments, timeout_s=timeout_s)
+            ptx, log = child.call(timeout_s, build_ptx, *arguments)
             steps.log(f"NVRTC {installed_version(NVRTC_PACKAGE)}: {name}\n{log}\n")
             if ptx is None:
                 raise RowError("compile-error", describe_exit("NVRTC", 1, log))

@@ -7,7 +7,7 @@ import threading
 from ...core.errors import RowError
 from ...process.child import Child
 from ...toolchain.context import Context
-from .driver import Gpu
+from .driver import Gpu, describe_gpu
 
 _ASKING = threading.Lock()
 # By the variables that choose the driver and the device.
@@ -22,7 +22,7 @@ def find_gpu(context: Context) -> Gpu | str:
             child = Child(context.processes, "the CUDA driver", "unavailable")
             with contextlib.closing(child):
                 try:
-                    _found[key] = child.call("targets.cuda.driver:describe_gpu", timeout_s=0)
+                    _found[key] = child.call(0, describe_gpu)
                 except RowError as error:
                     _found[key] = f"this machine has no usable GPU: {error}"
     return _found[key]
