@@ -17,9 +17,9 @@ from ukbench.core.stats import paired_ratio
 from ukbench.matrix.jobs import Job
 from ukbench.results.formatting import format_speedup
 from ukbench.results.rows import Speedup
-from ukbench.runner.examination import examine
+from ukbench.runner.checking import examine
 from ukbench.runner.roofline.probes import Peak
-from ukbench.runner.trial import Trial
+from ukbench.runner.rows import Trial
 from ukbench.targets import find_target
 from ukbench.toolchain.context import Context, open_context
 from ukbench.toolchain.settings import Settings

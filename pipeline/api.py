@@ -33,11 +33,11 @@ from .remote.bundles.opening import bundle_named, open_bundle
 from .remote.cluster.connecting import connect
 from .results.rows import FILE_NAME, Results, load_results
 from .runner.folders import claim_folder, newest_folder
-from .runner.plans import open_plan
+from .runner.planning import open_plan
 from .runner.resuming import earlier_run
 from .runner.running import run_plan
 from .targets import Artifact, find_target
-from .targets.base import BINARY_FILE, LOG_FILE, parse_runtime, parse_variant
+from .targets.target import BINARY_FILE, LOG_FILE, parse_runtime, parse_variant
 from .targets.user_flags import dump_here
 from .toolchain.context import Report, open_context
 from .toolchain.settings import Settings

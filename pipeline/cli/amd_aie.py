@@ -17,7 +17,7 @@ from ..matrix.jobs import Job
 from ..matrix.selection import Selection, split_list
 from ..results.rows import Results
 from ..runner.folders import claim_folder
-from ..runner.plans import RunPlan
+from ..runner.planning import RunPlan
 from ..runner.running import run_plan
 from ..targets import TARGETS, find_target
 from ..targets.aie.devices import DEVICES

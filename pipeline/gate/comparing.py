@@ -9,13 +9,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..core.errors import RowError, UsageError
+from ..matrix.identity import Identity, identity_of, key_of, machine_class, metrics_of
 from ..matrix.matching import matches
 from ..matrix.rules import Rule, rules_for
 from ..matrix.selection import Selection
 from ..matrix.tracked import Matrix
-from ..results.identity import Identity, identity_of, key_of, machine_class, metrics_of
 from ..results.rows import FAILURES, Results, Row
-from ..targets.base import VARIANTS
+from ..targets.target import VARIANTS
 from ..toolchain.context import Context
 from ..toolchain.iree import Toolchain
 from .deciding import Judge

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ..core.errors import UsageError
 from ..core.files import decode_stored, read_limited, write_atomically
-from ..results.identity import Identity, is_simulated
+from ..matrix.identity import Identity, is_simulated
 
 FORMAT = 1
 FILE_NAME = "comparison.json"

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..core.forms import without_form
+from ..matrix.identity import metrics_of
 from ..matrix.rules import Rule
 from ..results.formatting import format_figure, format_speedup
-from ..results.identity import metrics_of
 from ..results.rows import Row, Samples
 from ..results.speedups import speedup
 from .findings import Outcome

@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..core.errors import UsageError
+from ..matrix.identity import identity_of, key_of
 from ..matrix.jobs import ROWS
 from ..matrix.sharding import parse_shard
-from ..results.identity import identity_of, key_of
 from ..results.rows import Results, Row, load_results, write_results
 from ..runner.folders import claim_folder
 from ..toolchain.context import Report

@@ -21,7 +21,7 @@ from ..process.locks import hold_host
 from ..results.rows import FAILURES, Results, Row
 from ..runner.reproducer import data_folder
 from ..targets import Artifact, find_target
-from ..targets.base import BINARY_FILE
+from ..targets.target import BINARY_FILE
 from ..toolchain.context import Context
 from ..toolchain.iree import Toolchain, find_toolchain, runtime_of
 from ..verify.datasets import Dataset, create_dataset

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ..core.errors import UsageError
 from ..core.files import decode_stored, read_limited
-from ..results.identity import Identity, identity_of, machine_class, metrics_of
+from ..matrix.identity import Identity, identity_of, machine_class, metrics_of
 from ..results.rows import Results
 
 FORMAT = 1

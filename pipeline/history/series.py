@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ..results.identity import Identity
+from ..matrix.identity import Identity
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import numpy as np
 
 from ..core.errors import UsageError
 from ..core.files import write_atomically
-from ..results.identity import Identity
+from ..matrix.identity import Identity
 from ..results.rows import Results
 from .records import Record, digest_of, read_record, record_of
 from .series import History, Run, Series

@@ -14,7 +14,7 @@ from ..core.tensors import Array, Signature
 from ..executors.tools import call_flags
 from ..ir.sources import Source
 from ..targets import find_target
-from ..targets.base import BINARY_FILE, PREBUILT
+from ..targets.target import BINARY_FILE, PREBUILT
 from ..toolchain.context import Context
 from ..verify.datasets import map_tensor, write_tensor
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.files import write_atomically
-from ..results.identity import identity_of
+from ..matrix.identity import identity_of
 from ..results.rows import FAILURES, Results, Row
 from ..targets import find_target
 from ..targets.cuda.target import DEFAULT_BLOCK

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ..core.forms import FORM, with_form, without_form
 from ..core.parameters import Values
 from ..targets import Target, find_target
-from ..targets.base import PREBUILT
+from ..targets.target import PREBUILT
 from ..workloads import Op
 from ..workloads.cases import Case
 

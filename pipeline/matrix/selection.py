@@ -9,7 +9,7 @@ from ..core.errors import UsageError
 from ..core.forms import FORM
 from ..core.parameters import Values
 from ..targets import find_target, parse_shared_config
-from ..targets.base import VARIANTS, parse_runtime, parse_variant
+from ..targets.target import VARIANTS, parse_runtime, parse_variant
 from ..targets.user_flags import FLAGS, split_flags
 from ..workloads.cases import Case, Cases, as_texts, expand_text, split_values, split_words
 from .jobs import Job, expand_jobs

@@ -13,7 +13,7 @@ from ..core.errors import UsageError, look_up
 from ..core.files import read_limited
 from ..core.parameters import Values, number
 from ..targets import find_target, parse_shared_config
-from ..targets.base import parse_runtime, parse_variant
+from ..targets.target import parse_runtime, parse_variant
 from ..workloads.cases import MAX_CASES, Case, escape_file, expand_table, expand_text
 from .known_failures import KnownFailure
 from .places import Keys, describe_place

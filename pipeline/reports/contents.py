@@ -6,7 +6,7 @@ from functools import cached_property
 from ..gate.findings import Comparison, Finding
 from ..history.series import History, Step
 from ..history.steps import find_steps
-from ..results.identity import Identity, identity_of
+from ..matrix.identity import Identity, identity_of
 from ..results.rows import Results, Row
 from .labels import has_failed, ordered_findings, short_commit
 

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from ..gate.findings import Finding
-from ..results.identity import Identity, identity_of
+from ..matrix.identity import Identity, identity_of
 from ..results.rows import Row
 from ..workloads import OPS
 from . import labels

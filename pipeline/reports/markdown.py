@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..gate.findings import Finding
-from ..results.identity import identity_of
+from ..matrix.identity import identity_of
 from ..results.rows import Row
 from . import labels
 from .contents import Contents

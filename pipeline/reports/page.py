@@ -10,7 +10,7 @@ from importlib.resources import files
 import jinja2
 
 from ..history.series import Series, Step
-from ..results.identity import Identity, identity_of
+from ..matrix.identity import Identity, identity_of
 from . import charts, labels, roofline
 from .contents import Contents
 from .grid import arrange, form_of

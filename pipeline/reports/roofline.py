@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..matrix.identity import identity_of, machine_class
 from ..results.formatting import format_figure, format_share
-from ..results.identity import identity_of, machine_class
 from ..results.rows import Results, Roofline, Row
 
 WIDTH, HEIGHT = 760, 380

@@ -7,7 +7,7 @@ import json
 from msgspec.structs import asdict
 
 from ..gate.findings import Finding
-from ..results.identity import identity_of
+from ..matrix.identity import identity_of
 from ..results.rows import Row
 from .contents import Contents
 from .labels import printable, reproducer_of, status_of

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..core.errors import UsageError
 from ..core.forms import without_form
 from ..core.stats import paired_ratio
-from ..targets.base import PREBUILT, VARIANTS
+from ..targets.target import PREBUILT, VARIANTS
 from .rows import Change, Row, RuntimeComparison, Speedup
 
 

@@ -11,10 +11,10 @@ from ..core.tensors import Signature, is_integer
 from ..executors.tools import call_flags, write_poison
 from ..importing.kept import keep
 from ..importing.opened import UserProgram
-from ..targets.base import BINARY_FILE, BUILD_SCRIPT, REBUILT_BINARY
+from ..targets.target import BINARY_FILE, BUILD_SCRIPT, REBUILT_BINARY
 from ..verify.checking import Checker, widest_range
 from ..verify.datasets import Dataset, write_tensor
-from .trial import Trial
+from .rows import Trial
 
 SCRIPT = "reproduce.sh"
 # Data above this size is kept only for a row that failed; the script regenerates the rest.

@@ -7,12 +7,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..core.errors import UsageError
+from ..matrix.identity import key_of
 from ..matrix.jobs import Job
-from ..results.identity import key_of
 from ..results.rows import FILE_NAME, Results, Row, load_results
-from ..targets.base import VARIANTS
+from ..targets.target import VARIANTS
 from ..toolchain.context import Context
-from .plans import RunPlan
+from .planning import RunPlan
 from .provenance import empty_results
 
 # They change nothing in a row.

@@ -22,14 +22,14 @@ from ..targets import find_target
 from ..toolchain.context import Context
 from ..toolchain.iree import bundled_toolchain
 from ..workloads.memory import require_memory
-from .examination import examine
-from .plans import RunPlan
+from .checking import examine
+from .planning import RunPlan
 from .provenance import empty_results
 from .reproducer import write_reproducer
 from .resuming import finished_rows
 from .roofline.ceilings import Ceilings
 from .roofline.placing import with_roofline
-from .trial import Trial, bare_row
+from .rows import Trial, bare_row
 
 # What one compiler process may need.
 _COMPILE_BYTES = 1 << 30

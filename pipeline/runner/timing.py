@@ -8,7 +8,7 @@ from ..core.stats import balanced_orders
 from ..executors import LoadRequest
 from ..matrix.jobs import Job
 from ..toolchain.settings import Settings
-from .trial import Trial
+from .rows import Trial
 
 _MIN_ROUNDS = 10
 _MAX_BALANCED_ROUNDS = 24

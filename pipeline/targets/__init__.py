@@ -10,9 +10,9 @@ from .aie.hardware import AieHardware
 from .aie.simulated import SimulatedAie
 from .ascend.chips import CHIPS
 from .ascend.target import AscendTarget
-from .base import Artifact, Target
 from .cpu.target import CpuTarget
 from .cuda.target import CudaTarget
+from .target import Artifact, Target
 
 __all__ = ["TARGETS", "Artifact", "Target", "find_target", "parse_shared_config"]
 

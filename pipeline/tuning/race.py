@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..matrix.jobs import Job
 from ..results.rows import Row
-from ..runner.examination import examine
-from ..runner.plans import RunPlan
+from ..runner.checking import examine
+from ..runner.planning import RunPlan
 from ..runner.running import compile_trials, make_trials
 from ..toolchain.context import Context
 from ..toolchain.tunings import Tuning

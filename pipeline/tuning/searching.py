@@ -15,7 +15,7 @@ from ..matrix.jobs import Job
 from ..results.formatting import format_speedup
 from ..results.rows import Row, Speedup
 from ..results.speedups import speedup
-from ..runner.plans import RunPlan
+from ..runner.planning import RunPlan
 from ..runner.running import make_trials
 from ..targets.cpu.compiler import tunable_kernels
 from ..targets.cpu.plan import Tunable

@@ -4,7 +4,7 @@ import pytest
 from ukbench.history.change_points import level_changes
 from ukbench.history.series import History, Run, Series
 from ukbench.history.steps import find_steps
-from ukbench.results.identity import Identity
+from ukbench.matrix.identity import Identity
 
 ROW = Identity(case="a case", target="cpu", variant="off", runtime="prebuilt", threads=1)
 SEEDS = range(20)

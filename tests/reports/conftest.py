@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from ukbench.gate.findings import Change, Comparison, Finding
 from ukbench.history.series import History, Run, Series
+from ukbench.matrix.identity import identity_of
 from ukbench.reports.contents import Contents
 from ukbench.reports.writing import write_reports
-from ukbench.results.identity import identity_of
 from ukbench.results.rows import LowerBound, Results, Row, Speedup
 
 BASE = Row(

@@ -1,8 +1,8 @@
 import numpy as np
 
 from ukbench.history.series import Series, Step
+from ukbench.matrix.identity import identity_of
 from ukbench.reports.charts import chart_data
-from ukbench.results.identity import identity_of
 
 
 def series_of(results, runs, values):

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from ukbench.gate.findings import Finding
-from ukbench.results.identity import identity_of
+from ukbench.matrix.identity import identity_of
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 

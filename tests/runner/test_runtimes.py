@@ -9,7 +9,7 @@ import pytest
 
 import ukbench
 from support import QUICK, SMALL, command
-from ukbench.runner.trial import Trial
+from ukbench.runner.rows import Trial
 from ukbench.targets import TARGETS
 from ukbench.workloads import OPS
 

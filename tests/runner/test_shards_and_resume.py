@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ukbench
 from support import command
-from ukbench.results.identity import machine_class
+from ukbench.matrix.identity import machine_class
 from ukbench.runner import running as runner
 
 CASES = "matmul M=8,9,10 N=8 K=8"

@@ -8,7 +8,7 @@ import pytest
 import ukbench
 from support import check_module, reproduce
 from support.planted import planted_module
-from ukbench.runner.trial import Trial
+from ukbench.runner.rows import Trial
 from ukbench.verify.checking import compare, poison
 from ukbench.workloads.base import Expected
 

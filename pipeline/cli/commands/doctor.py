@@ -10,7 +10,7 @@ from ...matrix.jobs import expand_jobs
 from ...matrix.tracked import load_matrix
 from ...process.host import available_memory
 from ...results.rows import Row
-from ...runner.plans import RunPlan
+from ...runner.planning import RunPlan
 from ...runner.provenance import tool_versions
 from ...runner.running import run_plan
 from ...targets import TARGETS

@@ -16,10 +16,10 @@ from ...core.errors import UsageError
 from ...core.files import read_limited
 from ...core.parameters import Values
 from ...history.records import Entry, Record, digest_of
-from ...results.identity import Identity
+from ...matrix.identity import Identity
 from ...targets import find_target
 from ...targets.aie.options import FOUR_LEVEL
-from ...targets.base import STREAMED
+from ...targets.target import STREAMED
 from ...workloads.cases import parse_case
 from .names import BENCHMARK_SUFFIX
 

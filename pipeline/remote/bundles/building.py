@@ -15,10 +15,10 @@ from ...importing.opened import UserProgram
 from ...matrix.jobs import Job
 from ...matrix.known_failures import judge
 from ...results.rows import Results, Row
-from ...runner.plans import RunPlan
+from ...runner.planning import RunPlan
 from ...runner.provenance import empty_results
+from ...runner.rows import Built, bare_row
 from ...runner.running import compile_trials, count_compilers, make_trials
-from ...runner.trial import Built, bare_row
 from ...targets import find_target
 from ...toolchain.context import Context
 from ...workloads.cases import Case

@@ -18,12 +18,12 @@ from ...matrix.matching import matches
 from ...matrix.selection import Selection, split_list
 from ...matrix.sharding import jobs_of_shard, parse_shard
 from ...process.host import choose_cpus
-from ...runner.plans import RunPlan
+from ...runner.planning import RunPlan
 from ...runner.provenance import tool_versions
-from ...runner.trial import Built
+from ...runner.rows import Built
 from ...targets import find_target
-from ...targets.base import parse_runtime, parse_variant
 from ...targets.cpu.target import CpuTarget
+from ...targets.target import parse_runtime, parse_variant
 from ...toolchain.context import Context
 from ...workloads import find_op
 from ...workloads.cases import Case, Cases, expand_table

@@ -21,8 +21,8 @@ from ...core.errors import RowError, Status, UsageError
 from ...matrix.jobs import ROWS, Job
 from ...matrix.known_failures import judge
 from ...results.rows import Row, load_results
-from ...runner.plans import RunPlan
-from ...runner.trial import bare_row
+from ...runner.planning import RunPlan
+from ...runner.rows import bare_row
 from ...toolchain.context import Context
 from ..bundles.archive import pack, unpack
 from ..bundles.programs import save_program

@@ -17,7 +17,7 @@ from ...core.assets import MLIR, PACKAGE, UKERNELS
 from ...core.files import digest_files
 from ...core.packages import installed_version
 from ...matrix.selection import Selection
-from ...runner.plans import RunPlan
+from ...runner.planning import RunPlan
 from ...runner.running import run_plan
 from ...targets import find_target
 from ...toolchain.context import Context, open_context

@@ -2,7 +2,7 @@
 
 from ...core.parameters import format_values
 from ...targets import TARGETS
-from ...targets.base import VARIANTS, Target
+from ...targets.target import VARIANTS, Target
 from ...workloads import OPS
 
 

@@ -20,8 +20,8 @@ from ...toolchain.iree import bundled_toolchain
 from ...toolchain.settings import Settings
 from ...workloads.cases import Case
 from ...workloads.memory import require_memory
-from ..examination import examine
-from ..trial import Trial
+from ..checking import examine
+from ..rows import Trial
 from .probes import Peak, Probe, Sweep
 
 # For each type, the probes of which the fastest counts. A 16-bit float is summed in f32.

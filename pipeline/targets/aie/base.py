@@ -2,7 +2,7 @@
 
 from ...core.parameters import Parameter, Values
 from ...workloads import Op
-from ..base import STREAMED, Target
+from ..target import STREAMED, Target
 from .devices import Device
 from .options import FOUR_LEVEL, default_config
 

@@ -10,9 +10,9 @@ from ...ir.sources import Source
 from ...results.rows import Build, Usage
 from ...toolchain.context import Context
 from ...workloads.matmul import Matmul
-from ..base import BINARY_FILE, LOG_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
 from ..steps import BuildSteps
+from ..target import BINARY_FILE, LOG_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..user_flags import anchor_paths
 from .devices import PROGRAM_BYTES
 from .evidence import program_sizes, ukernels_called

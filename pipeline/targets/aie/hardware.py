@@ -15,15 +15,15 @@ from ...toolchain.context import Context
 from ...workloads import Op, Workload, find_op
 from ...workloads.imported import MlirFile
 from ...workloads.matmul import Matmul
-from ..base import REBUILT_BINARY, Artifact
+from ..target import REBUILT_BINARY, Artifact
 from . import presence
 from .base import AieTarget
 from .compiler import REBUILT_TIMING_BINARY, compile_for_npu, needs_timing_binary
 from .devices import Device
-from .executor import NpuExecutor, batch_flag, device_flags, repeat_flags
 from .install import REMEDIES, Install, find_install
 from .options import Options, hardware_parameters, options_of
 from .planning import Planner
+from .runner import NpuExecutor, batch_flag, device_flags, repeat_flags
 
 # Chess takes minutes over what takes the CPU's compiler seconds.
 _COMPILE_ALLOWANCE = 10

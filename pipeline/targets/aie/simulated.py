@@ -10,8 +10,8 @@ from ...ir.sources import Source
 from ...process.host import available_memory
 from ...results.rows import Usage
 from ...toolchain.context import Context
-from ..base import Artifact
-from ..hosted import HostedTarget
+from ..simulation import HostedTarget
+from ..target import Artifact
 from .base import AieTarget
 from .calibration import estimate_time, load_calibration
 from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device

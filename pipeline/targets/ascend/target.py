@@ -14,12 +14,12 @@ from ...ir.sources import Source
 from ...results.rows import Usage
 from ...toolchain.context import Context
 from ...workloads import Op
-from ..base import PREBUILT, SOURCE_FILE, Artifact
 from ..building import cached_artifact
 from ..cpu.compiler import device_flags, run_compiler
 from ..cpu.processor import resolve_processor
-from ..hosted import HostedTarget
+from ..simulation import HostedTarget
 from ..steps import BuildSteps
+from ..target import PREBUILT, SOURCE_FILE, Artifact
 from ..user_flags import FLAGS, anchor_paths
 from .chips import FRACTAL, Chip
 from .compiler import KERNELS, OBJECT_FILE, find_compiler

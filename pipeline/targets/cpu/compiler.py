@@ -17,10 +17,10 @@ from ...process.host import cpu_digest
 from ...results.rows import Build, KernelParameters, Rewrite
 from ...toolchain.context import Context
 from ...toolchain.tunings import load_tunings
-from ..base import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
 from ..rewriting import LOWERED_FILE, lower, search_flags, source_key, what_was_left
 from ..steps import BuildSteps
+from ..target import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
 from ..user_flags import anchor_paths
 from .evidence import count_dispatches, replays_commands, tile_sizes, ukernel_kind, ukernels_in
 from .families import Family, choose_family

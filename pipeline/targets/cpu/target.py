@@ -19,7 +19,7 @@ from ...results.rows import DispatchTime
 from ...toolchain.context import Context
 from ...verify.datasets import Dataset
 from ...workloads import Baseline
-from ..base import BINARY_FILE, Artifact, Target
+from ..target import BINARY_FILE, Artifact, Target
 from ..user_flags import FLAGS
 from .compiler import compile_for_cpu, device_flags
 from .families import FAMILY_NAMES, choose_family

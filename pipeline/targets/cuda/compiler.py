@@ -19,7 +19,6 @@ from ...process.child import Child
 from ...process.processes import describe_exit
 from ...results.rows import Build
 from ...toolchain.context import Context
-from ..base import BINARY_FILE, PREBUILT, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
 from ..rewriting import (
     LOWERED_FILE,
@@ -30,6 +29,7 @@ from ..rewriting import (
     what_was_left,
 )
 from ..steps import BuildSteps
+from ..target import BINARY_FILE, PREBUILT, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..user_flags import anchor_paths
 from .libraries import NVRTC_PACKAGE
 from .matmul_plan import FIRST_WITH_MMA

@@ -19,7 +19,7 @@ from ...results.formatting import format_bytes
 from ...results.rows import Device
 from ...toolchain.context import Context
 from ...workloads import Baseline, Workload, find_op
-from ..base import BINARY_FILE, Artifact, Target
+from ..target import BINARY_FILE, Artifact, Target
 from ..user_flags import FLAGS
 from .clock import GpuClock
 from .compiler import IREE_CAPABILITIES, compile_for_cuda, iree_capability

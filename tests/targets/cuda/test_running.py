@@ -12,7 +12,7 @@ from support.gpu import LAUNCH_US, StandInGpu
 from ukbench.executors import LoadRequest
 from ukbench.executors.resident import run_load
 from ukbench.executors.resident_programs import ResidentBaseline
-from ukbench.results.identity import machine_class
+from ukbench.matrix.identity import machine_class
 from ukbench.verify.datasets import create_dataset
 
 SPLIT = "matmul M=24 N=16 K=520 dtype=bf16"

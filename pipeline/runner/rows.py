@@ -19,7 +19,7 @@ from ..matrix.jobs import Job
 from ..results.formatting import describe_rewrite, format_bytes
 from ..results.rows import Check, DispatchTime, Phases, Row, Samples
 from ..targets import Artifact, find_target
-from ..targets.base import SOURCE_FILE
+from ..targets.target import SOURCE_FILE
 from ..toolchain.context import Context
 from ..verify.checking import Verdict
 from ..verify.datasets import Dataset

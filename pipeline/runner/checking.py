@@ -14,8 +14,8 @@ from ..toolchain.context import Context
 from ..verify.datasets import create_dataset
 from ..workloads.imported import Model
 from .reproducer import write_reproducer
+from .rows import Trial
 from .timing import measure
-from .trial import Trial
 
 DEFAULT_CHECK_RUNS = 10
 

@@ -21,7 +21,7 @@ from ..process.locks import hold_host
 from ..toolchain.context import Context
 from ..workloads.cases import Case
 from ..workloads.imported import Imported
-from .trial import Built
+from .rows import Built
 
 
 @dataclass(frozen=True)

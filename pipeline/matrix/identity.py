@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from ..core.parameters import format_values
-from .rows import Results, Row
+from ..results.rows import Results, Row
 
 if TYPE_CHECKING:
-    from ..matrix.jobs import Job
+    from .jobs import Job
 
 
 class Identity(Struct, frozen=True, kw_only=True, order=True):

@@ -13,8 +13,8 @@ from ..ir.sources import Source
 from ..toolchain.context import Context
 from ..toolchain.iree import bundled_toolchain
 from ..workloads import Workload
-from .base import BINARY_FILE, Artifact, Target
 from .cpu.target import DRIVER, topology_flag
+from .target import BINARY_FILE, Artifact, Target
 
 # IREE's own frames, beside a workgroup's buffers.
 _SPARE_STACK_BYTES = 256 << 10

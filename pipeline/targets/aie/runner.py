@@ -7,7 +7,7 @@ from ...core.tensors import Signature
 from ...executors import LoadRequest, LoadResult, ToolsExecutor
 from ...toolchain.context import Context
 from ...verify.checking import Checker
-from ..base import BINARY_FILE
+from ..target import BINARY_FILE
 from .compiler import TIMING_BINARY, needs_timing_binary
 from .options import Options
 from .presence import locked_memory_limit
