@@ -22,7 +22,8 @@ import numpy as np
 import ukbench.history.change_points  # noqa: F401
 from ukbench.history.steps import find_steps
 from ukbench.history.store import add_run, load_history
-from ukbench.results.rows import Results, Row
+from ukbench.results.file import Results
+from ukbench.results.rows import Row
 
 T = TypeVar("T")
 ROWS, STEP_AT = 200, 500

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import add_cases, bundle, compare, compile_mlir, list_jobs, merge, run, tune
     from .core.errors import RowError, UsageError
-    from .results.rows import Results, Row, load_results
+    from .results.file import Results, load_results
+    from .results.rows import Row
     from .results.speedups import speedup
     from .runner.running import Interrupted
     from .workloads.cases import Case, parse_case

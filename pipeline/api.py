@@ -13,8 +13,9 @@ from msgspec.structs import replace
 from .core.errors import RowError, UsageError
 from .core.files import open_atomically, open_for_reading, write_atomically
 from .core.forms import FORM
+from .core.runtimes import parse_runtime
+from .core.variants import parse_variant_name
 from .gate.comparing import Gate
-from .gate.findings import FILE_NAME as COMPARISON_FILE
 from .gate.findings import Comparison, write_comparison
 from .gate.merging import merge_results
 from .importing.model import shapes_of
@@ -31,13 +32,14 @@ from .process.locks import hold_host
 from .remote.bundles.building import holds_binaries, write_bundle
 from .remote.bundles.opening import bundle_named, open_bundle
 from .remote.cluster.connecting import connect
-from .results.rows import FILE_NAME, Results, load_results
+from .results.file import COMPARISON_FILE, RESULTS_FILE, Results, load_results
 from .runner.folders import claim_folder, newest_folder
 from .runner.planning import open_plan
 from .runner.resuming import earlier_run
 from .runner.running import run_plan
-from .targets import Artifact, find_target
-from .targets.target import BINARY_FILE, LOG_FILE, parse_runtime, parse_variant
+from .targets import HOST, Artifact, find_target
+from .targets.artifact import BINARY_FILE, LOG_FILE
+from .targets.compiler import CompileRequest
 from .targets.user_flags import dump_here
 from .toolchain.context import Report, open_context
 from .toolchain.settings import Settings
@@ -71,7 +73,7 @@ def run(
     module, file = Path(mlir) if mlir else None, bundle_named(cases)
     if resume and not out:
         out = newest_folder()
-        if (out / FILE_NAME).exists() and load_results(out).complete:
+        if (out / RESULTS_FILE).exists() and load_results(out).complete:
             raise UsageError(f"the newest run, {out}, is complete")
     if module and out and module.resolve().is_relative_to(Path(out, ROWS).resolve()):
         raise UsageError(f"this run would move {mlir} aside; choose another --out")
@@ -199,7 +201,7 @@ def compile_mlir(
     file: Path | str,
     output: Path | str,
     *,
-    target: str = "cpu",
+    target: str = HOST.name,
     ukernels: str = "on",
     runtime: str | None = None,
     config: Mapping[str, object] | None = None,
@@ -214,7 +216,7 @@ def compile_mlir(
     if not output.resolve().parent.is_dir():
         raise UsageError(f"cannot write {output}: its folder does not exist")
     device = find_target(target)
-    variant = device.resolve_variant(parse_variant(ukernels))
+    variant = device.resolve_variant(parse_variant_name(ukernels))
     given = Selection(config=config or {}, compile_flags=compile_flags).given_config([target])
     options = device.own_config({**given, "flags": dump_here(given.get("flags", []))})
     if FORM.name in map(str.lower, config or {}):
@@ -235,7 +237,10 @@ def compile_mlir(
         keeps_f64 = needs_f64(source, context)
         source = dataclasses.replace(source, keeps_f64=keeps_f64)
         try:
-            artifact = device.compile(source, variant, runtime, options, folder, context)
+            request = CompileRequest(
+                source, variant, runtime, device.with_defaults(options), folder
+            )
+            artifact = device.compiler.compile(request, context)
         except RowError as error:
             if (folder / LOG_FILE).exists():
                 context.report((folder / LOG_FILE).read_text(errors="replace").rstrip())

@@ -15,7 +15,7 @@ from ..interop.amd_aie.names import UNMATCHED_LABELS, UpstreamTest
 from ..interop.amd_aie.results_file import has_npu_times, write_upstream_results
 from ..matrix.jobs import Job
 from ..matrix.selection import Selection, split_list
-from ..results.rows import Results
+from ..results.file import Results
 from ..runner.folders import claim_folder
 from ..runner.planning import RunPlan
 from ..runner.running import run_plan
@@ -125,7 +125,7 @@ def _tests(jobs: Iterable[Job]) -> dict[str, _Test]:
     for job in jobs:
         if job.case.op != "matmul":
             raise UsageError(f"iree-amd-aie has no test like {job.case}; use `ukbench run`")
-        test = UpstreamTest.of(job.case, job.target, job.variant, job.config)
+        test = UpstreamTest.of(job.case, job.target, job.variant.role, job.config)
         for is_timed in (False, True) if test.options.call_replication == 1 else (True,):
             tests[test.name(is_timed)] = _Test(job, is_timed, test.labels(is_timed))
     return tests

@@ -19,10 +19,11 @@ from ..interop.superbench import write_superbench_results
 from ..matrix.selection import split_list
 from ..matrix.tracked import load_matrix
 from ..reports.terminal.coverage import coverage_table
+from ..results.file import RESULTS_FILE, load_results
 from ..results.formatting import describe_rewrite
-from ..results.rows import FAILURES, FILE_NAME, load_results
+from ..results.rows import FAILURES
 from ..runner.reproducer import export_data
-from ..targets import find_target
+from ..targets import HOST, find_target
 from ..toolchain.settings import CACHES, Settings
 from ..verify.datasets import create_dataset
 from ..workloads.base import FILLS, Fill
@@ -126,7 +127,7 @@ def run(require_targets: bool, optional_targets: str, phases: bool, **options: A
 def merge(folders: Sequence[Path], out: Path) -> int:
     """Join the results FOLDERS of a run's shards. Exits 2 if a shard is missing or unfinished."""
     results = api.merge(folders, out, progress=progress)
-    click.echo(f"wrote {len(results.rows)} rows to {out / FILE_NAME}")
+    click.echo(f"wrote {len(results.rows)} rows to {out / RESULTS_FILE}")
     return 0 if results.complete else 2
 
 
@@ -153,7 +154,7 @@ def list_command(list_suites: bool, list_rows: bool, coverage: bool, **selection
     for case, jobs in itertools.groupby(api.list_jobs(**selection), lambda job: job.case):
         click.echo(case.id)
         for job in jobs if list_rows else ():
-            words = (job.target, job.variant, job.named_runtime, format_values(job.config))
+            words = (job.target, job.variant.name, job.named_runtime, format_values(job.config))
             click.echo(f"  {' '.join(filter(None, words))}")
 
 
@@ -173,7 +174,7 @@ def add(cases: str, suite: str, shapes: bool, matrix: Path | None) -> None:
     addition = api.add_cases(cases, suite=suite, matrix=matrix, shapes=shapes, progress=progress)
     where = f"{'new ' * addition.is_new_suite}suite {addition.suite} of {addition.path}"
     for case in addition.added:
-        targets = "" if addition.targets == ("cpu",) else f", for {', '.join(addition.targets)}"
+        targets = "" if addition.targets == (HOST.name,) else f", for {', '.join(addition.targets)}"
         click.echo(f"added {case} to {where}{targets}")
     for case in addition.already_tracked:
         click.echo(f"{case} is already in {where}")
@@ -182,7 +183,7 @@ def add(cases: str, suite: str, shapes: bool, matrix: Path | None) -> None:
 @cli.command("compile")
 @click.argument("file", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The .vmfb to write.")
-@click.option("--target", default="cpu", show_default=True)
+@click.option("--target", default=HOST.name, show_default=True)
 @click.option("--ukernels", default="on", show_default=True, help="off, builtin, custom or on.")
 @click.option("--runtime", help="prebuilt or streamed. Default: the target's.")
 @config_options
@@ -230,7 +231,7 @@ def data(case: str, output: Path, fill: Fill | None, seed: int) -> None:
 def export(results: Path, output: Path, format_name: str) -> None:
     """Write a RESULTS folder in another project's format."""
     loaded = load_results(results)
-    if output.resolve() in (results.resolve(), Path(loaded.folder or "", FILE_NAME).resolve()):
+    if output.resolve() in (results.resolve(), Path(loaded.folder or "", RESULTS_FILE).resolve()):
         raise UsageError(f"the output would overwrite the results, {output}")
     write = write_superbench_results if format_name == "superbench" else write_upstream_results
     count = write(loaded, output)

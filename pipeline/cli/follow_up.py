@@ -13,7 +13,7 @@ from ..matrix.tracked import load_matrix
 from ..reports.contents import Contents
 from ..reports.terminal.comparison import render_comparison
 from ..reports.writing import write_reports
-from ..results.rows import Results, load_results
+from ..results.file import Results, load_results
 from ..runner.folders import REPORT_FILES
 from .printing import progress
 

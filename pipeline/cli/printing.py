@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 import click
 
 from ..reports.terminal.rows import render
-from ..results.rows import Results
+from ..results.file import Results
 from ..runner.running import Interrupted
 
 INTERRUPTED = 128 + signal.SIGINT

@@ -14,8 +14,8 @@ from ..matrix.matching import matches
 from ..matrix.rules import Rule, rules_for
 from ..matrix.selection import Selection
 from ..matrix.tracked import Matrix
-from ..results.rows import FAILURES, Results, Row
-from ..targets.target import VARIANTS
+from ..results.file import Results
+from ..results.rows import FAILURES, Row
 from ..toolchain.context import Context
 from ..toolchain.iree import Toolchain
 from .deciding import Judge
@@ -159,7 +159,7 @@ class Gate:
                 return f"different {name}: {one} and {other}"
         if not metrics_of(after) or (after.checked == "binary" and after.timing is None):
             return "neither was timed"
-        return "a baseline is not our code" if after.variant not in VARIANTS else ""
+        return "a baseline is not our code" if after.role == "baseline" else ""
 
     def _is_identical(self, before: Row, after: Row) -> bool:
         """Apart from its run flags."""
@@ -175,8 +175,7 @@ class Gate:
         if after.timing != "measured":
             return _compare_figures(before, after)
         if self._is_identical(before, after):
-            # An older release recorded none.
-            if before.run_flags in (after.run_flags, []):
+            if before.run_flags == after.run_flags:
                 return {"outcome": "same", "method": "identical"}
             message = "only its run flags differ, and re-timing would give both sides the same"
             return {"outcome": "undecided", "message": message}
@@ -231,7 +230,7 @@ class Gate:
             is_listed = key not in self._tracked and str(self.new.shard).startswith("1/")
             if is_elsewhere and not is_listed:
                 continue
-            if key in self._tracked or (not self.new.complete and row.variant in VARIANTS):
+            if key in self._tracked or (not self.new.complete and row.role != "baseline"):
                 message = "still tracked, but absent" if key in self._tracked else "never reached"
                 yield Finding(row=identity_of(row), outcome="broken", message=message)
             else:

@@ -14,7 +14,7 @@ from .findings import Change, Direction, Metric
 # For each metric, the logarithm of one new load's time over one base load's.
 Pair = Mapping[Metric, float]
 # Each use starts fresh processes, and yields what times one more pair.
-Session = Callable[[], AbstractContextManager[Callable[[], Pair]]]
+Sampler = Callable[[], AbstractContextManager[Callable[[], Pair]]]
 
 # That a comparison of any size fails on noise alone.
 FALSE_ALARM_RATE = 0.01
@@ -67,9 +67,9 @@ class Judge:
     def _strict_tail(self) -> float:
         return FALSE_ALARM_RATE / self.tests / len(_CONFIRM_LOOKS)
 
-    def compare(self, session: Session) -> list[Change]:
+    def compare(self, sampler: Sampler) -> list[Change]:
         """A suspect's verdict rests on new loads alone, since its first ones picked it out."""
-        first = self._sample(session, _SCREEN_LOOKS, self.budget_s, self._is_screened)
+        first = self._sample(sampler, _SCREEN_LOOKS, self.budget_s, self._is_screened)
         suspects = [metric for metric, each in first.items() if abs(each.centre) > self._threshold]
         changes = {x: self._change(x, each, can_convict=False) for x, each in first.items()}
         if suspects:
@@ -79,7 +79,7 @@ class Judge:
                 return "slower" in verdicts or "undecided" not in verdicts
 
             second = self._sample(
-                session, _CONFIRM_LOOKS, _CONFIRM_BUDGETS * self.budget_s, is_settled
+                sampler, _CONFIRM_LOOKS, _CONFIRM_BUDGETS * self.budget_s, is_settled
             )
             changes = {x: self._change(x, each, can_convict=True) for x, each in second.items()}
         return list(changes.values())
@@ -92,13 +92,13 @@ class Judge:
 
     def _sample(
         self,
-        session: Session,
+        sampler: Sampler,
         looks: Sequence[int],
         budget_s: float,
         is_enough: Callable[[Mapping[Metric, Estimate]], bool],
     ) -> dict[Metric, Estimate]:
         pairs: list[Pair] = []
-        with session() as next_pair:
+        with sampler() as next_pair:
             deadline = time.monotonic() + budget_s
             while True:
                 pairs.append(next_pair())

@@ -12,10 +12,14 @@ def explain(base: Side, new: Side) -> list[str]:
     flags = [
         row.build.flags + row.build.timing_flags if row.build else [] for row in (before, after)
     ]
+    # Only a row that was timed has run flags.
+    run_flags = [
+        row.run_flags if before.samples and after.samples else [] for row in (before, after)
+    ]
     tiles = [row.build.tile_sizes if row.build else [] for row in (before, after)]
     return [
         *_lists("flags", *flags),
-        *_lists("run flags", before.run_flags or after.run_flags, after.run_flags),
+        *_lists("run flags", *run_flags),
         *_lists("ukernels", before.ukernels_used, after.ukernels_used),
         *(_lists("tile sizes", *tiles) if all(tiles) else ()),
         *_lists("tuning", *map(_tuning, (before, after))),
@@ -45,7 +49,7 @@ def _lists(name: str, before: Sequence[str], after: Sequence[str]) -> Iterator[s
 
 
 def _values(before: Mapping[str, object], after: Mapping[str, object]) -> Iterator[str]:
-    """Only those that both know: an older release recorded less."""
+    """Only the values that both sides have. A failed row has no build, for one."""
     for name, value in after.items():
         if None not in (before.get(name), value) and before[name] != value:
             yield f"{name}: {before[name]} -> {value}"

@@ -10,9 +10,9 @@ from msgspec import Struct
 from ..core.errors import UsageError
 from ..core.files import decode_stored, read_limited, write_atomically
 from ..matrix.identity import Identity, is_simulated
+from ..results.file import COMPARISON_FILE
 
 FORMAT = 1
-FILE_NAME = "comparison.json"
 _MAX_BYTES = 1 << 30
 
 Metric = Literal["device wall", "host total", "modelled time"]
@@ -77,7 +77,7 @@ def write_comparison(comparison: Comparison, path: Path) -> None:
 
 def load_comparison(folder: Path, created: str) -> Comparison | None:
     """That of the run in `folder` which began at `created`, if it has been compared."""
-    path = folder / FILE_NAME
+    path = folder / COMPARISON_FILE
     if not path.exists():
         return None
     try:

@@ -11,7 +11,8 @@ from ..core.errors import UsageError
 from ..matrix.identity import identity_of, key_of
 from ..matrix.jobs import ROWS
 from ..matrix.sharding import parse_shard
-from ..results.rows import Results, Row, load_results, write_results
+from ..results.file import COMPARISON_FILE, Results, load_results, write_results
+from ..results.rows import Row
 from ..runner.folders import claim_folder
 from ..toolchain.context import Report
 from . import findings
@@ -52,7 +53,7 @@ def merge_results(folders: Sequence[Path], out: Path, report: Report) -> Results
         if compared := [each for each in comparisons if each]:
             left = [row for x, y in zip(parts, comparisons, strict=True) if not y for row in x.rows]
             joined = _joined(compared, left, merged.created)
-            findings.write_comparison(joined, out / findings.FILE_NAME)
+            findings.write_comparison(joined, out / COMPARISON_FILE)
     return merged
 
 

@@ -18,10 +18,12 @@ from ..executors import Executor, LoadRequest, LoadResult
 from ..importing.kept import load_kept
 from ..process.host import choose_cpus
 from ..process.locks import hold_host
-from ..results.rows import FAILURES, Results, Row
+from ..results.file import Results
+from ..results.rows import FAILURES, Row
 from ..runner.reproducer import data_folder
 from ..targets import Artifact, find_target
-from ..targets.target import BINARY_FILE
+from ..targets.artifact import BINARY_FILE
+from ..targets.runner import Binary
 from ..toolchain.context import Context
 from ..toolchain.iree import Toolchain, find_toolchain, runtime_of
 from ..verify.datasets import Dataset, create_dataset
@@ -51,11 +53,8 @@ class Side:
         return Path(self.results.folder or "", self.row.folder or "")
 
 
-def runtime_id(results: Results) -> str:
-    """Results from before runtimes were recorded have only their versions."""
-    tools = results.tools
-    older = tools.get("iree-base-runtime") or f"the build with compiler {tools.get('iree-compile')}"
-    return results.runtime.get("id", older)
+def runtime_id(results: Results) -> str | None:
+    return results.runtime.get("id")
 
 
 def choose_toolchains(base: Results, new: Results, context: Context) -> tuple[list[Toolchain], str]:
@@ -73,15 +72,12 @@ def choose_toolchains(base: Results, new: Results, context: Context) -> tuple[li
 
 
 def _find_tools(results: Results, context: Context) -> Toolchain | None:
-    folder = results.runtime.get("folder") or results.settings.get("iree_dir")
     if runtime_id(results) == runtime_of(own := context.toolchain)["id"]:
         return dataclasses.replace(own, folder=own.runtime_folder, is_bundled=False)
     with contextlib.suppress(UsageError):
-        if folder and (toolchain := find_toolchain(Path(folder), context.processes)):
-            is_same = results.runtime.get("tools_sha256") in (
-                None,
-                runtime_of(toolchain)["tools_sha256"],
-            )
+        if folder := results.runtime.get("folder"):
+            toolchain = find_toolchain(Path(folder), context.processes)
+            is_same = results.runtime.get("tools_sha256") == runtime_of(toolchain)["tools_sha256"]
             version = results.tools.get("iree-compile", "")
             return toolchain if is_same and toolchain.version.startswith(version) else None
     return None
@@ -108,7 +104,7 @@ def retime(
         stages = itertools.count()
 
         @contextlib.contextmanager
-        def session() -> Iterator[Callable[[], Pair]]:
+        def sampler() -> Iterator[Callable[[], Pair]]:
             if next(stages):
                 context.workers.close()
             with contextlib.ExitStack() as stack:
@@ -119,8 +115,8 @@ def retime(
                 requests = [_request(dataset, sides, executors[0]) for dataset, _ in data]
                 yield _pairs(executors, requests).__next__
 
-        with target.hold(context), hold_host(context.report, exclusive=True):
-            return judge.compare(session)
+        with target.runner.hold(context), hold_host(context.report, exclusive=True):
+            return judge.compare(sampler)
 
 
 def _generated(
@@ -153,7 +149,9 @@ def _executor(side: Side, signature: Signature, context: Context) -> Executor:
     if digest_file(binary) != row.build.binary_sha256:
         raise RowError("unavailable", f"{binary} is not the binary that was timed")
     artifact = Artifact(build=row.build, ukernels_used=row.ukernels_used, ukernel_kind=None)
-    return find_target(row.target).executor(artifact, row.config, folder, signature, context)
+    return find_target(row.target).runner.executor(
+        Binary(artifact, row.config, folder, signature), context
+    )
 
 
 def _request(dataset: Dataset, sides: list[Side], executor: Executor) -> LoadRequest:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ..core.errors import UsageError
 from ..core.files import decode_stored, read_limited
 from ..matrix.identity import Identity, identity_of, machine_class, metrics_of
-from ..results.rows import Results
+from ..results.file import Results
 
 FORMAT = 1
 TIMES = ("time_us", "host_total_us")

@@ -18,31 +18,26 @@ import numpy as np
 from ..core.errors import UsageError
 from ..core.files import write_atomically
 from ..matrix.identity import Identity
-from ..results.rows import Results
+from ..results.file import Results
 from .records import Record, digest_of, read_record, record_of
 from .series import History, Run, Series
 
 DEFAULT_FOLDER = Path("ukbench-history")
-_IMPORTED, _UNDATED = "imported", "undated"
+_IMPORTED = "imported"
 _NAME = re.compile(r"(?:(?P<second>\d{6})Z-)?(?P<number>\d{6,})-(?:\w+-)?(?P<digest>\w+)\.json")
 
 _Key = tuple[Identity, str, Literal["measured", "modelled"] | None]
 
 
-def add_run(results: Results, folder: Path) -> Path:
-    """Returns the run's file, which is the old one if the run was there already."""
-    return store_run(results, folder)[0]
-
-
 def store_run(results: Results, folder: Path) -> tuple[Path, bool]:
-    """As `add_run`, and whether the run is new."""
+    """Returns the run's file, and whether the run is new to the history."""
     record = record_of(results)
     day, second = _day_and_second(results.created)
     files, number = _listing(folder / day, second)
     digest = digest_of(record)
     if digest in files:
         return folder / day / files[digest], False
-    file = folder / day / f"{f'{second}Z-' if second else ''}{number:06}-{digest}.json"
+    file = folder / day / f"{second}Z-{number:06}-{digest}.json"
     _write(record, file)
     return file, True
 
@@ -94,9 +89,7 @@ def load_history(folder: Path, warn: Callable[[str], None]) -> History:
     return History(runs, series)
 
 
-def _day_and_second(created: str) -> tuple[str, str | None]:
-    if not created:
-        return _UNDATED, None
+def _day_and_second(created: str) -> tuple[str, str]:
     try:
         moment = datetime.datetime.fromisoformat(created)
         moment = moment.astimezone(datetime.UTC) if moment.tzinfo else moment
@@ -126,7 +119,8 @@ def _records_in_order(folder: Path, warn: Callable[[str], None]) -> Iterator[Rec
     files = sorted(
         # A file that is still being written has a hidden name.
         (x for x in folder.glob("*/*.json") if "." not in (x.name[0], x.parent.name[0])),
-        key=lambda file: (file.parent.name != _UNDATED, file.parent.name, file.name),
+        # A day's folder starts with a digit, and a run in any other has no date.
+        key=lambda file: (file.parent.name[0].isdigit(), file.parent.name, file.name),
     )
     imported = [file for file in files if file.parent.name == _IMPORTED]
     yield from _in_linked_order(list(_readable(imported, warn)))

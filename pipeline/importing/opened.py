@@ -69,7 +69,7 @@ class UserProgram(Workload):
         tables = sum(each.nbytes for index, each in inputs if index in self.census.looked_up)
         return self.entry.nbytes - tables + self.read_bytes
 
-    def subject(self, form: str | None) -> SourceModule:
+    def module_for(self, form: str | None) -> SourceModule:
         return SourceModule(self.sources[form], self.entry)
 
     def mlir(self, form: str | None = None) -> str:

@@ -10,11 +10,14 @@ from pathlib import Path
 
 from ..core.errors import RowError
 from ..core.parameters import Values
+from ..core.runtimes import PREBUILT
 from ..core.tensors import Array, Signature
+from ..core.variants import OFF
 from ..executors.tools import call_flags
 from ..ir.sources import Source
-from ..targets import find_target
-from ..targets.target import BINARY_FILE, PREBUILT
+from ..targets import HOST
+from ..targets.artifact import BINARY_FILE
+from ..targets.compiler import CompileRequest
 from ..toolchain.context import Context
 from ..verify.datasets import map_tensor, write_tensor
 
@@ -40,7 +43,8 @@ class PlainBuild:
 
     def _build(self, config: Values) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        find_target("cpu").compile(self.source, "off", PREBUILT, config, folder, self.context)
+        request = CompileRequest(self.source, OFF, PREBUILT, HOST.with_defaults(config), folder)
+        HOST.compiler.compile(request, self.context)
         return folder / BINARY_FILE
 
     def results(self, signature: Signature, inputs: Sequence[Array]) -> list[Array]:

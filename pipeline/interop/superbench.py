@@ -6,7 +6,8 @@ from pathlib import Path
 from ..core.errors import UsageError
 from ..core.files import write_atomically
 from ..matrix.identity import identity_of
-from ..results.rows import FAILURES, Results, Row
+from ..results.file import Results
+from ..results.rows import FAILURES, Row
 from ..targets import find_target
 from ..targets.cuda.target import DEFAULT_BLOCK
 from ..workloads.stream import Stream
@@ -24,7 +25,7 @@ def metric_name(row: Row) -> str:
 
 
 def _benchmark(row: Row) -> str:
-    is_usual = row.cache == find_target(row.target).default_cache
+    is_usual = row.cache == find_target(row.target).runner.default_cache
     return f"{row.target}-stream:{row.variant}{'' if is_usual else f'-{row.cache}'}"
 
 

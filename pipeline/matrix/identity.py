@@ -2,15 +2,15 @@
 
 import hashlib
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
 from ..core.parameters import format_values
-from ..results.rows import Results, Row
-
-if TYPE_CHECKING:
-    from .jobs import Job
+from ..results.file import Results
+from ..results.rows import Row
+from ..targets import TARGETS
+from .jobs import Job
 
 
 class Identity(Struct, frozen=True, kw_only=True, order=True):
@@ -19,7 +19,7 @@ class Identity(Struct, frozen=True, kw_only=True, order=True):
     variant: str
     runtime: str
     threads: int
-    cache: str = "warm"
+    cache: str
     # As JSON with sorted keys, so that an identity can be hashed.
     config_json: str = "{}"
 
@@ -30,8 +30,8 @@ class Identity(Struct, frozen=True, kw_only=True, order=True):
 
     def __str__(self) -> str:
         config = f" [{format_values(self.config)}]" if self.config else ""
-        has_choice = self.target in ("cpu", "cuda")
-        runtime = f" {self.runtime}" if has_choice and self.runtime != "prebuilt" else ""
+        target = TARGETS.get(self.target)
+        runtime = f" {self.runtime}" if target and target.named_runtime(self.runtime) else ""
         cache = f" {self.cache}" if self.cache != "warm" else ""
         return f"{self.case} on {self.target}{config}: {self.variant}{runtime}{cache}"
 
@@ -48,21 +48,26 @@ def identity_of(row: Row) -> Identity:
     )
 
 
-def key_of(row: "Row | Job") -> Identity:
+def key_of(row: Row | Job) -> Identity:
     """Without the threads and the cache, which a job leaves to its run."""
     return Identity(
         case=str(row.case),
         target=row.target,
-        variant=row.variant,
+        variant=str(row.variant),
         runtime=row.runtime,
         threads=0,
+        cache="warm",
         config_json=json.dumps(dict(row.config), sort_keys=True),
     )
 
 
 def is_simulated(target: str) -> bool:
-    """By its name, since a stored row may have a target that this release does not."""
-    return target.endswith("-sim")
+    """A stored row may name a target that is not registered, which counts as a real device."""
+    return target in TARGETS and TARGETS[target].runner.is_simulated
+
+
+def is_host(target: str) -> bool:
+    return target in TARGETS and TARGETS[target].runner.is_host
 
 
 def machine_class(results: Results, row: Row) -> str:
@@ -76,7 +81,7 @@ def machine_class(results: Results, row: Row) -> str:
     features = hashlib.sha256(" ".join(machine.get("features", ())).encode()).hexdigest()[:8]
     name = f"{machine.get('cpu')}, features {features}, {machine.get('logical_cpus')} CPUs"
     device = row.device.name if row.device else row.target
-    return name if row.target == "cpu" else f"{name}, {device}"
+    return name if is_host(row.target) else f"{name}, {device}"
 
 
 def metrics_of(row: Row) -> dict[str, float]:

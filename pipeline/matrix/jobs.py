@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from ..core.forms import FORM, with_form, without_form
 from ..core.parameters import Values
+from ..core.runtimes import PREBUILT
+from ..core.variants import Variant
 from ..targets import Target, find_target
-from ..targets.target import PREBUILT
 from ..workloads import Op
 from ..workloads.cases import Case
 
@@ -21,7 +22,7 @@ _MAX_FOLDER_NAME = 120
 class Job:
     case: Case
     target: str
-    variant: str
+    variant: Variant
     config: Values
     runtime: str = PREBUILT
 
@@ -44,7 +45,7 @@ class Job:
         if len(case) > _MAX_FOLDER_NAME or "file" in self.case.params:
             case = f"{case[:_MAX_FOLDER_NAME]}-{_short_digest(self.case.id)}"
         options = without_form(self.config)
-        parts = [self.target, self.variant, self.form, self.named_runtime]
+        parts = [self.target, self.variant.name, self.form, self.named_runtime]
         parts.append(_short_digest(_text(options)) if options else None)
         return f"{ROWS}/{case}/{'-'.join(filter(None, parts))}"
 
@@ -66,10 +67,10 @@ def expand_jobs(
 ) -> list[Job]:
     """No `variants` means all that each target has, and no `runtimes` its default."""
     combinations = [
-        (target, target.resolve_variant(variant), config, runtime)
+        (target, variant, config, runtime)
         for target in map(find_target, targets)
         for config in map(target.own_config, configs)
-        for variant in variants or target.variants
+        for variant in [*map(target.resolve_variant, variants or ())] or target.variants
         for runtime in runtimes or target.runtimes[:1]
     ]
     return [
@@ -79,6 +80,6 @@ def expand_jobs(
     ]
 
 
-def _config_for(op: Op, target: Target, variant: str, config: Values) -> Values:
+def _config_for(op: Op, target: Target, variant: Variant, config: Values) -> Values:
     config = target.canonical_config({**target.implied_config(op, config), **config})
     return with_form(config, variant) if op.has_forms else without_form(config)

@@ -26,17 +26,17 @@ class KnownFailure:
 
     def covers(self, job: Job) -> bool:
         target = find_target(job.target)
-        variants = [*map(target.resolve_variant, self.variants)] or target.variants
         return (
             job.case in self.cases
             and job.target in (self.targets or (job.target,))
-            and job.variant in variants
+            and target.selects(self.variants, job.variant)
             and job.runtime in (self.runtimes or (job.runtime,))
             and self.config in (None, job.config, without_form(job.config))
         )
 
 
-def judge(row: Row, job: Job, known_failures: Iterable[KnownFailure]) -> Row:
+def apply_known_failures(row: Row, job: Job, known_failures: Iterable[KnownFailure]) -> Row:
+    """Excuse a failure that is listed, and flag a listed row that passes."""
     known = [each for each in known_failures if each.covers(job)]
     if known and row.status == "ok":
         message = f"passes, but is a known failure ({known[0].error!r}): remove it from the matrix"

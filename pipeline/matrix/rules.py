@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..core.errors import UsageError
 from ..core.parameters import number
+from ..core.variants import OFF, Variant
 from ..results.rows import Row
 from ..targets import find_target
 from ..workloads.cases import Case
@@ -22,7 +23,7 @@ class Rule:
     variants: tuple[str, ...] = ()
     threshold_percent: float | None = None
     min_speedup: float | None = None
-    over: str = "off"
+    over: str = OFF.name
     min_percent_of_peak: float | None = None
     peak_gflops: float | None = None
     require: tuple[str, ...] = ()
@@ -31,10 +32,9 @@ class Rule:
         # A row of a later release may have an op or a target that no rule here could name.
         with contextlib.suppress(UsageError):
             target = find_target(row.target)
-            variants = [*map(target.resolve_variant, self.variants)] or target.variants
             return (
                 row.target in (self.targets or (row.target,))
-                and row.variant in variants
+                and target.selects(self.variants, Variant(row.variant, row.role))
                 and matches(Case(row.case, row.op, row.params), self.match)
             )
         return False

@@ -8,8 +8,9 @@ from pathlib import Path
 from ..core.errors import UsageError
 from ..core.forms import FORM
 from ..core.parameters import Values
+from ..core.runtimes import parse_runtime
+from ..core.variants import STANDARD_VARIANTS, parse_variant_name
 from ..targets import find_target, parse_shared_config
-from ..targets.target import VARIANTS, parse_runtime, parse_variant
 from ..targets.user_flags import FLAGS, split_flags
 from ..workloads.cases import Case, Cases, as_texts, expand_text, split_values, split_words
 from .jobs import Job, expand_jobs
@@ -53,7 +54,7 @@ class Selection:
         given = self.given_config(targets) if targets else {}
         suites = [replace(suite, configs=self._configs(suite, given)) for suite in suites]
         count = sum(
-            math.prod(map(len, (s.cases, s.targets, s.configs, s.variants or VARIANTS)))
+            math.prod(map(len, (s.cases, s.targets, s.configs, s.variants or STANDARD_VARIANTS)))
             * max(len(s.runtimes), 1)
             for s in suites
         )
@@ -103,7 +104,7 @@ class Selection:
             suite,
             cases=tuple(case for case in suite.cases if matches(case, self.keyword)),
             targets=targets if asked else suite.targets,
-            variants=(*map(parse_variant, split_list(self.ukernels)),) or suite.variants,
+            variants=(*map(parse_variant_name, split_list(self.ukernels)),) or suite.variants,
             runtimes=(*map(parse_runtime, split_list(self.runtime)),) or suite.runtimes,
         )
 

@@ -12,8 +12,9 @@ from ..core.assets import MATRIX_IN_CHECKOUT, OFFICIAL_MATRIX
 from ..core.errors import UsageError, look_up
 from ..core.files import read_limited
 from ..core.parameters import Values, number
-from ..targets import find_target, parse_shared_config
-from ..targets.target import parse_runtime, parse_variant
+from ..core.runtimes import parse_runtime
+from ..core.variants import OFF, parse_variant_name
+from ..targets import HOST, find_target, parse_shared_config
 from ..workloads.cases import MAX_CASES, Case, escape_file, expand_table, expand_text
 from .known_failures import KnownFailure
 from .places import Keys, describe_place
@@ -42,7 +43,7 @@ class Suite:
     name: str
     description: str = ""
     cases: tuple[Case, ...] = ()
-    targets: tuple[str, ...] = ("cpu",)
+    targets: tuple[str, ...] = (HOST.name,)
     # Empty means all that each target has.
     variants: tuple[str, ...] = ()
     configs: tuple[Values, ...] = ({},)
@@ -146,14 +147,14 @@ class _Reader:
                 raise UsageError("peak_gflops needs a min_percent_of_peak")
             if "over" in table and "min_speedup" not in table:
                 raise UsageError("`over` needs a min_speedup")
-            if not re.fullmatch(_COMPARABLE, over := str(table.get("over", "off")).lower()):
+            if not re.fullmatch(_COMPARABLE, over := str(table.get("over", OFF.name)).lower()):
                 raise UsageError(f"`over` must be a variant or a baseline, not {over!r}")
             if not table.keys() & {*_RULE_NUMBERS, "require"}:
                 raise UsageError("the rule asks for nothing")
         return Rule(
             match=" ".join(self._each(at, table, "match", str)),
             targets=self._each(at, table, "target", lambda each: find_target(each).name),
-            variants=self._each(at, table, "variant", parse_variant),
+            variants=self._each(at, table, "variant", parse_variant_name),
             over=over,
             require=self._each(at, table, "require", str),
             **numbers,
@@ -190,7 +191,7 @@ class _Reader:
             inherited.name,
             cases=self._cases(at, table, "cases"),
             targets=targets,
-            variants=self._each(at, table, "variants", parse_variant) or inherited.variants,
+            variants=self._each(at, table, "variants", parse_variant_name) or inherited.variants,
             configs=self._each(at, table, "configs", config) or inherited.configs,
             runtimes=self._each(at, table, "runtimes", parse_runtime) or inherited.runtimes,
         )
@@ -209,12 +210,12 @@ class _Reader:
         if "config" in table:
             given = self._table((*at, "config"), table["config"])
             with self._at((*at, "config")):
-                target = find_target(targets[0] if targets else "cpu")
+                target = find_target(targets[0]) if targets else HOST
                 config = target.canonical_config(target.parse_config(given.items()))
         return KnownFailure(
             frozenset(self._cases(at, table, "case")),
             targets,
-            self._each(at, table, "variant", parse_variant),
+            self._each(at, table, "variant", parse_variant_name),
             self._each(at, table, "runtime", parse_runtime),
             config,
             str(table["error"]),

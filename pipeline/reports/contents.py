@@ -7,7 +7,8 @@ from ..gate.findings import Comparison, Finding
 from ..history.series import History, Step
 from ..history.steps import find_steps
 from ..matrix.identity import Identity, identity_of
-from ..results.rows import Results, Row
+from ..results.file import Results
+from ..results.rows import Row
 from .labels import has_failed, ordered_findings, short_commit
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..gate.findings import OUTCOMES, Change, Comparison, Finding, Outcome
 from ..history.series import Series, Step
 from ..results import rows as stored
+from ..results.file import Results
 from ..results.formatting import (
     format_change,
     format_figure,
@@ -18,7 +19,7 @@ from ..results.formatting import (
     format_time,
     format_usage,
 )
-from ..results.rows import FAILURES, Results, Row
+from ..results.rows import FAILURES, Row
 from ..runner.reproducer import SCRIPT
 
 INTERRUPTED = "The run was interrupted, so rows are missing."

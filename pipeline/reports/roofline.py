@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..matrix.identity import identity_of, machine_class
+from ..results.file import Results
 from ..results.formatting import format_figure, format_share
-from ..results.rows import Results, Roofline, Row
+from ..results.rows import Roofline, Row
 
 WIDTH, HEIGHT = 760, 380
 LEFT, RIGHT, TOP, BOTTOM = 56, 748, 12, 340

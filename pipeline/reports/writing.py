@@ -5,8 +5,7 @@ from pathlib import Path
 
 from ..core.errors import UsageError, look_up
 from ..core.files import write_atomically
-from ..gate import findings
-from ..results.rows import FILE_NAME, Results
+from ..results.file import COMPARISON_FILE, RESULTS_FILE, Results
 from .contents import Contents
 from .junit import render_junit
 from .markdown import render_markdown
@@ -25,7 +24,7 @@ _SUFFIXES = {".html": "html", ".md": "markdown", ".csv": "csv", ".xml": "junit"}
 
 
 def _renderer(results: Results, output: Path, format: str | None) -> Renderer:
-    for name in (FILE_NAME, findings.FILE_NAME):
+    for name in (RESULTS_FILE, COMPARISON_FILE):
         ours = Path(results.folder or "", name).resolve()
         if output.name == name or output.resolve() == ours:
             raise UsageError(f"the output would overwrite {name}: {output}")

@@ -1,23 +1,18 @@
-"""The contents of results.json. docs/results.md documents each field."""
+"""A row of results.json. docs/results.md documents each field."""
 
 import statistics
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
-from ..core.errors import Status, UsageError
-from ..core.files import decode_stored, read_limited, write_atomically
+from ..core.errors import Status
 from ..core.tensors import Outputs
+from ..core.variants import STANDARD_VARIANTS, KernelParameters, Role
 
-FORMAT = 1
-FILE_NAME = "results.json"
-_MAX_BYTES = 2 << 30
 FAILURES: tuple[Status, ...] = ("wrong", "compile-error", "run-error", "timeout")
 
-KernelParameters = dict[str, int | str]
+CheckLevel = Literal["binary", "simulation", "tiling"]
 
 
 class Build(Struct, frozen=True, kw_only=True):
@@ -179,13 +174,14 @@ class Row(Struct, frozen=True, kw_only=True):
     params: dict[str, Any]
     target: str
     variant: str
-    runtime: str = "prebuilt"
+    role: Role = "baseline"
+    runtime: str
     threads: int
-    cache: str = "warm"
+    cache: str
     config: dict[str, Any]
     status: Status
     message: str = ""
-    checked: Literal["binary", "simulation", "tiling"] | None = None
+    checked: CheckLevel | None = None
     ukernels_used: list[str] = []
     timing: Literal["measured", "modelled"] | None = None
     time_us: float | None = None
@@ -225,61 +221,13 @@ class Row(Struct, frozen=True, kw_only=True):
     dispatch_times: list[DispatchTime] = []
     device: Device | None = None
 
+    def __post_init__(self) -> None:
+        # The first release stored no roles, and had only baselines beside the standard variants.
+        if standard := STANDARD_VARIANTS.get(self.variant):
+            msgspec.structs.force_setattr(self, "role", standard.role)
+
     @property
     def percent_of_peak(self) -> float | None:
         """Of the bandwidth that its device's memory has in theory."""
         peak = self.device and self.device.peak_gbs
         return 100 * self.gbs / peak if peak and self.gbs else None
-
-
-class Results(Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
-    created: str = ""
-    # False while the run is under way, and if it was interrupted.
-    complete: bool = True
-    commit: str | None = None
-    machine: dict[str, Any] = {}
-    tools: dict[str, str] = {}
-    settings: dict[str, Any] = {}
-    # Where the runtime is, and what tells it from another.
-    runtime: dict[str, str] = {}
-    # What was selected.
-    matrix: str | None = None
-    suites: list[str] = []
-    shard: str | None = None
-    # Where the results were written or read from. Not stored: the folder may be moved.
-    folder: str | None = None
-    rows: list[Row]
-
-    def cpu_of(self, rows: Sequence[Row]) -> str | None:
-        """On a cluster, the whole's machine is only the client's."""
-        ran = [row for row in rows if row.checked] or rows
-        machines = [row.machine or self.machine for row in ran] or [self.machine]
-        return "; ".join(dict.fromkeys(x["cpu"] for x in machines if x.get("cpu"))) or None
-
-    def exit_status(self, require_targets: bool = False) -> int:
-        """0 all well; 1 a row failed, or a known failure passed; 2 nothing ran."""
-        statuses = {row.status for row in self.rows}
-        if statuses.intersection(FAILURES) or any(row.unexpected_pass for row in self.rows):
-            return 1
-        # There may be more shards than cases.
-        if self.shard and self.complete and not self.rows:
-            return 0
-        if not statuses & {"ok", "compiled"} or (require_targets and "unavailable" in statuses):
-            return 2
-        return 0
-
-
-def write_results(results: Results, folder: Path) -> None:
-    fields = {name: x for name, x in msgspec.structs.asdict(results).items() if name != "folder"}
-    write_atomically(folder / FILE_NAME, msgspec.json.format(msgspec.json.encode(fields), indent=1))
-
-
-def load_results(path: Path | str) -> Results:
-    """Read a results folder, or its results.json."""
-    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-    try:
-        results = decode_stored(read_limited(file, _MAX_BYTES), Results, FORMAT, file)
-        return msgspec.structs.replace(results, folder=str(file.parent))
-    except msgspec.DecodeError as error:
-        raise UsageError(f"{file} is not a results file: {error}") from None

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from ..core.errors import UsageError
 from ..core.forms import without_form
+from ..core.runtimes import PREBUILT
 from ..core.stats import paired_ratio
-from ..targets.target import PREBUILT, VARIANTS
 from .rows import Change, Row, RuntimeComparison, Speedup
 
 
@@ -37,9 +37,12 @@ def with_comparisons(rows: Sequence[Row]) -> list[Row]:
 
 
 def _over_off(row: Row, rows: Sequence[Row]) -> Speedup | None:
-    """With the same options and runtime, in its fastest form. A baseline takes the first's."""
-    offs = [each for each in rows if each.variant == "off"]
-    like = row if row.variant in VARIANTS or not offs else offs[0]
+    """Against the fastest `off` row that has the same options and runtime.
+
+    A baseline has neither, so it borrows those of the first `off` row.
+    """
+    offs = [each for each in rows if each.role == "off"]
+    like = row if row.role != "baseline" or not offs else offs[0]
     peers = [
         off
         for off in offs

@@ -1,101 +1,69 @@
-"""Takes the compiled rows of one case on one target through checking and timing."""
+"""Calls compiled rows on seeded data, and compares every output with the reference."""
 
 import itertools
 import math
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..core.errors import RowError
 from ..executors import LoadRequest
 from ..process.locks import hold_host
-from ..toolchain.context import Context
 from ..verify.datasets import create_dataset
-from ..workloads.imported import Model
-from .reproducer import write_reproducer
-from .rows import Trial
-from .timing import measure
+from ..workloads.base import Arithmetic
+from .session import Session
+from .stages import Checked, Compiled
 
 DEFAULT_CHECK_RUNS = 10
 
 
-def examine(trials: Sequence[Trial]) -> None:
-    target, context = trials[0].target, trials[0].context
-    settings = context.settings
-    with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
-        try:
-            if not settings.compile_only and any(trial.is_alive for trial in trials):
-                with target.hold(context):
-                    with hold_host(context.report):
-                        for index, alike in enumerate(_by_workload(trials)):
-                            (folder := Path(scratch, str(index))).mkdir()
-                            _check(alike, folder, context)
-                    passed = [trial for trial in trials if trial.is_alive]
-                    if passed and target.checked == "binary" and not settings.check_only:
-                        with hold_host(context.report, exclusive=True):
-                            measure(passed, settings)
-                            _time_dispatches(passed)
-            with hold_host(context.report):
-                _write_reproducers(trials)
-        except BaseException:
-            # The data is about to go, and a row that has failed is finished.
-            _write_reproducers([trial for trial in trials if not trial.is_alive])
-            raise
-        finally:
-            for trial in trials:
-                trial.close()
+def check_rows(group: Sequence[Compiled], session: Session) -> list[Checked]:
+    context = group[0].plan.context
+    if context.settings.compile_only or all(row.failure for row in group):
+        return [*map(Checked.before_any_call, group)]
+    with hold_host(context.report):
+        # A benchmark may time several cases in one group, and each has its own data.
+        by_case = itertools.groupby(group, lambda row: row.plan.job.case)
+        return [row for _, rows in by_case for row in _check_case([*rows], session)]
 
 
-def _by_workload(trials: Sequence[Trial]) -> list[list[Trial]]:
-    """A benchmark may time a case beside a probe."""
-    return [list(alike) for _, alike in itertools.groupby(trials, lambda trial: trial.job.case)]
-
-
-def _time_dispatches(trials: Sequence[Trial]) -> None:
-    for trial in trials:
-        asked = trial.context.settings.dispatches
-        if asked or (asked is None and trial.job.case.op == Model.name):
-            trial.time_dispatches()
-
-
-def _write_reproducers(trials: Sequence[Trial]) -> None:
-    for trial in trials:
-        if trial.has_folder:
-            write_reproducer(trial)
-
-
-def _check(trials: Sequence[Trial], scratch: Path, context: Context) -> None:
-    for trial in trials:
-        trial.start()
-    settings, workload = context.settings, trials[0].workload
+def _check_case(compiled: Sequence[Compiled], session: Session) -> list[Checked]:
+    rows = {each.plan: session.start(each) for each in compiled}
+    first, scratch = compiled[0].plan, Path(tempfile.mkdtemp(dir=session.scratch))
+    settings, workload = first.context.settings, first.workload
     runs = math.ceil((settings.check_runs or DEFAULT_CHECK_RUNS) / len(workload.fills))
     # A count that the user set is not cut short for a slow kernel.
     budget_s = math.inf if settings.check_runs else settings.budget / len(workload.fills)
     # Results that a module allocates cannot be poisoned, and may land on the right answer of an
     # earlier call. So each of its calls gets new inputs.
-    is_poisoned = trials[0].subject.signature.outputs == "caller-owned"
+    is_poisoned = first.module.signature.outputs == "caller-owned"
     seeds, calls = (1, runs) if is_poisoned or workload.fills == ("given",) else (runs, 1)
     for fill in workload.fills:
-        passed = [trial for trial in trials if trial.is_alive]
+        passing = [plan for plan, row in rows.items() if not row.failure]
         for index in range(seeds):
             # A row that was wrong goes on with this fill, to tell if it is wrong every time.
-            due = [t for t in passed if t.can_run and index * (t.call_s or 0) < budget_s]
+            running = [rows[plan] for plan in passing if session.can_run(rows[plan])]
+            due = [row for row in running if index * (row.call_s or 0) < budget_s]
             seed = settings.seed + index
-            for arithmetic in dict.fromkeys(trial.arithmetic for trial in due):
+            for arithmetic in dict.fromkeys(map(_arithmetic, due)):
                 folder = scratch / f"{fill}-{seed}-{arithmetic}"
                 try:
                     dataset = create_dataset(workload, fill, seed, folder, arithmetic)
                 except RowError as error:
-                    for trial in passed:
-                        trial.failure = trial.failure or error
-                    return
-                for trial in due:
-                    if trial.arithmetic == arithmetic:
-                        trial.load(LoadRequest(dataset, calls, budget_s=budget_s))
-                _discard_unused(scratch, trials)
+                    return [x if x.failure else session.fail(x, error) for x in rows.values()]
+                request = LoadRequest(dataset, calls, budget_s=budget_s)
+                for row in due:
+                    if _arithmetic(row) == arithmetic:
+                        rows[row.plan], _ = session.load(row, request)
+                _discard_unused(scratch, rows.values())
+    return [*rows.values()]
 
 
-def _discard_unused(scratch: Path, trials: Sequence[Trial]) -> None:
-    for folder in set(scratch.iterdir()) - {t.dataset.folder for t in trials if t.dataset}:
+def _arithmetic(row: Checked) -> Arithmetic:
+    return row.compiled.artifact.arithmetic if row.compiled.artifact else "ieee"
+
+
+def _discard_unused(scratch: Path, rows: Iterable[Checked]) -> None:
+    for folder in set(scratch.iterdir()) - {row.dataset.folder for row in rows if row.dataset}:
         shutil.rmtree(folder)

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..core.errors import UsageError
-from ..gate import findings
 from ..matrix.jobs import ROWS
 from ..process.locks import lock_folder
-from ..results.rows import FILE_NAME
+from ..results.file import COMPARISON_FILE, RESULTS_FILE
 from ..toolchain.context import Report
 
 DEFAULT_ROOT = Path("ukbench-results")
@@ -33,8 +32,8 @@ def claim_folder(
             folder = out or _new_folder(DEFAULT_ROOT, _time_stamps())
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(lock_folder(folder, on_wait=refuse))
-            derived = (findings.FILE_NAME, *REPORT_FILES, *also)
-            _set_aside(folder, derived if resume else (FILE_NAME, ROWS, *derived), report)
+            derived = (COMPARISON_FILE, *REPORT_FILES, *also)
+            _set_aside(folder, derived if resume else (RESULTS_FILE, ROWS, *derived), report)
         except OSError as error:
             raise UsageError(f"cannot write to {out or DEFAULT_ROOT}: {error.strerror}") from None
         if out is None or (resume and out.parent == DEFAULT_ROOT):
@@ -70,12 +69,12 @@ def _set_aside(folder: Path, names: Iterable[str], report: Report) -> None:
         earlier = _new_folder(folder / "earlier", map(str, itertools.count(1)))
         for name in found:
             (folder / name).rename(earlier / name)
-        what = "run" if {*found} & {FILE_NAME, ROWS} else "reports"
+        what = "run" if {*found} & {RESULTS_FILE, ROWS} else "reports"
         report(f"moved the earlier {what} to {earlier}")
 
 
 def _mark_latest(folder: Path) -> None:
-    if (folder / FILE_NAME).exists():
+    if (folder / RESULTS_FILE).exists():
         with lock_folder(folder.parent):
             latest = folder.with_name(_LATEST)
             latest.unlink(missing_ok=True)

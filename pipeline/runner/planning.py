@@ -10,6 +10,8 @@ from typing import Any
 
 from ..core.errors import RowError, UsageError
 from ..core.forms import without_form
+from ..core.packages import installed_version
+from ..core.variants import Variant
 from ..importing.opened import UserProgram
 from ..importing.opening import open_cases
 from ..ir.reader import signature_of
@@ -18,24 +20,45 @@ from ..matrix.jobs import Job
 from ..matrix.known_failures import KnownFailure
 from ..matrix.selection import Selection
 from ..process.locks import hold_host
+from ..targets import find_target
 from ..toolchain.context import Context
+from ..toolchain.settings import Settings
+from ..workloads import Workload
 from ..workloads.cases import Case
 from ..workloads.imported import Imported
-from .rows import Built
+from ..workloads.memory import require_memory
+from ..workloads.op import Op
+from .stages import Precompiled, RowPlan
 
 
 @dataclass(frozen=True)
 class RunPlan:
     jobs: Sequence[Job]
-    known_failures: Sequence[KnownFailure]
+    known_failures: Sequence[KnownFailure] = ()
     # A user's module, in place of the generated one.
-    subject: SourceModule | None = None
+    module: SourceModule | None = None
     # The fields of the results that say what was selected.
     selected: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    # For each case that names a file.
-    opened: Mapping[Case, UserProgram | RowError] = dataclasses.field(default_factory=dict)
+    # For each case that is not generated from its parameters: its program, or why it has none.
+    programs: Mapping[Case, Workload | RowError] = dataclasses.field(default_factory=dict)
     # For each job that was compiled elsewhere.
-    built: Mapping[Job, Built] = dataclasses.field(default_factory=dict)
+    precompiled: Mapping[Job, Precompiled] = dataclasses.field(default_factory=dict)
+
+    def workload_of(self, case: Case) -> Workload:
+        """Raises RowError for a file that could not be opened."""
+        if isinstance(program := self.programs.get(case), RowError):
+            raise program
+        return program or case.workload
+
+    @property
+    def unopened(self) -> list[tuple[list[Job], RowError]]:
+        """The groups whose file could not be opened, each with the cause."""
+        found = ((jobs, self.programs.get(jobs[0].case)) for jobs in self.groups)
+        return [(jobs, error) for jobs, error in found if isinstance(error, RowError)]
+
+    @property
+    def opened_groups(self) -> list[list[Job]]:
+        return [x for x in self.groups if not isinstance(self.programs.get(x[0].case), RowError)]
 
     @property
     def groups(self) -> list[list[Job]]:
@@ -55,8 +78,8 @@ def open_plan(selection: Selection, mlir: Path | None, context: Context) -> Iter
     if mlir is not None:
         yield _with_module(plan, mlir, context)
         return
-    with open_cases(plan.jobs, context) as opened:
-        yield dataclasses.replace(plan, opened=opened)
+    with open_cases(plan.jobs, context) as programs:
+        yield dataclasses.replace(plan, programs=programs)
 
 
 def _with_module(plan: RunPlan, mlir: Path, context: Context) -> RunPlan:
@@ -75,3 +98,66 @@ def _with_module(plan: RunPlan, mlir: Path, context: Context) -> RunPlan:
     ]
     # The matrix's known failures are those of the generated module.
     return RunPlan(list(dict.fromkeys(marked)), (), SourceModule(source, signature), plan.selected)
+
+
+def plan_rows(jobs: Sequence[Job], plan: RunPlan, out: Path, context: Context) -> list[RowPlan]:
+    """The rows of one group: one for each job, and then the baselines."""
+    case, target = jobs[0].case, find_target(jobs[0].target)
+    workload = plan.workload_of(case)
+    op = case.spec if isinstance(workload, UserProgram) else workload
+    context = target.context_for(context)
+    context = dataclasses.replace(context, settings=_settings_for(op, context.settings))
+    modules = _modules(jobs, workload, plan)
+    rows = [
+        RowPlan(
+            job,
+            workload,
+            modules[job.form],
+            out / job.folder,
+            context,
+            precompiled=plan.precompiled.get(job),
+            known_failures=plan.known_failures,
+            failure=_unsupported(job),
+        )
+        for job in jobs
+    ]
+    if context.settings.compile_only:
+        return rows
+    has_baselines = context.settings.baselines and target.runner.has_baselines
+    for baseline in target.runner.baselines(workload) if has_baselines else ():
+        if installed_version(baseline.library):
+            job = Job(case, target.name, Variant(baseline.variant, "baseline"), {})
+            rows.append(RowPlan(job, workload, rows[0].module, out / job.folder, context, baseline))
+    try:
+        require_memory(workload, has_baselines)
+    except RowError as error:
+        return [dataclasses.replace(row, failure=row.failure or error) for row in rows]
+    return rows
+
+
+def _settings_for(op: Op, settings: Settings) -> Settings:
+    dispatches = op.times_dispatches if settings.dispatches is None else settings.dispatches
+    return dataclasses.replace(settings.allowing(op.time_allowance), dispatches=dispatches)
+
+
+def _unsupported(job: Job) -> RowError | None:
+    reason = find_target(job.target).why_unsupported(job.case.op, job.variant, job.runtime)
+    return RowError("unsupported", reason) if reason else None
+
+
+def _modules(
+    jobs: Sequence[Job], workload: Workload, plan: RunPlan
+) -> dict[str | None, SourceModule]:
+    """By form. The variants that share a form compile the same MLIR."""
+    compiler = find_target(jobs[0].target).compiler
+    modules = {}
+    for form in {job.form for job in jobs}:
+        if isinstance(workload, UserProgram):
+            modules[form] = workload.module_for(form)
+        else:
+            modules[form] = plan.module or compiler.module_for(workload, form)
+    for job in filter(plan.precompiled.__contains__, jobs):
+        module, outputs = modules[job.form], plan.precompiled[job].outputs
+        signature = dataclasses.replace(module.signature, outputs=outputs)
+        modules[job.form] = dataclasses.replace(module, signature=signature)
+    return modules

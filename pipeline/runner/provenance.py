@@ -10,7 +10,7 @@ import psutil
 from ..core.errors import RowError
 from ..core.packages import installed_version
 from ..process.host import cpu_identity
-from ..results.rows import Results
+from ..results.file import Results
 from ..toolchain.context import Context
 from ..toolchain.iree import runtime_of
 
@@ -49,6 +49,9 @@ def empty_results(context: Context) -> Results:
             name: os.fspath(value) if isinstance(value, os.PathLike) else value
             for name, value in settings.items()
         },
+        matrix=None,
+        suites=[],
+        shard=None,
         rows=[],
     )
 

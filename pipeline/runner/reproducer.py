@@ -3,6 +3,7 @@
 import shlex
 import shutil
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,11 @@ from ..core.tensors import Signature, is_integer
 from ..executors.tools import call_flags, write_poison
 from ..importing.kept import keep
 from ..importing.opened import UserProgram
-from ..targets.target import BINARY_FILE, BUILD_SCRIPT, REBUILT_BINARY
+from ..process.locks import hold_host
+from ..targets.artifact import BINARY_FILE, BUILD_SCRIPT, REBUILT_BINARY
 from ..verify.checking import Checker, widest_range
 from ..verify.datasets import Dataset, write_tensor
-from .rows import Trial
+from .stages import Checked, Timed
 
 SCRIPT = "reproduce.sh"
 # Data above this size is kept only for a row that failed; the script regenerates the rest.
@@ -38,13 +40,22 @@ def export_data(dataset: Dataset, signature: Signature, folder: Path) -> None:
         write_tensor(folder / f"expected{index}.bin", rounded)
 
 
-def write_reproducer(trial: Trial) -> None:
-    toolchain = trial.context.toolchain
+def write_reproducers(group: Sequence[Timed]) -> None:
+    with hold_host(group[0].checked.plan.context.report):
+        for row in group:
+            write_reproducer(row.checked)
+
+
+def write_reproducer(row: Checked) -> None:
+    if not row.compiled.has_folder:
+        return
+    plan = row.plan
+    toolchain = plan.context.toolchain
     folders = (toolchain.compiler.parent, toolchain.runtime_folder, sysconfig.get_path("scripts"))
     tool_folders = dict.fromkeys(map(str, folders))
     lines = [
         "#!/bin/sh",
-        f"# {trial.job.case}: {trial.job.target}, {trial.job.variant}",
+        f"# {plan.job.case}: {plan.job.target}, {plan.job.variant}",
         "# Set IREE_BIN to the folder of another iree-compile, to try that build.",
         "set -e",
         'if [ -n "$IREE_BIN" ]; then',
@@ -64,27 +75,29 @@ def write_reproducer(trial: Trial) -> None:
         f"  cp {BINARY_FILE} {REBUILT_BINARY}",
         "fi",
     ]
-    if trial.dataset is not None:
-        lines += _run_lines(trial, trial.dataset)
-    script = trial.folder / SCRIPT
+    if row.dataset is not None:
+        lines += _run_lines(row, row.dataset)
+    script = plan.folder / SCRIPT
     script.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="surrogateescape")
     script.chmod(0o755)
 
 
-def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
-    signature = trial.subject.signature
+def _run_lines(row: Checked, dataset: Dataset) -> list[str]:
+    plan, artifact = row.plan, row.compiled.artifact
+    signature, runner = plan.module.signature, plan.target.runner
     data, is_imported = (
         data_folder(dataset.fill, dataset.seed),
-        isinstance(trial.workload, UserProgram),
+        isinstance(plan.workload, UserProgram),
     )
-    if is_imported or not trial.is_alive or signature.nbytes <= _MAX_KEPT_BYTES:
-        export_data(dataset, signature, trial.folder / data)
+    if is_imported or row.failure or signature.nbytes <= _MAX_KEPT_BYTES:
+        export_data(dataset, signature, plan.folder / data)
     if is_imported:
-        signature = keep(dataset, signature, (trial.folder / data).resolve())
-    regenerate = ["ukbench", "data", trial.job.case.id, f"--fill={dataset.fill}"]
+        signature = keep(dataset, signature, (plan.folder / data).resolve())
+    regenerate = ["ukbench", "data", plan.job.case.id, f"--fill={dataset.fill}"]
     regenerate += [f"--seed={dataset.seed}", "-o", str(data)]
     call = call_flags(signature, data)
-    run = [f"--module={REBUILT_BINARY}", *trial.run_flags]
+    run = [f"--module={REBUILT_BINARY}", *runner.run_flags(plan.job.config, plan.context)]
+    run += artifact.build.runtime_flags if artifact else []
     expect = ["--expected_rtol=0"]
     # The tool takes one threshold for a type, so it gets the widest of our ranges.
     thresholds: dict[str, float] = {}
@@ -97,7 +110,7 @@ def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
     # Rows share the folder, and one that allocates its results leaves no poison in it.
     ensure_data = f"[ -f {call[-1].partition('@')[2]} ] || {shlex.join(regenerate)}"
     lines = [ensure_data] * (not is_imported) + [_command("iree-run-module", *run, *call, *expect)]
-    if timed := trial.target.benchmark_flags(trial.job.config, trial.context):
+    if timed := runner.benchmark_flags(plan.job.config, plan.context):
         lines.append(f"chrt --batch 0 {_command('iree-benchmark-module', *timed, *call)}")
     return lines
 

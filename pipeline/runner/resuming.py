@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from ..core.errors import UsageError
 from ..matrix.identity import key_of
 from ..matrix.jobs import Job
-from ..results.rows import FILE_NAME, Results, Row, load_results
-from ..targets.target import VARIANTS
+from ..results.file import RESULTS_FILE, Results, load_results
+from ..results.rows import Row
 from ..toolchain.context import Context
 from .planning import RunPlan
 from .provenance import empty_results
@@ -22,7 +22,7 @@ _FREE_SETTINGS = ("cache_dir", "rebuild", "timeout")
 def earlier_run(out: Path, plan: RunPlan, context: Context) -> Results:
     header = replace(empty_results(context), **plan.selected)
     # A run that was stopped before its first row has left no file.
-    if not (out / FILE_NAME).exists():
+    if not (out / RESULTS_FILE).exists():
         context.report(f"{out} has no results, so this starts from the beginning")
         return header
     earlier = load_results(out)
@@ -51,22 +51,27 @@ def _require_same_run(earlier: Results, header: Results, jobs: Sequence[Job]) ->
             raise UsageError(f"cannot resume {earlier.folder}: its {change}")
     wanted = {key_of(job) for job in jobs}
     for row in earlier.rows:
-        if row.variant in VARIANTS and key_of(row) not in wanted:
+        if row.role != "baseline" and key_of(row) not in wanted:
             raise UsageError(
                 f"cannot resume {earlier.folder}: this selection lacks its {key_of(row)}"
             )
 
 
-def finished_rows(earlier: Results, groups: Sequence[Sequence[Job]], out: Path) -> list[list[Row]]:
-    """For each group, its rows if they are all there. The folders of any other are cleared."""
-    rows: dict[tuple[str, str], list[Row]] = {}
+def split_finished(
+    earlier: Results, groups: Sequence[Sequence[Job]], out: Path
+) -> tuple[list[Row], list[Job]]:
+    """The rows of the groups that are whole, and the jobs of the rest, whose folders it clears."""
+    by_group: dict[tuple[str, str], list[Row]] = {}
     for row in earlier.rows:
-        rows.setdefault((row.case, row.target), []).append(row)
-    finished = []
+        by_group.setdefault((row.case, row.target), []).append(row)
+    finished: list[Row] = []
+    remaining: list[Job] = []
     for jobs in groups:
-        found = rows.get((jobs[0].case.id, jobs[0].target), [])
-        is_whole = {key_of(job) for job in jobs} <= {key_of(row) for row in found}
-        finished.append(found if is_whole else [])
-        for job in () if is_whole else jobs:
-            shutil.rmtree(out / job.folder, ignore_errors=True)
-    return finished
+        found = by_group.get((jobs[0].case.id, jobs[0].target), [])
+        if {key_of(job) for job in jobs} <= {key_of(row) for row in found}:
+            finished += found
+        else:
+            remaining += jobs
+    for job in remaining:
+        shutil.rmtree(out / job.folder, ignore_errors=True)
+    return finished, remaining

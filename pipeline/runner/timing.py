@@ -1,14 +1,18 @@
-"""Times the rows of one case against each other, in interleaved rounds of independent loads."""
+"""Times the rows of one case against each other, in interleaved rounds of module loads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from ..core.errors import RowError
 from ..core.stats import balanced_orders
-from ..executors import LoadRequest
+from ..executors import LoadRequest, LoadResult
 from ..matrix.jobs import Job
+from ..process.locks import hold_host
+from ..results.rows import Samples
 from ..toolchain.settings import Settings
-from .rows import Trial
+from .session import Session
+from .stages import Checked, RowPlan, Timed
 
 _MIN_ROUNDS = 10
 _MAX_BALANCED_ROUNDS = 24
@@ -56,48 +60,90 @@ def plan_schedule(call_s: float, rounds: int, settings: Settings) -> Schedule:
     return Schedule(min(loads, rounds), warmup, calls)
 
 
-def measure(trials: Sequence[Trial], settings: Settings) -> None:
-    """Each row runs on the data of its last check, which has real values."""
-    for trial in trials:
-        if trial.call_s is None and trial.dataset:
-            # A back end whose checks yield no time.
-            trial.load(LoadRequest(trial.dataset, calls=1, timed=True))
-    batches = _batches(trials)
-    rounds = count_rounds(len(batches), settings)
-    schedules = [_plan_batch(batch, rounds, settings) for batch in batches]
-    orders = balanced_orders(len(batches))
+def time_rows(group: Sequence[Checked], session: Session) -> list[Timed]:
+    """Time the rows that passed, each on the data of its last check."""
+    plan = group[0].plan
+    passed = [row for row in group if not row.failure and row.checks]
+    if not passed or plan.target.runner.is_simulated or plan.context.settings.check_only:
+        return [*map(Timed, group)]
+    with hold_host(plan.context.report, exclusive=True):
+        measured = _measure([_with_call_time(row, session) for row in passed], session)
+        timed = {row.checked.plan: _with_dispatch_times(row) for row in measured}
+    return [timed.get(row.plan) or Timed(row) for row in group]
+
+
+def _with_call_time(row: Checked, session: Session) -> Checked:
+    """IREE's tools report no time for a checked call, and the schedule needs one."""
+    if row.call_s is None and row.dataset:
+        row, _ = session.load(row, LoadRequest(row.dataset, calls=1, timed=True))
+    return row
+
+
+def _measure(passed: Sequence[Checked], session: Session) -> list[Timed]:
+    rows, settings = {row.plan: row for row in passed}, passed[0].plan.context.settings
+    loads: dict[RowPlan, list[tuple[LoadRequest, LoadResult]]] = {plan: [] for plan in rows}
+    pairs = _runtime_pairs(rows)
+    rounds, orders = count_rounds(len(pairs), settings), balanced_orders(len(pairs))
+    schedules = [_shared_schedule([rows[x] for x in pair], rounds, settings) for pair in pairs]
     for index in range(rounds):
         for place in orders[index % len(orders)]:
-            batch, schedule = batches[place], schedules[place]
-            for trial in batch[::-1] if index % 2 else batch:
-                if trial.is_alive and index < schedule.loads:
-                    _time_one_load(trial, schedule)
+            pair, schedule = pairs[place], schedules[place]
+            for plan in pair[::-1] if index % 2 else pair:
+                if not rows[plan].failure and index < schedule.loads:
+                    request = _request(rows[plan], schedule)
+                    rows[plan], result = session.load(rows[plan], request)
+                    loads[plan] += [(request, result)] if result else []
+    return [Timed(x, None if x.failure else _samples(loads[x.plan])) for x in rows.values()]
 
 
-def _batches(trials: Sequence[Trial]) -> list[list[Trial]]:
+def _runtime_pairs(plans: Iterable[RowPlan]) -> list[list[RowPlan]]:
     """Rows that differ in their runtime alone are timed back to back, in alternating order."""
-    batches: dict[Job, list[Trial]] = {}
-    for trial in trials:
-        batches.setdefault(replace(trial.job, runtime=""), []).append(trial)
-    return list(batches.values())
+    pairs: dict[Job, list[RowPlan]] = {}
+    for plan in plans:
+        pairs.setdefault(replace(plan.job, runtime=""), []).append(plan)
+    return list(pairs.values())
 
 
-def _plan_batch(batch: Sequence[Trial], rounds: int, settings: Settings) -> Schedule:
-    schedule = plan_schedule(max(trial.call_s or 0 for trial in batch), rounds, settings)
+def _shared_schedule(pair: Sequence[Checked], rounds: int, settings: Settings) -> Schedule:
+    schedule = plan_schedule(max(row.call_s or 0 for row in pair), rounds, settings)
     # An even number of loads lets each of a pair go first equally often.
-    extra = schedule.loads % 2 if len(batch) > 1 else 0
+    extra = schedule.loads % 2 if len(pair) > 1 else 0
     return replace(schedule, loads=min(schedule.loads + extra, rounds))
 
 
-def _time_one_load(trial: Trial, schedule: Schedule) -> None:
-    assert trial.dataset is not None
-    request = LoadRequest(
-        trial.dataset,
+def _request(row: Checked, schedule: Schedule) -> LoadRequest:
+    assert row.dataset is not None
+    return LoadRequest(
+        row.dataset,
         schedule.calls,
         schedule.warmup,
         timed=True,
-        call_s=trial.call_s or 0,
-        is_cold=trial.context.settings.cache == "cold",
+        call_s=row.call_s or 0,
+        is_cold=row.plan.context.settings.cache == "cold",
     )
-    if load := trial.load(request):
-        trial.keep_samples(request, load)
+
+
+def _samples(loads: Sequence[tuple[LoadRequest, LoadResult]]) -> Samples:
+    request, results = loads[0][0], [result for _, result in loads]
+    phases = [result.host_phases_us for result in results if result.host_phases_us]
+    return Samples(
+        fill=request.dataset.fill,
+        seed=request.dataset.seed,
+        warmup=request.warmup,
+        device_us=[result.device_us for result in results],
+        host_total_us=[each.total for each in phases],
+        host_phases_us=phases,
+    )
+
+
+def _with_dispatch_times(timed: Timed) -> Timed:
+    row, plan = timed.checked, timed.checked.plan
+    binary, runner = row.compiled.binary, plan.target.runner
+    if not (plan.context.settings.dispatches and timed.samples and binary and row.dataset):
+        return timed
+    try:
+        times = runner.dispatch_times(binary, row.dataset, row.call_s or 0, plan.context)
+    except RowError as error:
+        plan.context.report(f"{plan.job.variant} has no times for its dispatches: {error}")
+        return timed
+    return replace(timed, dispatch_times=(*times,))

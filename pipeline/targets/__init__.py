@@ -8,16 +8,19 @@ from ..core.parameters import Values, parse_values
 from .aie.devices import DEVICES as AIE_DEVICES
 from .aie.hardware import AieHardware
 from .aie.simulated import SimulatedAie
+from .artifact import Artifact
 from .ascend.chips import CHIPS
 from .ascend.target import AscendTarget
 from .cpu.target import CpuTarget
 from .cuda.target import CudaTarget
-from .target import Artifact, Target
+from .target import Target
 
-__all__ = ["TARGETS", "Artifact", "Target", "find_target", "parse_shared_config"]
+__all__ = ["HOST", "TARGETS", "Artifact", "Target", "find_target", "parse_shared_config"]
 
+# The default target, and the one that measures ceilings, tunes kernels and builds references.
+HOST: Target = CpuTarget()
 _ALL = (
-    CpuTarget(),
+    HOST,
     *map(AieHardware, AIE_DEVICES.values()),
     *map(SimulatedAie, AIE_DEVICES.values()),
     *map(AscendTarget, CHIPS),

@@ -13,8 +13,8 @@ from ..core.assets import MLIR, PACKAGE, UKERNELS
 from ..core.errors import RowError
 from ..core.files import digest_files
 from ..toolchain.context import Context
+from .artifact import Artifact
 from .steps import BuildSteps
-from .target import Artifact
 from .user_flags import dump_folders
 
 RECORD_AT_EACH_CALL = ("--iree-hal-memoization=false", "--iree-hal-indirect-command-buffers=false")

@@ -16,8 +16,8 @@ from ..ir.work.kinds import Work
 from ..process.child import ChildModule
 from ..results.rows import Rewrite
 from ..toolchain.context import Context
+from .artifact import REBUILT_BINARY, SOURCE_FILE
 from .steps import BuildSteps
-from .target import REBUILT_BINARY, SOURCE_FILE
 
 if TYPE_CHECKING:
     from ..rewrite import dispatching

@@ -1,53 +1,43 @@
-"""A target whose rows run on the host's CPU, in place of a device."""
+"""Runs a simulated target's modules on the host's CPU, in place of its device."""
 
-import dataclasses
-from pathlib import Path
-from typing import ClassVar
+from dataclasses import dataclass
 
 from ..core.errors import RowError
 from ..core.parameters import Values
-from ..core.tensors import Signature
 from ..executors import Executor, WorkerExecutor
 from ..executors.bindings import ModuleProgram
 from ..ir.sources import Source
+from ..results.rows import CheckLevel
 from ..toolchain.context import Context
-from ..toolchain.iree import bundled_toolchain
 from ..workloads import Workload
-from .cpu.target import DRIVER, topology_flag
-from .target import BINARY_FILE, Artifact, Target
+from .cpu.runner import DRIVER, topology_flag
+from .runner import Binary, DeviceRunner
 
 # IREE's own frames, beside a workgroup's buffers.
 _SPARE_STACK_BYTES = 256 << 10
 
 
-class HostedTarget(Target):
-    # A device's local buffers live on a worker's stack.
-    stack_bytes: ClassVar[int]
+def stack_flag(stack_bytes: int) -> str:
+    """For iree-compile, which otherwise refuses the device's local buffers."""
+    return f"--iree-llvmcpu-stack-allocation-limit={stack_bytes}"
 
-    @property
-    def stack_flag(self) -> str:
-        return f"--iree-llvmcpu-stack-allocation-limit={self.stack_bytes}"
 
-    def workload_of(self, source: Source) -> Workload:
-        if source.workload is None:
-            raise RowError("unsupported", f"{self.name} plans a case, so it takes no MLIR file")
-        return source.workload
+def workload_of(source: Source, target: str) -> Workload:
+    """For a compiler that plans from a case's parameters, and does not read its MLIR."""
+    if source.workload is None:
+        raise RowError("unsupported", f"{target} plans a case, so it takes no MLIR file")
+    return source.workload
 
-    def own_context(self, context: Context) -> Context:
-        """--iree-dir names a build for `cpu`, or for real hardware."""
-        return dataclasses.replace(context, toolchain=bundled_toolchain())
 
-    def executor(
-        self,
-        artifact: Artifact,
-        config: Values,
-        folder: Path,
-        signature: Signature,
-        context: Context,
-    ) -> Executor:
-        binary, flags = folder.absolute() / BINARY_FILE, self._runtime_flags(context)
-        program = ModuleProgram(binary, DRIVER, flags, signature)
-        return WorkerExecutor(program, signature, context)
+@dataclass
+class SimulationRunner(DeviceRunner):
+    checked: CheckLevel = "simulation"
+    # The size of the device's local buffers, which live on a worker's stack here.
+    stack_bytes: int = 0
+
+    def executor(self, binary: Binary, context: Context) -> Executor:
+        program = ModuleProgram(binary.path, DRIVER, self._runtime_flags(context), binary.signature)
+        return WorkerExecutor(program, binary.signature, context)
 
     def run_flags(self, config: Values, context: Context) -> list[str]:
         return [f"--device={DRIVER}", *self._runtime_flags(context)]

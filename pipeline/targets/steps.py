@@ -8,7 +8,7 @@ from pathlib import Path
 from ..ir.sources import Source
 from ..process.processes import Finished, timed_out
 from ..toolchain.context import Context
-from .target import BUILD_SCRIPT, LOG_FILE, SOURCE_FILE
+from .artifact import BUILD_SCRIPT, LOG_FILE, SOURCE_FILE
 
 
 class BuildSteps:

@@ -12,7 +12,6 @@ from ..process.processes import Processes
 from .cache import Cache, default_cache_folder
 from .iree import Toolchain, bundled_toolchain, find_toolchain
 from .settings import Settings
-from .tunings import Tuning
 
 Report = Callable[[str], None]
 
@@ -29,8 +28,6 @@ class Context:
     workers: Workers
     # Whether what is only compiled here will be checked and timed on another machine.
     is_bundling: bool = False
-    # The kernel parameters to build with, in place of what this machine has stored.
-    choices: tuple[Tuning, ...] | None = None
 
     def require_compiler(self) -> None:
         if not self.toolchain.compiles:

@@ -11,9 +11,10 @@ from msgspec import Struct
 
 from ..core.errors import UsageError
 from ..core.files import decode_stored, read_limited, write_atomically
+from ..core.variants import KernelParameters
 from ..process.host import cpu_identity
 from ..process.locks import lock_folder
-from ..results.rows import KernelParameters, Speedup
+from ..results.rows import Speedup
 
 FORMAT = 1
 # Some 100,000 choices.

@@ -5,29 +5,29 @@ import datetime
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from msgspec.structs import replace
 
 from ..core.errors import RowError
 from ..core.parameters import Values, format_values
+from ..core.variants import Variant
 from ..matrix.jobs import Job
 from ..results.formatting import format_speedup
 from ..results.rows import Row, Speedup
 from ..results.speedups import speedup
-from ..runner.planning import RunPlan
-from ..runner.running import make_trials
-from ..targets.cpu.compiler import tunable_kernels
-from ..targets.cpu.plan import Tunable
+from ..runner.evaluation import evaluate_in_scratch
+from ..runner.planning import RunPlan, plan_rows
+from ..targets.tunable import Tunable
 from ..toolchain.context import Context
-from ..toolchain.tunings import Tuning, load_tunings, tuning_file, update_tunings
-from .race import race
+from ..toolchain.tunings import Tuning, load_tunings, update_tunings
 
 # The whole interval of a winner's speed-up lies above this.
 MIN_GAIN = 1.01
 _CANDIDATES_AT_ONCE = 3
 # Loads of each row, and the seconds that they may take.
-_TRIAL, _SEARCH, _CONFIRMATION = (1, 0.01), (8, 0.5), (36, 4.0)
+_SMOKE_TEST, _SEARCH, _CONFIRMATION = (1, 0.01), (8, 0.5), (36, 4.0)
 
 TuningOutcome = Literal["stored", "unchanged", "dropped", "skipped", "failed"]
 
@@ -51,6 +51,18 @@ def tune_case(job: Job, plan: RunPlan, seconds: float, context: Context) -> Tune
     except RowError as error:
         is_skipped = error.status in ("unsupported", "unavailable")
         return Tuned(job.case.id, job.config, "skipped" if is_skipped else "failed", error.message)
+
+
+def race(
+    job: Job, plan: RunPlan, entrants: Sequence[Sequence[Tunable]], context: Context
+) -> list[Row]:
+    """Check and time each entrant's kernels side by side, as variants of one job."""
+    variants = [
+        Variant(f"entrant-{index}", "custom", {each.problem: each.parameters for each in kernels})
+        for index, kernels in enumerate(entrants)
+    ]
+    jobs = [dataclasses.replace(job, variant=variant) for variant in variants]
+    return evaluate_in_scratch(dataclasses.replace(plan, jobs=jobs, known_failures=()), context)
 
 
 def wins(gain: Speedup | None) -> bool:
@@ -85,19 +97,19 @@ class _Search:
         return Tuned(job.case.id, job.config, verdict, message, held, tried, self.faults)
 
     def _default_kernels(self) -> list[Tunable]:
-        if isinstance(error := self.plan.opened.get(self.job.case), RowError):
-            raise error
-        (trial,) = make_trials([self.job], self.plan, tuning_file(), self.context)
-        if trial.failure:
-            raise trial.failure
-        if kernels := tunable_kernels(trial.subject.source, self.job.config, self.context):
+        (row,) = plan_rows([self.job], self.plan, Path(), self.context)
+        if row.failure:
+            raise row.failure
+        target, source = row.target, row.module.source
+        config = target.with_defaults(self.job.config)
+        if kernels := target.compiler.tunable_kernels(source, config, self.context):
             return kernels
         raise RowError("unsupported", "it has no ukernel with parameters to tune")
 
     def _choice(self, kernel: Tunable) -> Tuning:
         return Tuning(
             problem=kernel.problem,
-            family=kernel.family.name,
+            family=kernel.family_name,
             threads=len(self.context.cpus),
             parameters=kernel.parameters,
         )
@@ -113,7 +125,7 @@ class _Search:
         for kernel in defaults:
             choice = choices.get(kernel.problem)
             adjusted = choice and kernel.adjusted(choice.parameters)
-            if adjusted and self._race([defaults, [adjusted]], _TRIAL)[1].status != "ok":
+            if adjusted and self._race([defaults, [adjusted]], _SMOKE_TEST)[1].status != "ok":
                 adjusted = None
             kernels.append(adjusted or kernel)
             broken += [choice] if choice and not adjusted else []
@@ -137,9 +149,8 @@ class _Search:
         """The first entrant is what the others are held to, so it must pass."""
         loads, budget = effort
         settings = dataclasses.replace(self.context.settings, loads=loads, budget=budget)
-        choices = [[*map(self._choice, kernels)] for kernels in entrants]
         rows = race(
-            self.job, self.plan, choices, dataclasses.replace(self.context, settings=settings)
+            self.job, self.plan, entrants, dataclasses.replace(self.context, settings=settings)
         )
         if rows[0].status != "ok":
             raise RowError(rows[0].status, f"{rows[0].status}: {rows[0].message}")

@@ -144,6 +144,7 @@ class MlirFile(Imported):
 class Model(Imported):
     name = "model"
     has_forms = True
+    times_dispatches = True
     parameters = (_FILE, _FUNCTION, _TOLERANCE)
 
     @property

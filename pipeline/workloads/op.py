@@ -21,6 +21,8 @@ class Op(ABC):
     named_cases: ClassVar[Mapping[str, Values]] = {}
     case_aliases: ClassVar[Mapping[str, str]] = {}
     has_forms: ClassVar[bool] = False
+    # Whether each of its dispatches is timed, unless the user says otherwise.
+    times_dispatches: ClassVar[bool] = False
 
     @classmethod
     def from_named_case(cls, name: str | None, given: Values) -> Self:

@@ -9,7 +9,8 @@ from click.testing import CliRunner
 from ukbench.cli.commands.history import history
 from ukbench.core.errors import UsageError
 from ukbench.history.store import DEFAULT_FOLDER, add_run, load_history
-from ukbench.results.rows import Results, Row, Usage, write_results
+from ukbench.results.file import Results, write_results
+from ukbench.results.rows import Row, Usage
 
 FOLDER = DEFAULT_FOLDER
 MACHINE = {"cpu": "A CPU", "features": ["avx2"], "logical_cpus": 2}

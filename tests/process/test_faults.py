@@ -145,7 +145,7 @@ def test_two_runs_share_a_cold_cache():
 
 
 def test_results_survive_a_failed_write(monkeypatch):
-    from ukbench.results.rows import Results, write_results
+    from ukbench.results.file import Results, write_results
 
     write_results(Results(rows=[], commit="before"), Path())
 

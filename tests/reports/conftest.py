@@ -11,7 +11,8 @@ from ukbench.history.series import History, Run, Series
 from ukbench.matrix.identity import identity_of
 from ukbench.reports.contents import Contents
 from ukbench.reports.writing import write_reports
-from ukbench.results.rows import LowerBound, Results, Row, Speedup
+from ukbench.results.file import Results
+from ukbench.results.rows import LowerBound, Row, Speedup
 
 BASE = Row(
     case="matmul M=8 N=8 K=8 dtype=f32",

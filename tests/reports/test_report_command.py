@@ -10,7 +10,7 @@ from ukbench.cli.commands.report import report
 from ukbench.core.errors import UsageError
 from ukbench.gate.findings import write_comparison
 from ukbench.history.store import add_run
-from ukbench.results.rows import write_results
+from ukbench.results.file import write_results
 
 
 def invoke(line):

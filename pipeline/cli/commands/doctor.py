@@ -52,7 +52,7 @@ def diagnose(settings: Settings, say: Report) -> bool:
         jobs = [
             job
             for target in TARGETS.values()
-            for job in expand_jobs([parse_case(target.probe)], [target.name], None, [{}])
+            for job in expand_jobs([parse_case(target.smoke_case)], [target.name], None, [{}])
         ]
         results = run_plan(RunPlan(jobs, ()), Path(out), context)
     for case, rows in itertools.groupby(results.rows, lambda row: row.case):

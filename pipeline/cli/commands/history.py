@@ -13,7 +13,8 @@ from ...history.series import History, Step
 from ...history.steps import find_steps
 from ...history.store import DEFAULT_FOLDER, import_runs, load_history, store_run
 from ...interop.amd_aie.history_file import read_upstream_history
-from ...results.rows import load_results
+from ...matrix.identity import is_host
+from ...results.file import load_results
 from ..options import PATH
 
 _folder = click.option(
@@ -123,6 +124,6 @@ def _describe(step: Step) -> str:
         f"modelled {series.metric}" if is_time and series.timing == "modelled" else series.metric
     )
     before, after = (f"{round(x, 2):,.12g}" for x in (step.before, step.after))
-    threads = f", {_count(series.row.threads, 'thread')}" if series.row.target == "cpu" else ""
+    threads = f", {_count(series.row.threads, 'thread')}" if is_host(series.row.target) else ""
     machine = f"; {series.machine}" if series.machine else ""
     return f"  {series.row}{threads}\n    {word}: {metric} {before} -> {after}{percent}{machine}"

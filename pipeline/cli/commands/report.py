@@ -8,7 +8,7 @@ from ...gate.findings import load_comparison
 from ...history.store import load_history
 from ...reports.contents import Contents
 from ...reports.writing import FORMATS, write_reports
-from ...results.rows import load_results
+from ...results.file import load_results
 from ..options import PATH
 from ..printing import progress
 

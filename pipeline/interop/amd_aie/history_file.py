@@ -15,11 +15,11 @@ from msgspec import Struct
 from ...core.errors import UsageError
 from ...core.files import read_limited
 from ...core.parameters import Values
+from ...core.runtimes import STREAMED
 from ...history.records import Entry, Record, digest_of
 from ...matrix.identity import Identity
 from ...targets import find_target
 from ...targets.aie.options import FOUR_LEVEL
-from ...targets.target import STREAMED
 from ...workloads.cases import parse_case
 from .names import BENCHMARK_SUFFIX
 
@@ -139,6 +139,7 @@ def identity_of_test(name: str, device: str) -> Identity:
         case=case,
         target=target,
         variant="builtin" if "_ukernel" in name else "off",
+        cache="warm",
         runtime=STREAMED,
         threads=1,
         config_json=json.dumps(config, sort_keys=True),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ...core.parameters import Values
+from ...core.variants import Role
 from ...targets import find_target
 from ...targets.aie.devices import DEVICES, Device
 from ...targets.aie.options import FOUR_LEVEL, Options, options_of
@@ -21,11 +22,11 @@ UNMATCHED_LABELS = (
 class UpstreamTest:
     op: Matmul
     device: Device
-    variant: str
+    variant: Role
     options: Options
 
     @classmethod
-    def of(cls, case: Case, target: str, variant: str, config: Values) -> "UpstreamTest":
+    def of(cls, case: Case, target: str, variant: Role, config: Values) -> "UpstreamTest":
         device, op = DEVICES[find_target(target).device_name], case.workload
         assert isinstance(op, Matmul)
         return cls(op, device, variant, options_of(device, config))

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ...core.errors import UsageError
 from ...core.files import write_atomically
-from ...results.rows import Results, Row, Samples
+from ...results.file import Results
+from ...results.rows import Row, Samples
 from ...targets.aie.devices import DEVICES
 from ...workloads.cases import parse_case
 from .names import UpstreamTest
@@ -36,7 +37,7 @@ def write_upstream_results(results: Results, path: Path) -> int:
 
 def _entry(row: Row, samples: Samples) -> dict[str, str]:
     """Its numbers are strings."""
-    test = UpstreamTest.of(parse_case(row.case), row.target, row.variant, row.config)
+    test = UpstreamTest.of(parse_case(row.case), row.target, row.role, row.config)
     name = test.name(is_timed=True)
     # Another experiment must not join a tracked test's history.
     if unnamed := {**test.unnamed, **{key: x for key, x in row.config.items() if key == "mlir"}}:

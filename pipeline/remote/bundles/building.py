@@ -2,8 +2,9 @@
 
 import dataclasses
 import importlib.metadata
+import itertools
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,12 +14,13 @@ from msgspec.structs import replace
 from ...core.errors import RowError
 from ...importing.opened import UserProgram
 from ...matrix.jobs import Job
-from ...matrix.known_failures import judge
-from ...results.rows import Results, Row
-from ...runner.planning import RunPlan
+from ...results.file import Results
+from ...results.rows import Row
+from ...runner.compiling import compile_rows, count_compilers
+from ...runner.planning import RunPlan, plan_rows
 from ...runner.provenance import empty_results
-from ...runner.rows import Built, bare_row
-from ...runner.running import compile_trials, count_compilers, make_trials
+from ...runner.rows import failed_rows, row_of
+from ...runner.stages import Checked, Precompiled, Timed
 from ...targets import find_target
 from ...toolchain.context import Context
 from ...workloads.cases import Case
@@ -37,10 +39,8 @@ def write_bundle(plan: RunPlan, file: BinaryIO, context: Context) -> Results:
     with tempfile.TemporaryDirectory(prefix="ukbench-") as name:
         folder = Path(name)
         plan, programs = _with_programs(plan, folder, context)
-        entries, rows = [], []
-        for job, built, row in _compile(plan, folder, context):
-            entries.append(_entry(job, built, programs.get(job.case), plan))
-            rows.append(replace(judge(row, job, plan.known_failures), folder=None))
+        compiled = {job: (built, row) for job, built, row in _compile(plan, folder, context)}
+        entries = [_entry(x, compiled[x][0], programs.get(x.case), plan) for x in plan.jobs]
         manifest = Manifest(
             commit=header.commit,
             tools=header.tools,
@@ -54,7 +54,7 @@ def write_bundle(plan: RunPlan, file: BinaryIO, context: Context) -> Results:
         (folder / FILE_NAME).write_bytes(msgspec.json.encode(manifest))
         (folder / "requirements.txt").write_text("".join(f"{x}\n" for x in _needs(plan)))
         pack(folder, file)
-    return replace(header, rows=rows)
+    return replace(header, rows=[replace(compiled[x][1], folder=None) for x in plan.jobs])
 
 
 def runtime_version(context: Context) -> str:
@@ -67,49 +67,50 @@ def _needs(plan: RunPlan) -> list[str]:
     requirements = importlib.metadata.requires("ukbench") or ()
     light = [x for x in requirements if "extra ==" not in x and not x.startswith(_COMPILERS)]
     targets = dict.fromkeys(job.target for job in plan.jobs)
-    return light + [package for x in targets for package in find_target(x).run_packages]
+    return light + [package for x in targets for package in find_target(x).runner.packages]
 
 
 def _with_programs(
     plan: RunPlan, folder: Path, context: Context
 ) -> tuple[RunPlan, dict[Case, str]]:
-    opened, programs = dict(plan.opened), {}
-    for index, (case, program) in enumerate(plan.opened.items()):
+    opened, programs = dict(plan.programs), {}
+    for index, (case, program) in enumerate(plan.programs.items()):
         try:
             if isinstance(program, UserProgram):
                 save_program(program, folder / f"programs/{index}", context.settings.seed)
                 programs[case] = f"programs/{index}"
         except RowError as error:
             opened[case] = error
-    return dataclasses.replace(plan, opened=opened), programs
+    return dataclasses.replace(plan, programs=opened), programs
 
 
-def _compile(plan: RunPlan, folder: Path, context: Context) -> Iterator[tuple[Job, Built, Row]]:
-    groups, step = plan.groups, count_compilers()
-    for first in range(0, len(groups), step):
+def _compile(
+    plan: RunPlan, folder: Path, context: Context
+) -> Iterator[tuple[Job, Precompiled, Row]]:
+    for jobs, error in plan.unopened:
+        for job, row in zip(
+            jobs, failed_rows(jobs, error, plan.known_failures, context), strict=True
+        ):
+            yield job, Precompiled(error, None, "allocated"), row
+    groups, batch_size = plan.opened_groups, count_compilers()
+    for first in range(0, len(groups), batch_size):
         context.report(f"[{first + 1}/{len(groups)}] compiling")
-        due = groups[first : first + step]
-        trials = {x.job: x for jobs in due for x in make_trials(jobs, plan, folder, context)}
-        compile_trials([*trials.values()], plan, context)
-        for job in _flat(due):
-            if isinstance(error := plan.opened.get(job.case), RowError):
-                row = bare_row(job, context, error.status, error.message)
-                yield job, Built(error, None, "allocated"), row
-            else:
-                yield job, trials[job].as_built(), trials[job].row()
+        planned = [plan_rows(x, plan, folder, context) for x in groups[first : first + batch_size]]
+        for each in itertools.chain(*compile_rows(planned, context)):
+            outcome, own = each.failure or each.artifact, each.plan.folder
+            assert outcome is not None
+            outputs = each.plan.module.signature.outputs
+            built = Precompiled(outcome, own if each.has_folder else None, outputs)
+            yield each.plan.job, built, row_of(Timed(Checked.before_any_call(each)))
 
 
-def _flat(groups: Sequence[Sequence[Job]]) -> list[Job]:
-    return [job for jobs in groups for job in jobs]
-
-
-def _entry(job: Job, built: Built, program: str | None, plan: RunPlan) -> Entry:
+def _entry(job: Job, built: Precompiled, program: str | None, plan: RunPlan) -> Entry:
     outcome = built.outcome
     return Entry(
         op=job.case.op,
         params=dict(job.case.params),
         target=job.target,
-        variant=job.variant,
+        variant=job.variant.name,
         runtime=job.runtime,
         config=dict(job.config),
         outputs=built.outputs,

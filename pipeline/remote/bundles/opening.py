@@ -11,7 +11,10 @@ from typing import BinaryIO
 import msgspec
 
 from ...core.errors import RowError, UsageError
+from ...core.runtimes import parse_runtime
+from ...core.variants import parse_variant_name
 from ...importing.opened import UserProgram
+from ...matrix.identity import is_host
 from ...matrix.jobs import Job
 from ...matrix.known_failures import KnownFailure
 from ...matrix.matching import matches
@@ -20,10 +23,8 @@ from ...matrix.sharding import jobs_of_shard, parse_shard
 from ...process.host import choose_cpus
 from ...runner.planning import RunPlan
 from ...runner.provenance import tool_versions
-from ...runner.rows import Built
+from ...runner.stages import Precompiled
 from ...targets import find_target
-from ...targets.cpu.target import CpuTarget
-from ...targets.target import parse_runtime, parse_variant
 from ...toolchain.context import Context
 from ...workloads import find_op
 from ...workloads.cases import Case, Cases, expand_table
@@ -76,8 +77,8 @@ def open_bundle(
             [*entries],
             [known for pair in entries.items() for known in _known_failures(*pair)],
             selected=selected,
-            opened=_programs(entries, Path(scratch), name),
-            built={job: _built(entry, Path(scratch), name) for job, entry in entries.items()},
+            programs=_programs(entries, Path(scratch), name),
+            precompiled={job: _built(entry, Path(scratch), name) for job, entry in entries.items()},
         )
         yield plan, _with_threads(manifest.threads, plan.jobs, context)
 
@@ -88,22 +89,22 @@ def _job(entry: Entry, name: str) -> Job:
         (case,) = expand_table({"op": entry.op, **entry.params})
         target = find_target(entry.target)
         config = {**entry.config, **target.own_config(entry.config)}
-        variant, runtime = parse_variant(entry.variant), parse_runtime(entry.runtime)
+        variant, runtime = parse_variant_name(entry.variant), parse_runtime(entry.runtime)
     except (UsageError, ValueError) as error:
         raise UsageError(f"{name} has a row that this ukbench cannot read: {error}") from None
-    return Job(case, target.name, variant, config, runtime)
+    return Job(case, target.name, target.resolve_variant(variant), config, runtime)
 
 
 def _selected(jobs: list[Job], selection: Selection, name: str) -> list[Job]:
     targets = [find_target(each).name for each in split_list(selection.target)]
-    variants = [*map(parse_variant, split_list(selection.ukernels))]
+    variants = [*map(parse_variant_name, split_list(selection.ukernels))]
     runtimes = [*map(parse_runtime, split_list(selection.runtime))]
     chosen = [
         job
         for job in jobs
         if matches(job.case, selection.keyword)
         and job.target in (targets or [job.target])
-        and job.variant in map(find_target(job.target).resolve_variant, variants or [job.variant])
+        and find_target(job.target).selects(variants, job.variant)
         and job.runtime in (runtimes or [job.runtime])
     ]
     if jobs and not chosen:
@@ -128,7 +129,7 @@ def _require_runnable(
         if entry.artifact
     }
     for (target, _), artifact in samples.items():
-        if reason := find_target(target).why_unrunnable(artifact, context):
+        if reason := find_target(target).runner.why_unrunnable(artifact, context):
             has_others = any(job.target != target for job in entries)
             hint = "; --target picks its other rows" * has_others
             raise UsageError(f"{name} cannot run here: {reason}{hint}")
@@ -138,7 +139,7 @@ def _with_threads(planned: int, jobs: Sequence[Job], context: Context) -> Contex
     if context.settings.threads is None:
         with contextlib.suppress(UsageError):
             context = dataclasses.replace(context, cpus=choose_cpus(planned))
-    has_planned = any((job.target, job.variant) == (CpuTarget.name, "custom") for job in jobs)
+    has_planned = any(is_host(job.target) and job.variant.role == "custom" for job in jobs)
     if has_planned and planned != len(context.cpus):
         context.report(
             f"warning: its ukernels split their work for {planned} threads, and run on "
@@ -149,7 +150,7 @@ def _with_threads(planned: int, jobs: Sequence[Job], context: Context) -> Contex
 
 def _known_failures(job: Job, entry: Entry) -> Iterator[KnownFailure]:
     for error, reason in entry.known_failures:
-        row = (job.target,), (job.variant,), (job.runtime,)
+        row = (job.target,), (job.variant.name,), (job.runtime,)
         yield KnownFailure(frozenset([job.case]), *row, job.config, error, reason)
 
 
@@ -170,8 +171,8 @@ def _programs(
         raise UsageError(f"{name} is damaged: {error}") from None
 
 
-def _built(entry: Entry, folder: Path, name: str) -> Built:
+def _built(entry: Entry, folder: Path, name: str) -> Precompiled:
     own = below(folder, entry.folder, name) if entry.folder else None
     if (entry.artifact and not own) or (own and not own.is_dir()):
         raise UsageError(f"{name} is damaged: it lacks the folder of a row")
-    return Built(entry.artifact or _failure(entry), own, entry.outputs)
+    return Precompiled(entry.artifact or _failure(entry), own, entry.outputs)

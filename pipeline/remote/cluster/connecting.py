@@ -6,14 +6,14 @@ from functools import partial
 
 from ...core.errors import UsageError
 from ...core.packages import installed_version
-from ...runner.running import RunGroups
+from ...runner.running import Evaluator
 from ...toolchain.context import Context
 
 _CONNECT_S = 20
 
 
 @contextlib.contextmanager
-def connect(address: str, context: Context) -> Iterator[RunGroups]:
+def connect(address: str, context: Context) -> Iterator[Evaluator]:
     if not installed_version("distributed"):
         raise UsageError("--scheduler needs Dask: install ukbench[cluster]")
     from distributed import Client

@@ -18,11 +18,12 @@ from distributed.comm import CommClosedError
 from msgspec.structs import replace
 
 from ...core.errors import RowError, Status, UsageError
+from ...importing.opened import UserProgram
 from ...matrix.jobs import ROWS, Job
-from ...matrix.known_failures import judge
-from ...results.rows import Row, load_results
+from ...results.file import load_results
+from ...results.rows import Row
 from ...runner.planning import RunPlan
-from ...runner.rows import bare_row
+from ...runner.rows import failed_rows
 from ...toolchain.context import Context
 from ..bundles.archive import pack, unpack
 from ..bundles.programs import save_program
@@ -149,16 +150,16 @@ class _Lab:
             return
         while group := next((x for x in self.waiting if self._can_take(facts, x)), None):
             self.waiting.remove(group)
-            if self._can_examine(facts, group):
+            if self._can_run(facts, group):
                 self.context.report(f"{facts.name}: {group}")
-                self._submit(address, group, tasks.examine, group.bundle, settings)
+                self._submit(address, group, tasks.run_bundle, group.bundle, settings)
                 return
             try:
                 group.bundle, program = None, self._program(group)
             except RowError as error:
                 yield self._failed(group, error)
                 continue
-            plan = RunPlan(group.jobs, self.plan.known_failures, self.plan.subject)
+            plan = RunPlan(group.jobs, self.plan.known_failures, self.plan.module)
             self._submit(address, group, tasks.build, plan, program, settings)
             return
 
@@ -170,23 +171,24 @@ class _Lab:
     def _has_target(self, facts: Facts, target: str) -> bool:
         return self.context.settings.compile_only or not facts.absences[target]
 
-    def _can_examine(self, facts: Facts, group: _Group) -> bool:
+    def _can_run(self, facts: Facts, group: _Group) -> bool:
         is_for_it = group.bundle is not None and facts.build_keys[group.target] == group.build_key
         return is_for_it and self._has_target(facts, group.target)
 
     def _can_take(self, facts: Facts, group: _Group) -> bool:
         """A bundle is built again if no worker that could run it is left."""
-        if group.bundle and any(self._can_examine(x, group) for x in self.facts.values()):
-            return self._can_examine(facts, group)
+        if group.bundle and any(self._can_run(x, group) for x in self.facts.values()):
+            return self._can_run(facts, group)
         target = group.target
         keys = {x.build_keys[target] for x in self.facts.values() if self._has_target(x, target)}
         return facts.compiles and facts.build_keys[target] in keys
 
     def _program(self, group: _Group) -> bytes | None:
-        if (opened := self.plan.opened.get(group.jobs[0].case)) is None:
+        if (opened := self.plan.programs.get(group.jobs[0].case)) is None:
             return None
         if isinstance(opened, RowError):
             raise opened
+        assert isinstance(opened, UserProgram)
         with tempfile.TemporaryDirectory(prefix="ukbench-") as name:
             save_program(opened, Path(name, "program"), self.context.settings.seed)
             pack(Path(name, "program"), packed := io.BytesIO())
@@ -215,14 +217,11 @@ class _Lab:
         return RowError(status, f"no worker can run it: {causes}")
 
     def _failed(self, group: _Group, error: RowError) -> list[Row]:
-        rows = (bare_row(job, self.context, error.status, error.message) for job in group.jobs)
-        return [judge(*x, self.plan.known_failures) for x in zip(rows, group.jobs, strict=True)]
+        return failed_rows(group.jobs, error, self.plan.known_failures, self.context)
 
 
-def spread(
-    client: Any, groups: Sequence[Sequence[Job]], plan: RunPlan, out: Path, context: Context
-) -> Iterator[list[Row]]:
+def spread(client: Any, plan: RunPlan, out: Path, context: Context) -> Iterator[list[Row]]:
     try:
-        yield from _Lab(client, plan, out, context, [*map(_Group, groups)]).run()
+        yield from _Lab(client, plan, out, context, [*map(_Group, plan.groups)]).run()
     except (CommClosedError, ClosedClientError) as error:
         raise UsageError(f"the scheduler was lost ({error}); --resume finishes the run") from None

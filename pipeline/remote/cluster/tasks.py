@@ -32,7 +32,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @dataclass(frozen=True)
 class Facts:
-    """Of a worker. The last two are by target."""
+    """What a worker is and has. The last two are by target."""
 
     name: str
     versions: str
@@ -55,8 +55,8 @@ def survey(targets: Sequence[str], settings: Settings) -> Facts:
             name=f"{socket.gethostname()} ({distributed.get_worker().name})",
             versions=own_versions(context),
             compiles=context.toolchain.compiles,
-            absences={x: find_target(x).why_absent(context) for x in targets},
-            build_keys={x: find_target(x).build_key(context) for x in targets},
+            absences={x: find_target(x).runner.why_absent(context) for x in targets},
+            build_keys={x: find_target(x).compiler.build_key(context) for x in targets},
         )
 
 
@@ -65,13 +65,13 @@ def build(plan: RunPlan, program: bytes | None, settings: Settings) -> bytes:
     with open_context(settings) as context, tempfile.TemporaryDirectory(prefix="ukbench-") as name:
         if program:
             unpack(io.BytesIO(program), "the program", Path(name))
-            plan = dataclasses.replace(plan, opened={plan.jobs[0].case: load_program(Path(name))})
+            plan = dataclasses.replace(plan, programs={plan.jobs[0].case: load_program(Path(name))})
         write_bundle(plan, bundle := io.BytesIO(), context)
     return bundle.getvalue()
 
 
-def examine(bundle: bytes, settings: Settings) -> bytes:
-    """Its results folder, packed."""
+def run_bundle(bundle: bytes, settings: Settings) -> bytes:
+    """Check and time a bundle. Returns its results folder, packed."""
     with (
         whole_worker(),
         open_context(settings) as own,

@@ -1,8 +1,7 @@
 """What runs where, as the registries of ops and targets have it."""
 
 from ...core.parameters import format_values
-from ...targets import TARGETS
-from ...targets.target import VARIANTS, Target
+from ...targets import TARGETS, Target
 from ...workloads import OPS
 
 
@@ -14,7 +13,9 @@ def coverage_table() -> str:
     reasons: list[str] = []
 
     def cell(op: str, target: Target, runtime: str) -> str:
-        if variants := [x for x in VARIANTS if not target.why_unsupported(op, x, runtime)]:
+        if variants := [
+            x.name for x in target.variants if not target.why_unsupported(op, x, runtime)
+        ]:
             return ",".join(variants)
         reason = target.why_unsupported(op, target.variants[0], runtime)
         if reason not in reasons:

@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from ...core.forms import FORM, without_form
 from ...core.parameters import format_values
+from ...results.file import RESULTS_FILE, Results
 from ...results.formatting import (
     format_change,
     format_figure,
@@ -19,9 +20,9 @@ from ...results.formatting import (
     format_time,
     format_usage,
 )
-from ...results.rows import FAILURES, FILE_NAME, Estimate, Results, Row
+from ...results.rows import FAILURES, Estimate, Row
 from ...runner.reproducer import SCRIPT
-from ...targets import find_target
+from ...targets import HOST, find_target
 from ...workloads import WORKLOADS
 from ...workloads.cases import Case
 
@@ -179,7 +180,7 @@ def render(results: Results, show_phases: bool = False) -> str:
 
 def render_tables(results: Results, show_phases: bool = False) -> list[str]:
     out = Path(results.folder or "")
-    real = [row for row in results.rows if find_target(row.target).checked == "binary"]
+    real = [row for row in results.rows if find_target(row.target).runner.checked == "binary"]
     lines = []
     if real:
         has_forms = any(row.speedup and FORM.name in row.config for row in real)
@@ -188,7 +189,9 @@ def render_tables(results: Results, show_phases: bool = False) -> list[str]:
         notes = [_FORMS_NOTE] * has_forms + [_RUNTIMES_NOTE] * has_runtimes
         lines += notes + [""] * bool(notes and len(real) < len(results.rows))
     for checked, (title, columns) in _HOSTED_TABLES.items():
-        if rows := [row for row in results.rows if find_target(row.target).checked == checked]:
+        if rows := [
+            row for row in results.rows if find_target(row.target).runner.checked == checked
+        ]:
             lines += [click.style(title, bold=True), *_table(rows, columns, show_phases, out), ""]
     return lines
 
@@ -229,7 +232,7 @@ def _summary(results: Results, out: Path) -> str:
     threads = {row.target: row.threads for row in results.rows if row.timing == "measured"}
     how = ""
     if threads:
-        count = threads.get("cpu")
+        count = threads.get(HOST.name)
         how = f" on {count} thread{'s' * (count > 1)}" if count else ""
         devices = dict.fromkeys(row.device.name for row in results.rows if row.device)
         how += f"{' and' * bool(how)} on the {', '.join(devices)}" if devices else ""
@@ -238,4 +241,4 @@ def _summary(results: Results, out: Path) -> str:
     if any(row.model for row in results.rows):
         how = f" Times marked ~ are modelled.{how}"
     stopped = "" if results.complete else "Interrupted. "
-    return f"{stopped}{counts}.{how}\nResults: {out / FILE_NAME}"
+    return f"{stopped}{counts}.{how}\nResults: {out / RESULTS_FILE}"

@@ -4,24 +4,22 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import tempfile
 import time
 from pathlib import Path
 
 from ...core.assets import UKERNELS
 from ...core.errors import RowError
 from ...core.files import digest_files, write_atomically
+from ...core.variants import CUSTOM
 from ...matrix.jobs import Job
 from ...process.host import cache_bytes, cpu_identity
-from ...process.locks import hold_host
-from ...targets import find_target
+from ...targets import HOST
 from ...toolchain.context import Context
 from ...toolchain.iree import bundled_toolchain
 from ...toolchain.settings import Settings
 from ...workloads.cases import Case
-from ...workloads.memory import require_memory
-from ..checking import examine
-from ..rows import Trial
+from ..evaluation import evaluate_in_scratch
+from ..planning import RunPlan
 from .probes import Peak, Probe, Sweep
 
 # For each type, the probes of which the fastest counts. A 16-bit float is summed in f32.
@@ -109,16 +107,10 @@ class Ceilings:
 
     def _measure(self, probe: Probe) -> float:
         """Its fastest call, in GFLOP/s or GB/s."""
-        case, target = Case.of(probe), find_target("cpu")
+        case = Case.of(probe)
         self.report(f"measuring a ceiling: {case}")
-        require_memory(probe)
-        with tempfile.TemporaryDirectory(prefix="ukbench-") as out:
-            job = Job(case, target.name, "custom", {})
-            trial = Trial(job, probe, target.subject(probe, None), Path(out), self._context)
-            with hold_host(self.report):
-                trial.compile()
-            examine([trial])
-            row = trial.row()
+        plan = RunPlan([Job(case, HOST.name, CUSTOM, {})], programs={case: probe})
+        (row,) = evaluate_in_scratch(plan, self._context)
         if row.samples is None:
             raise RowError(row.status, f"{case}: {row.message}")
         return probe.work / min(map(min, row.samples.device_us)) / 1e3

@@ -23,12 +23,12 @@ def with_roofline(row: Row, workload: Workload, ceilings: Ceilings) -> Row:
         return row
     if roofline.percent <= _FAULT_PERCENT:
         return replace(row, roofline=roofline)
-    excess = f"{roofline.percent:.0f}% of the {roofline.limit} ceiling"
+    share = f"{roofline.percent:.0f}% of the {roofline.limit} ceiling"
     feature = roofline.limit == "compute" and ceilings.unprobed_feature(roofline.compute_type or "")
     if feature:
-        note = f"{excess}, which was measured without this CPU's {feature}"
+        note = f"{share}, which was measured without this CPU's {feature}"
     else:
-        note = f"a fault of measurement: {excess}. Work may have been folded away or skipped"
+        note = f"a fault of measurement: {share}. Work may have been folded away or skipped"
     message = "; ".join(filter(None, [note, row.message]))
     return replace(row, message=message, roofline=replace(roofline, is_fault=not feature))
 

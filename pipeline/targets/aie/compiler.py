@@ -1,27 +1,36 @@
 """Compiles a module with a user's iree-amd-aie build, as that project's own CI does."""
 
+import dataclasses
 import hashlib
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
+from ...core.assets import render_mlir
 from ...core.errors import RowError
 from ...core.files import digest_file
-from ...ir.sources import Source
+from ...core.variants import Role
+from ...ir.sources import Source, SourceModule
 from ...results.rows import Build, Usage
 from ...toolchain.context import Context
+from ...workloads.base import Workload
 from ...workloads.matmul import Matmul
+from ..artifact import BINARY_FILE, LOG_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
+from ..compiler import Compiler, CompileRequest
 from ..steps import BuildSteps
-from ..target import BINARY_FILE, LOG_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..user_flags import anchor_paths
-from .devices import PROGRAM_BYTES
+from . import presence
+from .devices import PROGRAM_BYTES, Device
 from .evidence import program_sizes, ukernels_called
-from .install import Install
-from .options import Options
+from .install import Install, find_install
+from .options import Options, options_of
 from .planning import Planner, caveats
 
 TIMING_BINARY = "timing.vmfb"
 REBUILT_TIMING_BINARY = "rebuilt-timing.vmfb"
+# Chess takes minutes over what takes the CPU's compiler seconds.
+_COMPILE_ALLOWANCE = 10
 
 
 def needs_timing_binary(options: Options) -> bool:
@@ -29,7 +38,68 @@ def needs_timing_binary(options: Options) -> bool:
     return options.repeats > 1 or options.call_replication != 1
 
 
-def compile_for_npu(
+@dataclass(frozen=True)
+class NpuCompiler(Compiler):
+    device: Device
+
+    def module_for(self, workload: Workload, form: str | None) -> SourceModule:
+        if not isinstance(workload, Matmul):
+            return super().module_for(workload, form)
+        text = render_mlir("aie/plugin_matmul", op=workload)
+        signature = dataclasses.replace(workload.signature, outputs="allocated")
+        return SourceModule(Source(text.encode(), workload=workload), signature)
+
+    def compile(self, request: CompileRequest, context: Context) -> Artifact:
+        options, variant = options_of(self.device, request.config), request.variant.role
+        will_run = not context.settings.compile_only
+        planner = Planner(self.device, options, variant)
+        planner.require_options()
+        self._require_possible(options, will_run or context.is_bundling)
+        install = find_install(options.hal, context)
+        self._require_present(install, options, variant, will_run)
+        patient = dataclasses.replace(
+            context, settings=context.settings.allowing(_COMPILE_ALLOWANCE)
+        )
+        return _build(request.source, planner, install, request.folder, patient)
+
+    def _require_possible(self, options: Options, will_run: bool) -> None:
+        if will_run and options.hal == "xrt" and options.repeats > 1:
+            raise RowError(
+                "unsupported", "the xrt HAL cannot repeat a kernel, so it needs repeats=1"
+            )
+        if will_run and (options.rows > options.device_rows or options.cols > options.device_cols):
+            raise RowError(
+                "unsupported",
+                f"a module for {options.rows}x{options.cols} cores cannot run on a grid of "
+                f"{options.device_rows}x{options.device_cols}; set rows and cols too",
+            )
+
+    def _require_present(
+        self, install: Install, options: Options, variant: Role, will_run: bool
+    ) -> None:
+        """Before a compile that may take minutes."""
+        has_peano_ukernels = variant == "builtin" and options.ukernel_compiler == "peano"
+        needed = {
+            "compiler": True,
+            "runtime": will_run,
+            "Peano": options.core_compiler == "peano" or has_peano_ukernels,
+            "Chess": options.needs_chess(variant),
+        }
+        missing = [f"{part} ({x})" for part, x in install.problems.items() if needed[part]]
+        if will_run and (problem := presence.device_problem(self.device)):
+            missing.append(f"device ({problem})")
+        if missing:
+            hint = "`ukbench doctor` says how to get it"
+            if missing[0].startswith("device"):
+                hint = "--compile-only needs none"
+            raise RowError(
+                "unavailable",
+                f"missing: {'; '.join(missing)}. {hint}, and "
+                f"{self.device.name}-sim runs on any machine",
+            )
+
+
+def _build(
     source: Source, planner: Planner, install: Install, folder: Path, context: Context
 ) -> Artifact:
     device, options, settings = planner.device, planner.options, context.settings

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 
 from ...core.errors import UsageError
 from ...core.parameters import Parameter, Values, boolean, choice, integer, number
+from ...core.variants import Role
 from ..user_flags import FLAGS
 from .devices import L1_BYTES, Device
 
@@ -42,14 +43,14 @@ class Options:
     def enables(self, kind: str) -> bool:
         return self.ukernel_set == "all" or kind in self.ukernel_set.split(",")
 
-    def stack_bytes(self, variant: str) -> int:
+    def stack_bytes(self, variant: Role) -> int:
         is_deep = variant == "builtin" and self.ukernel_compiler == "peano"
         return self.stack_size or (_PEANO_UKERNEL_STACK_BYTES if is_deep else _STACK_BYTES)
 
-    def calls_matmul_ukernel(self, variant: str) -> bool:
+    def calls_matmul_ukernel(self, variant: Role) -> bool:
         return variant == "builtin" and self.enables("matmul")
 
-    def needs_chess(self, variant: str) -> bool:
+    def needs_chess(self, variant: Role) -> bool:
         return self.core_compiler == "chess" or (
             variant == "builtin" and self.ukernel_compiler == "chess"
         )

@@ -12,6 +12,7 @@ from ...core.errors import RowError, UsageError
 from ...core.parameters import Values, format_values
 from ...core.sizes import round_up
 from ...core.tensors import numpy_dtype
+from ...core.variants import Role
 from ...workloads import Workload
 from ...workloads.attention import Attention
 from ...workloads.bgemm import Bgemm
@@ -57,7 +58,7 @@ class ArrayPlan:
 class Planner:
     device: Device
     options: Options
-    variant: str
+    variant: Role
 
     def require_options(self) -> None:
         """Raises an `unsupported` RowError for options that no case could be built with."""

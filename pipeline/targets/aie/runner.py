@@ -1,19 +1,27 @@
 """Runs a module on an NPU, through the tools of the build that compiled it."""
 
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.errors import RowError
+from ...core.parameters import Values
 from ...core.tensors import Signature
 from ...executors import LoadRequest, LoadResult, ToolsExecutor
+from ...executors.base import Executor
+from ...process.locks import hold_device
 from ...toolchain.context import Context
 from ...verify.checking import Checker
-from ..target import BINARY_FILE
-from .compiler import TIMING_BINARY, needs_timing_binary
-from .options import Options
-from .presence import locked_memory_limit
+from ..artifact import BINARY_FILE, REBUILT_BINARY
+from ..runner import Binary, DeviceRunner
+from .compiler import REBUILT_TIMING_BINARY, TIMING_BINARY, needs_timing_binary
+from .devices import Device
+from .install import find_install
+from .options import Options, options_of
+from .presence import device_problem, locked_memory_limit
 
 
-def device_flags(driver: str, options: Options) -> list[str]:
+def _device_flags(driver: str, options: Options) -> list[str]:
     """The whole grid, even for a module that uses less. xrt-lite has no default for it."""
     prefix = driver.replace("-", "_")
     grid = {"rows": options.device_rows, "cols": options.device_cols}
@@ -31,14 +39,54 @@ def batch_flag(options: Options) -> str:
     return f"--batch_size={options.repeats}"
 
 
+def _driver(options: Options, context: Context) -> str:
+    return find_install(options.hal, context).driver or options.hal
+
+
+@dataclass
+class NpuRunner(DeviceRunner):
+    device: Device
+
+    def why_absent(self, context: Context) -> str:
+        return device_problem(self.device)
+
+    def hold(self, context: Context) -> AbstractContextManager[None]:
+        return hold_device("NPU", context.report)
+
+    def executor(self, binary: Binary, context: Context) -> Executor:
+        options, signature = options_of(self.device, binary.config), binary.signature
+        limit = locked_memory_limit()
+        if limit is not None and limit < signature.nbytes:
+            context.report(f"warning: `ulimit -l` is {limit >> 10} KiB, less than the buffers lock")
+        return NpuExecutor(
+            binary.folder.absolute(), _driver(options, context), options, signature, context
+        )
+
+    def run_flags(self, config: Values, context: Context) -> list[str]:
+        options = options_of(self.device, config)
+        return _device_flags(_driver(options, context), options)
+
+    def benchmark_flags(self, config: Values, context: Context) -> list[str]:
+        options = options_of(self.device, config)
+        has_second = needs_timing_binary(options)
+        if has_second and context.settings.check_only:
+            return []
+        return [
+            f"--module={REBUILT_TIMING_BINARY if has_second else REBUILT_BINARY}",
+            *self.run_flags(config, context),
+            *repeat_flags(_driver(options, context), options),
+            batch_flag(options),
+        ]
+
+
 class NpuExecutor(ToolsExecutor):
     def __init__(
         self, folder: Path, driver: str, options: Options, signature: Signature, context: Context
     ) -> None:
-        super().__init__(folder / BINARY_FILE, device_flags(driver, options), signature, context)
+        super().__init__(folder / BINARY_FILE, _device_flags(driver, options), signature, context)
         timed = folder / (TIMING_BINARY if needs_timing_binary(options) else BINARY_FILE)
         self._timed_flags = [
-            *self.module_flags(timed, device_flags(driver, options)),
+            *self.module_flags(timed, _device_flags(driver, options)),
             *repeat_flags(driver, options),
         ]
         self._options = options

@@ -1,17 +1,17 @@
 """The `npu1-sim` and `npu4-sim` targets: the plan runs on the host, and its time is modelled."""
 
-from pathlib import Path
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from ...core.errors import RowError
-from ...core.parameters import Values
-from ...ir.sources import Source
+from ...core.variants import Role, Variant
 from ...process.host import available_memory
 from ...results.rows import Usage
 from ...toolchain.context import Context
-from ..simulation import HostedTarget
-from ..target import Artifact
+from ..artifact import Artifact
+from ..compiler import Compiler, CompileRequest
+from ..simulation import SimulationRunner, stack_flag, workload_of
 from .base import AieTarget
 from .calibration import estimate_time, load_calibration
 from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device
@@ -24,39 +24,47 @@ from .time_model import NoFigureError
 _BYTES_PER_SCORE = 16
 
 
-class SimulatedAie(AieTarget, HostedTarget):
-    checked = "simulation"
-    stack_bytes = L1_BYTES
+class SimulatedAie(AieTarget):
+    runner = SimulationRunner("simulation", stack_bytes=L1_BYTES)
 
     def __init__(self, device: Device) -> None:
         super().__init__(device, simulation_parameters(device))
         self.name = f"{device.name}-sim"
         self.aliases = (f"{device.name}sim", f"{device.plugin_name}-sim")
+        self.compiler = SimulationCompiler(device)
 
-    def why_unsupported(self, op: str, variant: str, runtime: str) -> str:
+    def why_unsupported(self, op: str, variant: Variant, runtime: str) -> str:
         if op not in PLANNED_OPS:
             return f"the AIE planner takes only {', '.join(PLANNED_OPS)}"
-        if (op, variant) == ("bgemm", "builtin"):
+        if (op, variant.role) == ("bgemm", "builtin"):
             return f"bgemm is f32, for which {self.device.name} has no ukernel"
         return super().why_unsupported(op, variant, runtime)
 
-    def compile(
-        self,
-        source: Source,
-        variant: str,
-        runtime: str,
-        config: Values,
-        folder: Path,
-        context: Context,
-    ) -> Artifact:
-        workload = self.workload_of(source)
+    def describe(self, context: Context) -> dict[str, str]:
+        device = self.device
+        bandwidth = load_calibration().parameters.bandwidth_gbs[device.name]
+        return {
+            "simulates": f"{device.name} ({device.products}), {device.rows}x{device.cols} cores",
+            "time model": f"{device.clock_ghz} GHz, {bandwidth:.1f} GB/s; nothing runs on an NPU",
+        }
+
+
+@dataclass(frozen=True)
+class SimulationCompiler(Compiler):
+    device: Device
+
+    def compile(self, request: CompileRequest, context: Context) -> Artifact:
+        workload = workload_of(request.source, f"{self.device.name}-sim")
+        config, variant, folder = request.config, request.variant.role, request.folder
         if config.get("form") == "fused":
             raise RowError("unsupported", "the plugin has no fused attention")
         options = options_of(self.device, config)
         plan = Planner(self.device, options, variant).plan(workload)
         if not context.settings.compile_only:
             _require_memory(plan)
-        artifact = build_simulation(workload, plan, self.device, self.stack_flag, folder, context)
+        artifact = build_simulation(
+            workload, plan, self.device, stack_flag(L1_BYTES), folder, context
+        )
         notes, estimate = [*caveats(workload, options), *_notes(options, variant)], None
         try:
             estimate = estimate_time(plan, self.device, options)
@@ -73,14 +81,6 @@ class SimulatedAie(AieTarget, HostedTarget):
             note="; ".join(notes),
         )
 
-    def describe(self, context: Context) -> dict[str, str]:
-        device = self.device
-        bandwidth = load_calibration().parameters.bandwidth_gbs[device.name]
-        return {
-            "simulates": f"{device.name} ({device.products}), {device.rows}x{device.cols} cores",
-            "time model": f"{device.clock_ghz} GHz, {bandwidth:.1f} GB/s; nothing runs on an NPU",
-        }
-
 
 def _require_memory(plan: ArrayPlan) -> None:
     needed, free = (
@@ -95,7 +95,7 @@ def _require_memory(plan: ArrayPlan) -> None:
         )
 
 
-def _notes(options: Options, variant: str) -> list[str]:
+def _notes(options: Options, variant: Role) -> list[str]:
     count = options.call_replication
     notes = {
         "no matmul ukernel is enabled": variant == "builtin" and not options.enables("matmul"),

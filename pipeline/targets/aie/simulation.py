@@ -10,15 +10,15 @@ from ...core.tensors import TensorType
 from ...toolchain.context import Context
 from ...workloads import Workload
 from ...workloads.base import Arithmetic
+from ..artifact import SOURCE_FILE, Artifact
 from ..building import cached_artifact
-from ..cpu.compiler import device_flags, run_compiler
+from ..cpu.compiler import run_compiler
 from ..cpu.families import Family, choose_family
 from ..cpu.kernels import build_kernels
 from ..cpu.plan import EXECUTABLE_FORMATS
-from ..cpu.processor import resolve_processor
+from ..cpu.processor import device_flags, resolve_processor
 from ..rewriting import specialise
 from ..steps import BuildSteps
-from ..target import SOURCE_FILE, Artifact
 from .devices import Device
 from .planning import ArrayPlan, Product
 from .tiling import Tiling

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...core.sizes import Tile, halvings
 from ...core.tensors import numpy_dtype
+from ...core.variants import Role
 from ...workloads.matmul import Matmul
 from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device
 from .options import FOUR_LEVEL, Options
@@ -71,7 +72,7 @@ def largest_factor(size: int, limit: int, multiple: int = 1) -> int:
     return max([each for each in factors if each % multiple == 0] or factors)
 
 
-def choose_tiling(op: Matmul, device: Device, options: Options, variant: str) -> Tiling:
+def choose_tiling(op: Matmul, device: Device, options: Options, variant: Role) -> Tiling:
     _require_lowering(op, options)
     instruction = _instruction(op, device)
     fitting = _largest_in_l1(op, instruction)

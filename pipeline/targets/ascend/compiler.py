@@ -1,116 +1,117 @@
-"""Runs bishengir-compile on one kernel, and is not fooled by how it reports."""
+"""Gives each kernel of a case to Huawei's compiler, and builds the same kernels for the host."""
 
-import os
-import re
-import shlex
-import shutil
-from collections.abc import Sequence
+import time
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
+from msgspec.structs import replace
+
+from ...core.assets import render_mlir
 from ...core.errors import RowError
-from ...core.packages import installed_version, package_folder
-from ...process.processes import Finished
+from ...results.rows import Usage
+from ...toolchain.context import Context
+from ..artifact import SOURCE_FILE, Artifact
+from ..building import cached_artifact
+from ..compiler import Compiler, CompileRequest
+from ..cpu.compiler import run_compiler
+from ..cpu.processor import device_flags, host_processor
+from ..simulation import stack_flag, workload_of
 from ..steps import BuildSteps
+from ..user_flags import anchor_paths
+from .bisheng import KERNELS, OBJECT_FILE, find_compiler
 from .chips import Chip
-from .evidence import SPACES, Evidence, read_evidence
-from .library import library_routines
+from .evidence import COUNTS, Evidence
+from .graph import Graph, without_guards
+from .planning import plan_graph
+from .tiling import Tiler
 
-DISTRIBUTION = "ascendnpu-ir"
-INSTALL = "pip install 'ukbench[ascend]' (in a checkout, `make setup-ci`)"
-KERNELS = "kernels"
-IR_FILE = "module.hivm.opt.mlir"
-OBJECT_FILE = "kernel.o"
-_NO_BACK_END = "no-back-end"
-_FLAGS = ("--enable-hfusion-compile", "--enable-triton-kernel-compile", "--mlir-disable-threading")
-
-_MAX_DIAGNOSTIC = 600
-_DIAGNOSTIC = re.compile(r"\[ERROR\]|error:|Assertion|Stack dump|UNREACHABLE|Unknown command")
-# These end every failure, and say nothing of its cause.
-_SUMMARY = re.compile(r"Failed to run \w+ pipeline|\[ERROR\] Executing:")
-_OVERFLOW = re.compile(r"(\w+) overflow, requires (\d+) bits while (\d+) bits available")
+# Room on a worker's stack for a kernel's local buffers.
+STACK_BYTES = 8 << 20
+SYNC_FLAGS = {
+    "flags": [],
+    "barriers": ["--enable-hivm-inject-barrier-all-sync"],
+    "unit-flags": ["--enable-hivm-unit-flag-sync"],
+}
+# IREE's code generator takes no calls, and no arithmetic on whole tensors.
+_HOST_PASSES = (
+    "--iree-preprocessing-pass-pipeline="
+    "builtin.module(stream.executable(builtin.module(inline,convert-elementwise-to-linalg)))"
+)
+# A kernel's offsets count from the start of a binding, so two buffers must not share one.
+_SEPARATE_BINDINGS = "--iree-scheduling-optimize-bindings=false"
 
 
 @dataclass(frozen=True)
-class Compiler:
+class AscendCompiler(Compiler):
     chip: Chip
-    package: Path
-    version: str
-    # CANN's, which makes a device object from the IR.
-    back_end: Path | None
 
-    @property
-    def fingerprint(self) -> list[object]:
-        stamp = self.back_end and self.back_end.stat().st_mtime_ns
-        return [str(self.package), self.version, str(self.back_end), stamp]
+    def compile(self, request: CompileRequest, context: Context) -> Artifact:
+        workload = workload_of(request.source, f"{self.chip.name}-sim")
+        config, folder = request.config, request.folder
+        if config.get("form") == "decomposed":
+            raise RowError("unsupported", "attention is one fused kernel on Ascend")
+        graph = plan_graph(workload, Tiler(self.chip, config))
+        compiler = find_compiler(self.chip)
+        own_flags, named_files = anchor_paths(config["bisheng_flags"])
+        buffering = f"--enable-auto-multi-buffer={str(config['multi_buffer']).lower()}"
+        flags = compiler.flags([buffering, *SYNC_FLAGS[config["sync"]], *own_flags])
+        texts = {kernel.name: kernel.mlir() for kernel in graph.kernels}
+        host_text = render_mlir("ascend/host", graph=graph, texts=texts)
+        processor = host_processor(context)
+        host_flags = [
+            *device_flags("host"),
+            stack_flag(STACK_BYTES),
+            _HOST_PASSES,
+            _SEPARATE_BINDINGS,
+        ]
 
-    def flags(self, more: Sequence[str]) -> list[str]:
-        return [f"--target={self.chip.compiler_target}", *_FLAGS, *more]
+        def build(steps: BuildSteps) -> Artifact:
+            (folder / SOURCE_FILE).write_text(host_text, encoding="utf-8")
+            began = time.perf_counter()
+            evidence = {
+                name: compiler.compile(name, without_guards(x), flags, steps)
+                for name, x in texts.items()
+            }
+            compile_s = round(time.perf_counter() - began, 3)
+            host = run_compiler(SOURCE_FILE, host_flags, processor, steps, context)
+            record = replace(
+                host.build,
+                flags=flags,
+                device={"npu": self.chip.compiler_target, "compiler": compiler.version},
+                code_bytes=sum(x.stat().st_size for x in folder.glob(f"{KERNELS}/*/{OBJECT_FILE}")),
+                compile_s=compile_s,
+                replays_commands=None,
+            )
+            return _describe(replace(host, build=record), graph, evidence)
 
-    def compile(self, name: str, text: str, flags: Sequence[str], steps: BuildSteps) -> Evidence:
-        """Leaves the kernel and all that is made of it in a new folder."""
-        folder, binaries = Path(KERNELS, name), self.package / "bin"
-        (steps.folder / folder).mkdir(parents=True)
-        (steps.folder / folder / "kernel.mlir").write_text(text, encoding="utf-8")
-
-        def arguments(out: Path) -> list[str]:
-            outputs = [f"--save-temps={out}", "-o", str(out / OBJECT_FILE)]
-            return [str(folder / "kernel.mlir"), *flags, *outputs]
-
-        # The binary for A5 and the back end are both found through the PATH.
-        self._write_idle_back_end(steps.folder / _NO_BACK_END)
-        again = folder / "rebuilt"
-        search = f'PATH={shlex.quote(str(binaries))}:"$PATH:$PWD/{_NO_BACK_END}"'
-        steps.record_shell(f"{search} {shlex.join(['bishengir-compile', *arguments(again)])}")
-        places = [binaries, *os.get_exec_path(), steps.folder.absolute() / _NO_BACK_END]
-        path = {"PATH": os.pathsep.join(map(str, places))}
-        finished = steps.attempt([str(binaries / "bishengir-compile"), *arguments(folder)], path)
-        if problem := self._problem(finished, steps.folder / folder):
-            raise RowError("compile-error", f"{name}: {problem}")
-        evidence = read_evidence((steps.folder / folder / IR_FILE).read_text(errors="replace"))
-        if not evidence.cores or not any(usage.used for usage in evidence.resources.values()):
-            problem = "its IR has no planned memory, or is in a form that ukbench cannot read"
-        # The compiler calls a routine by a name that it builds, whether or not it exists.
-        if missing := sorted(evidence.routines.keys() - self.routines):
-            problem = f"it would not link: the library has no {', '.join(missing)}"
-        if problem:
-            raise RowError("compile-error", f"{name}: {problem}")
-        return evidence
-
-    def _write_idle_back_end(self, folder: Path) -> None:
-        """It stands last on the PATH, and does nothing.
-
-        Without any, the compiler fails whatever it was given. For A5 it then also tries five times,
-        and prints errors that it had recovered from.
-        """
-        folder.mkdir(exist_ok=True)
-        (folder / self.chip.back_end).write_text("#!/bin/sh\n")
-        (folder / self.chip.back_end).chmod(0o755)
-
-    def _problem(self, finished: Finished, folder: Path) -> str:
-        output = finished.stderr + finished.stdout
-        if overflow := _OVERFLOW.search(output):
-            space, needed, held = overflow[1], int(overflow[2]) // 8, int(overflow[3]) // 8
-            return f"it needs {needed} bytes of {SPACES.get(space, space)}, which holds {held}"
-        for line in output.splitlines():
-            if _DIAGNOSTIC.search(line) and not _SUMMARY.search(line):
-                return line.strip()[:_MAX_DIAGNOSTIC]
-        if finished.returncode:
-            return f"bishengir-compile exited with status {finished.returncode}"
-        wanted = (IR_FILE, OBJECT_FILE) if self.back_end else (IR_FILE,)
-        absent = [name for name in wanted if not (folder / name).exists()]
-        return f"bishengir-compile wrote no {absent[0]}" if absent else ""
-
-    @property
-    def routines(self) -> frozenset[str]:
-        return library_routines(self.package / "lib", self.chip.architecture)
+        inputs = [host_text, flags, named_files, compiler.fingerprint, processor.record()]
+        artifact = cached_artifact(folder, inputs, build, context)
+        return replace(artifact, lower_bound=self.chip.lower_bound(workload))
 
 
-def find_compiler(chip: Chip) -> Compiler:
-    version = installed_version(DISTRIBUTION)
-    if version is None:
-        raise RowError("unavailable", f"Huawei's compiler, {DISTRIBUTION}, is missing: {INSTALL}")
-    back_end = shutil.which(chip.back_end)
-    return Compiler(
-        chip, package_folder("ascendnpuir"), version, Path(back_end) if back_end else None
+def _describe(host: Artifact, graph: Graph, evidence: Mapping[str, Evidence]) -> Artifact:
+    """Counts are summed over the kernels, and a buffer's use is that of the fullest."""
+    launches = Counter(launch.kernel for launch in graph.launches)
+    counts = sum((each.counts for each in evidence.values()), Counter[str]())
+    routines = {name for each in evidence.values() for name in each.routines}
+    resources: dict[str, Usage] = {}
+    for name, usage in (item for each in evidence.values() for item in each.resources.items()):
+        resources[name] = max(usage, resources.get(name, usage), key=lambda each: each.used)
+    return Artifact(
+        build=host.build,
+        ukernels_used=sorted(routines, key=lambda name: (not name.startswith("mma_"), name)),
+        ukernel_kind=None,
+        plan=[
+            {
+                "stage": kernel.name,
+                "tile": str(kernel.tile),
+                "cores": " and ".join(evidence[kernel.name].cores),
+                "programs": max(x.programs for x in graph.launches if x.kernel is kernel),
+                "launches": count,
+            }
+            for kernel, count in launches.items()
+        ],
+        resources=resources,
+        counts={name: counts[name] for name in COUNTS},
     )

@@ -6,20 +6,20 @@ from typing import Self
 
 from ...core.sizes import ceil_div
 from ...core.tensors import is_integer
+from ...core.variants import KernelParameters
 from ...ir.work.attention import Attention, Loop
 from ...ir.work.interface import Interface, LeftToCompilerError, ValueType
-from ...results.rows import KernelParameters
 from ..rewriting import specialise
 from .attention_tiling import Tiling, choose_tiling, fit_tiling
 from .families import Family
-from .plan import Tunable
+from .plan import TunablePlan
 
 # The kernel compares key positions in 32-bit lanes.
 _MAX_KEYS = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class AttentionPlan(Tunable):
+class AttentionPlan(TunablePlan):
     is_spaced = True
 
     work: Attention

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...core.sizes import ceil_div, round_up
+from ...core.variants import KernelParameters
 from ...ir.work.interface import LeftToCompilerError
-from ...results.rows import KernelParameters
 from .families import Family
 from .plan import MAX_SCRATCH_LANES, even_block, read_sizes, scaled
 

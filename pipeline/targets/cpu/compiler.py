@@ -1,7 +1,7 @@
 """Compiles MLIR for the CPU, through the cache, and records what the binary holds."""
 
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -12,50 +12,65 @@ from ...core.errors import RowError, UsageError
 from ...core.files import digest_file
 from ...core.packages import installed_version
 from ...core.parameters import Values, format_values
+from ...core.runtimes import STREAMED
+from ...core.variants import KernelParameters, Variant
 from ...ir.sources import KEEP_F64, Source
 from ...process.host import cpu_digest
-from ...results.rows import Build, KernelParameters, Rewrite
+from ...results.rows import Build, Rewrite
 from ...toolchain.context import Context
 from ...toolchain.tunings import load_tunings
+from ..artifact import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
+from ..compiler import Compiler, CompileRequest
 from ..rewriting import LOWERED_FILE, lower, search_flags, source_key, what_was_left
 from ..steps import BuildSteps
-from ..target import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, STREAMED, Artifact
+from ..tunable import Tunable
 from ..user_flags import anchor_paths
 from .evidence import count_dispatches, replays_commands, tile_sizes, ukernel_kind, ukernels_in
 from .families import Family, choose_family
 from .kernels import build_kernels
-from .plan import CpuKernelPlan, Tunable
+from .plan import CpuKernelPlan, TunablePlan
 from .planning import plan_kernel, plan_tuned_kernel
-from .processor import Processor, resolve_processor
+from .processor import Processor, device_flags, host_processor, resolve_processor
 
 _STATISTICS = ".statistics.json"
 # By problem.
-Choices = dict[str, KernelParameters]
+Tunings = Mapping[str, KernelParameters]
 
 
-def device_flags(cpu: str) -> list[str]:
-    return [
-        "--iree-hal-target-device=local",
-        "--iree-hal-local-target-device-backends=llvm-cpu",
-        f"--iree-llvmcpu-target-cpu={cpu}",
-    ]
+class CpuCompiler(Compiler):
+    def compile(self, request: CompileRequest, context: Context) -> Artifact:
+        return _compile(request, context)
+
+    def build_key(self, context: Context) -> str:
+        return f"{cpu_digest()} {len(context.cpus)}"
+
+    def tunable_kernels(self, source: Source, config: Values, context: Context) -> list[Tunable]:
+        flags = [*device_flags(config["cpu"]), *anchor_paths(config["flags"])[0]]
+        host = host_processor(context)
+        if resolve_processor(flags, context) != host:
+            raise RowError("unsupported", "only code for this machine's own CPU is tuned")
+        family = choose_family(host.architecture, host.features, config["family"])
+        choose = partial(plan_kernel, family=family, threads=len(context.cpus))
+        with tempfile.TemporaryDirectory(prefix="ukbench-") as folder:
+            _, plans = lower(source, "cpu", choose, BuildSteps(Path(folder), context), context)
+        return list({x.problem: x for x in plans.values() if isinstance(x, TunablePlan)}.values())
 
 
-def compile_for_cpu(
-    source: Source, variant: str, runtime: str, config: Values, folder: Path, context: Context
-) -> Artifact:
+def _compile(request: CompileRequest, context: Context) -> Artifact:
+    source, config, folder = request.source, request.config, request.folder
+    role, runtime = request.variant.role, request.runtime
     extra_flags, named_files = anchor_paths(config["flags"])
     flags = [
         *device_flags(config["cpu"]),
         f"--iree-opt-data-tiling={str(config['data_tiling']).lower()}",
-        f"--iree-llvmcpu-enable-ukernels={'all' if variant == 'builtin' else 'none'}",
+        f"--iree-llvmcpu-enable-ukernels={'all' if role == 'builtin' else 'none'}",
         *(RECORD_AT_EACH_CALL if runtime == STREAMED else ()),
         *[KEEP_F64] * source.keeps_f64,
         *extra_flags,
         *search_flags(source),
     ]
-    inputs: list[object] = [source_key(source), variant, flags, named_files]
+    inputs: list[object] = [source_key(source), role, flags, named_files]
     try:
         processor = resolve_processor([*device_flags(config["cpu"]), *extra_flags], context)
     except RowError as error:
@@ -65,20 +80,20 @@ def compile_for_cpu(
         steps.record(["iree-compile", SOURCE_FILE, *flags, "-o", REBUILT_BINARY])
         raise
     inputs.append(processor.record())
-    is_for_host = processor == resolve_processor(device_flags("host"), context)
-    choices: Choices = {}
-    if variant == "custom":
+    is_for_host = processor == host_processor(context)
+    tunings: Tunings = {}
+    if role == "custom":
         family = choose_family(processor.architecture, processor.features, config["family"])
-        choices = _choices_for(family, context) if is_for_host else {}
-        inputs += [family.name, len(context.cpus), installed_version("ziglang"), choices]
+        tunings = _tunings_for(request.variant, family, context) if is_for_host else {}
+        inputs += [family.name, len(context.cpus), installed_version("ziglang"), tunings]
 
     def build(steps: BuildSteps) -> Artifact:
         steps.write_source(source)
         rewrite, notes = None, []
-        tuned: Choices = {}
-        if variant == "custom":
-            rewrite, plans = _lower(source, family, choices, steps, context)
-            tuned, tuning_notes = _tuned_among(plans, choices)
+        tuned: Tunings = {}
+        if role == "custom":
+            rewrite, plans = _lower(source, family, tunings, steps, context)
+            tuned, tuning_notes = _tuned_among(plans, tunings)
             notes = [what_was_left(rewrite), *tuning_notes]
         module = LOWERED_FILE if rewrite and rewrite.taken else SOURCE_FILE
         artifact = run_compiler(module, flags, processor, steps, context)
@@ -92,30 +107,30 @@ def compile_for_cpu(
     return replace(artifact, build=replace(artifact.build, host_cpu=host_cpu))
 
 
-def _choices_for(family: Family, context: Context) -> Choices:
-    choices = context.choices
+def _tunings_for(variant: Variant, family: Family, context: Context) -> Tunings:
+    if variant.tunings is not None:
+        return variant.tunings
     try:
-        if choices is None:
-            choices = load_tunings() if context.settings.tuning else ()
+        stored = load_tunings() if context.settings.tuning else ()
     except UsageError as error:
         raise RowError("compile-error", f"{error}; --no-tuning leaves it out") from None
     place = (family.name, len(context.cpus))
-    return {x.problem: x.parameters for x in choices if (x.family, x.threads) == place}
+    return {x.problem: x.parameters for x in stored if (x.family, x.threads) == place}
 
 
 def _lower(
-    source: Source, family: Family, choices: Choices, steps: BuildSteps, context: Context
+    source: Source, family: Family, tunings: Tunings, steps: BuildSteps, context: Context
 ) -> tuple[Rewrite, Collection[CpuKernelPlan]]:
-    choose = partial(plan_tuned_kernel, family=family, threads=len(context.cpus), choices=choices)
+    choose = partial(plan_tuned_kernel, family=family, threads=len(context.cpus), tunings=tunings)
     rewrite, plans = lower(source, "cpu", choose, steps, context)
     sources = {symbol: plan.c_source(symbol) for symbol, plan in plans.items()}
     build_kernels(sources, family, UKERNELS / "cpu", steps)
     return rewrite, plans.values()
 
 
-def _tuned_among(plans: Collection[CpuKernelPlan], choices: Choices) -> tuple[Choices, list[str]]:
-    chosen = [x for x in plans if isinstance(x, Tunable) and x.problem in choices]
-    tuned = {x.problem: x.parameters for x in chosen if x.adjusted(choices[x.problem])}
+def _tuned_among(plans: Collection[CpuKernelPlan], tunings: Tunings) -> tuple[Tunings, list[str]]:
+    chosen = [x for x in plans if isinstance(x, TunablePlan) and x.problem in tunings]
+    tuned = {x.problem: x.parameters for x in chosen if x.adjusted(tunings[x.problem])}
     notes = [
         f"the tuning of {x.problem} does not fit its kernel; run `ukbench tune` again"
         for x in chosen
@@ -124,19 +139,6 @@ def _tuned_among(plans: Collection[CpuKernelPlan], choices: Choices) -> tuple[Ch
     if len(tuned) == 1:
         return tuned, [f"tuned: {format_values(*tuned.values())}", *notes]
     return tuned, [f"{len(tuned)} kernels are tuned"] * bool(tuned) + notes
-
-
-def tunable_kernels(source: Source, config: Values, context: Context) -> list[Tunable]:
-    """One for each problem in the module, with its default parameters."""
-    flags = [*device_flags(config.get("cpu", "host")), *anchor_paths(config.get("flags", []))[0]]
-    host = resolve_processor(device_flags("host"), context)
-    if resolve_processor(flags, context) != host:
-        raise RowError("unsupported", "only code for this machine's own CPU is tuned")
-    family = choose_family(host.architecture, host.features, config.get("family", "auto"))
-    choose = partial(plan_kernel, family=family, threads=len(context.cpus))
-    with tempfile.TemporaryDirectory(prefix="ukbench-") as folder:
-        _, plans = lower(source, "cpu", choose, BuildSteps(Path(folder), context), context)
-    return list({x.problem: x for x in plans.values() if isinstance(x, Tunable)}.values())
 
 
 def run_compiler(

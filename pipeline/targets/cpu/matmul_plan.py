@@ -6,9 +6,9 @@ from typing import Self
 
 from ...core.sizes import ceil_div
 from ...core.tensors import TensorType
+from ...core.variants import KernelParameters
 from ...ir.work.contraction import Contraction, Epilogue, Strides
 from ...ir.work.interface import Interface, LeftToCompilerError
-from ...results.rows import KernelParameters
 from ..rewriting import specialise
 from .families import Family
 from .matmul_blocking import (
@@ -23,13 +23,13 @@ from .matmul_blocking import (
     reads_a_in_place,
     tiles_of,
 )
-from .plan import Packing, Tunable, read_sizes, scaled
+from .plan import Packing, TunablePlan, read_sizes, scaled
 
 _ACCUMULATORS = {"f32": "f32", "bf16": "f32", "f16": "f32", "i8": "i32", "i32": "i32"}
 
 
 @dataclass(frozen=True)
-class MatmulPlan(Tunable):
+class MatmulPlan(TunablePlan):
     contraction: Contraction
     family: Family
     threads: int

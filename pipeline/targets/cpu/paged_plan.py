@@ -7,14 +7,14 @@ from typing import Self
 
 from ...core.sizes import ceil_div, round_up
 from ...core.tensors import TensorType
+from ...core.variants import KernelParameters
 from ...ir.work.interface import Interface, ValueType
 from ...ir.work.task import Task
-from ...results.rows import KernelParameters
 from ...workloads.paged_shapes import PagedShapes
 from ..rewriting import specialise
 from .attention_tiling import Tiling, choose_tiling, fit_tiling
 from .families import Family
-from .plan import Tunable, even_block, read_sizes, scaled
+from .plan import TunablePlan, even_block, read_sizes, scaled
 
 _PAGING = ("table", "lengths", "first", "first_page")
 # The arguments and the results of each.
@@ -54,7 +54,7 @@ _MAX_ROW_VALUES, _KEY_STEP, _BLOCK_BYTES = 1 << 13, 12, 12 << 10
 
 
 @dataclass(frozen=True)
-class PagedPlan(Tunable):
+class PagedPlan(TunablePlan):
     is_spaced = True
 
     task: str

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple
 
 from ...core.assets import render_mlir
 from ...core.sizes import ceil_div, round_up
 from ...core.tensors import TensorType
+from ...core.variants import KernelParameters
 from ...ir.work.interface import Interface
-from ...results.rows import KernelParameters
+from ..tunable import Tunable
 from .families import Family
 
 EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-arm_64"}
@@ -69,29 +70,10 @@ class CpuKernelPlan(ABC):
         )
 
 
-class Tunable(CpuKernelPlan):
-    """A plan with parameters that change its speed, and nothing else."""
-
+class TunablePlan(CpuKernelPlan, Tunable):
     @property
-    @abstractmethod
-    def problem(self) -> str:
-        """What tuning is stored under, so its spelling is part of that file's format."""
-
-    @property
-    @abstractmethod
-    def parameters(self) -> KernelParameters: ...
-
-    @abstractmethod
-    def adjusted(self, parameters: KernelParameters) -> Self | None:
-        """With the nearest parameters that the kernel can have, if any."""
-
-    @abstractmethod
-    def changes(self) -> Iterator[KernelParameters]:
-        """To some of the parameters, the most promising first."""
-
-    def neighbours(self) -> list[Self]:
-        plans = (self.adjusted(self.parameters | change) for change in self.changes())
-        return [each for each in dict.fromkeys(plans) if each and each != self]
+    def family_name(self) -> str:
+        return self.family.name
 
 
 def scaled(sizes: Mapping[str, int]) -> Iterator[KernelParameters]:

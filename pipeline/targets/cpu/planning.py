@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Mapping
 
+from ...core.variants import KernelParameters
 from ...ir.work.attention import Attention
 from ...ir.work.contraction import Contraction
 from ...ir.work.interface import LeftToCompilerError
 from ...ir.work.kinds import Work
 from ...ir.work.task import Task
-from ...results.rows import KernelParameters
 from .attention_plan import plan_attention
 from .families import Family
 from .matmul_plan import plan_matmul
 from .paged_plan import PAGED_TASKS, plan_paged
-from .plan import CpuKernelPlan, Tunable
+from .plan import CpuKernelPlan, TunablePlan
 from .probe_plan import PROBE_TASKS, plan_probe
 from .stream_plan import STREAM_TASKS, plan_stream
 from .tiles_plan import TILE_TASKS, plan_tiles
@@ -26,11 +26,11 @@ _TASKS: dict[str, Callable[[Task, Family, int], CpuKernelPlan]] = {
 
 
 def plan_tuned_kernel(
-    work: Work, family: Family, threads: int, choices: Mapping[str, KernelParameters]
+    work: Work, family: Family, threads: int, tunings: Mapping[str, KernelParameters]
 ) -> CpuKernelPlan:
     plan = plan_kernel(work, family, threads)
-    if isinstance(plan, Tunable) and plan.problem in choices:
-        return plan.adjusted(choices[plan.problem]) or plan
+    if isinstance(plan, TunablePlan) and plan.problem in tunings:
+        return plan.adjusted(tunings[plan.problem]) or plan
     return plan
 
 

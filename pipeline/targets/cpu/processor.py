@@ -40,6 +40,18 @@ class Processor:
         return cause and f"this CPU cannot run code for {own}, which needs {cause}"
 
 
+def device_flags(cpu: str) -> list[str]:
+    return [
+        "--iree-hal-target-device=local",
+        "--iree-hal-local-target-device-backends=llvm-cpu",
+        f"--iree-llvmcpu-target-cpu={cpu}",
+    ]
+
+
+def host_processor(context: Context) -> Processor:
+    return resolve_processor(device_flags("host"), context)
+
+
 def resolve_processor(flags: Sequence[str], context: Context) -> Processor:
     """Compile an empty module just far enough to see the target that these flags select."""
     with tempfile.TemporaryDirectory(prefix="ukbench-") as name:

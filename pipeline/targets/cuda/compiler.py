@@ -5,7 +5,6 @@ import re
 import shutil
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -13,13 +12,15 @@ from ...core.assets import UKERNELS
 from ...core.errors import RowError
 from ...core.files import digest_file
 from ...core.packages import installed_version
-from ...core.parameters import Values
-from ...ir.sources import KEEP_F64, Source
+from ...core.runtimes import PREBUILT
+from ...ir.sources import KEEP_F64
 from ...process.child import Child
 from ...process.processes import describe_exit
 from ...results.rows import Build
 from ...toolchain.context import Context
+from ..artifact import BINARY_FILE, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..building import RECORD_AT_EACH_CALL, cached_artifact, compile_module, dump_folder
+from ..compiler import Compiler, CompileRequest
 from ..rewriting import (
     LOWERED_FILE,
     keep_kernel_source,
@@ -29,8 +30,8 @@ from ..rewriting import (
     what_was_left,
 )
 from ..steps import BuildSteps
-from ..target import BINARY_FILE, PREBUILT, REBUILT_BINARY, SOURCE_FILE, Artifact
 from ..user_flags import anchor_paths
+from .gpu import find_gpu, require_gpu
 from .libraries import NVRTC_PACKAGE
 from .matmul_plan import FIRST_WITH_MMA
 from .nvrtc import build_ptx, find_nvrtc
@@ -39,6 +40,8 @@ from .planning import plan_kernel
 
 # Those that IREE generates code for. The driver translates PTX for any later chip.
 IREE_CAPABILITIES = (60, 70, 75, 80, 86, 89)
+# For a machine with no GPU. Its PTX runs on every later chip.
+_ASSUMED_CAPABILITY = 80
 _HOPPER, _SMALL_BLACKWELL = 90, 120
 _OUR_KERNELS = re.compile(rb"\.entry\s+(ukbench_\w+)")
 _COUNTS = {"registers": r"Used (\d+) registers", "spilled bytes": r"(\d+) bytes spill stores"}
@@ -51,15 +54,24 @@ def iree_capability(capability: int) -> int:
     return max(each for each in IREE_CAPABILITIES if each <= max(capability, IREE_CAPABILITIES[0]))
 
 
-def compile_for_cuda(
-    source: Source,
-    variant: str,
-    runtime: str,
-    capability: int,
-    config: Values,
-    folder: Path,
-    context: Context,
-) -> Artifact:
+class CudaCompiler(Compiler):
+    def compile(self, request: CompileRequest, context: Context) -> Artifact:
+        if not context.settings.compile_only:
+            require_gpu(context)
+        return _compile(request, _capability(request.config["arch"], context), context)
+
+    def build_key(self, context: Context) -> str:
+        return str(iree_capability(_capability("host", context)))
+
+
+def _capability(arch: str, context: Context) -> int:
+    if arch != "host":
+        return int(arch.removeprefix("sm_"))
+    return _ASSUMED_CAPABILITY if isinstance(gpu := find_gpu(context), str) else gpu.capability
+
+
+def _compile(request: CompileRequest, capability: int, context: Context) -> Artifact:
+    source, config, role = request.source, request.config, request.variant.role
     used = iree_capability(capability)
     extra_flags, named_files = anchor_paths(config["flags"])
     flags = [
@@ -71,14 +83,14 @@ def compile_for_cuda(
         *extra_flags,
         *search_flags(source),
     ]
-    inputs: list[object] = [source_key(source), "cuda", variant, flags, named_files]
-    if variant == "custom":
+    inputs: list[object] = [source_key(source), "cuda", role, flags, named_files]
+    if role == "custom":
         find_nvrtc()
         inputs += [config["block"], installed_version(NVRTC_PACKAGE)]
 
     def build(steps: BuildSteps) -> Artifact:
         steps.write_source(source)
-        if variant != "custom":
+        if role != "custom":
             return _run_compiler(SOURCE_FILE, flags, used, steps, context)
         choose = partial(plan_kernel, capability=used, block=config["block"])
         rewrite, plans = lower(source, "cuda", choose, steps, context)
@@ -90,9 +102,9 @@ def compile_for_cuda(
         note = what_was_left(rewrite)
         return replace(artifact, build=record, note=note, rewrite=rewrite, counts=counts)
 
-    artifact = cached_artifact(folder, inputs, build, context)
+    artifact = cached_artifact(request.folder, inputs, build, context)
     fallback = f"built for sm_{used}, since IREE has no sm_{capability}" * (used != capability)
-    runtime_flags = [f"--cuda_use_streams={str(runtime != PREBUILT).lower()}"]
+    runtime_flags = [f"--cuda_use_streams={str(request.runtime != PREBUILT).lower()}"]
     return replace(
         artifact,
         build=replace(artifact.build, runtime_flags=runtime_flags),

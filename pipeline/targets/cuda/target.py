@@ -1,37 +1,24 @@
-"""The `cuda` target: its options, and how its artifacts and baselines run."""
+"""The `cuda` target: its options, and what `doctor` says of it."""
 
-import dataclasses
 import re
-from contextlib import AbstractContextManager
-from pathlib import Path
 from types import MappingProxyType
 
-from ...core.errors import RowError, UsageError
+from ...core.errors import UsageError
 from ...core.packages import installed_version
-from ...core.parameters import Parameter, Values, integer
-from ...core.tensors import Signature
-from ...executors import Executor
-from ...executors.resident import ResidentExecutor
-from ...executors.resident_programs import ResidentBaseline, ResidentModule
-from ...ir.sources import Source
-from ...process.locks import hold_device
+from ...core.parameters import Parameter, integer
+from ...core.variants import CUSTOM, OFF, Variant
 from ...results.formatting import format_bytes
-from ...results.rows import Device
 from ...toolchain.context import Context
-from ...workloads import Baseline, Workload, find_op
-from ..target import BINARY_FILE, Artifact, Target
+from ...workloads import find_op
+from ..target import Target
 from ..user_flags import FLAGS
-from .clock import GpuClock
-from .compiler import IREE_CAPABILITIES, compile_for_cuda, iree_capability
-from .gpu import find_gpu, require_gpu
+from .compiler import IREE_CAPABILITIES, CudaCompiler
+from .gpu import find_gpu
 from .libraries import CUPTI_PACKAGE, NVRTC_PACKAGE
+from .runner import CudaRunner
 
 DEFAULT_BLOCK = 256
 _BLOCKS = (128, DEFAULT_BLOCK, 512, 1024)
-_DRIVER = "cuda"
-_FIRST_DEVICE = "--cuda_default_index_from_mpi=false"
-# For a machine with no GPU. Its PTX runs on every later chip.
-_ASSUMED_CAPABILITY = 80
 
 
 def _arch(given: object) -> str:
@@ -51,106 +38,17 @@ def _block(given: object) -> int:
 class CudaTarget(Target):
     name = "cuda"
     aliases = ("gpu", "nvidia")
-    variants = ("off", "custom")
+    variants = (OFF, CUSTOM)
     options = (Parameter("arch", _arch, ("sm",)), Parameter("block", _block), FLAGS)
     defaults = MappingProxyType({"arch": "host", "block": DEFAULT_BLOCK, "flags": []})
-    run_packages = (CUPTI_PACKAGE,)
-    default_cache = "cold"
-    has_baselines = True
-    probe = "matmul M=128 N=128 K=128 dtype=f16"
+    compiler = CudaCompiler()
+    runner = CudaRunner()
+    smoke_case = "matmul M=128 N=128 K=128 dtype=f16"
 
-    def why_unsupported(self, op: str, variant: str, runtime: str) -> str:
-        if variant == "custom" and find_op(op).family not in ("matmul", "stream", "imported"):
+    def why_unsupported(self, op: str, variant: Variant, runtime: str) -> str:
+        if variant.role == "custom" and find_op(op).family not in ("matmul", "stream", "imported"):
             return "the CUDA ukernels are for matmul and STREAM"
         return self.why_lacking(variant, runtime)
-
-    def own_context(self, context: Context) -> Context:
-        cache = context.settings.cache or self.default_cache
-        return dataclasses.replace(
-            context, settings=dataclasses.replace(context.settings, cache=cache)
-        )
-
-    def why_absent(self, context: Context) -> str:
-        return gpu if isinstance(gpu := find_gpu(context), str) else ""
-
-    def why_unrunnable(self, artifact: Artifact, context: Context) -> str:
-        if isinstance(gpu := find_gpu(context), str):
-            return gpu
-        arch, nvrtc = artifact.build.device["arch"], artifact.build.device.get("nvrtc", "0.0")
-        if tuple(map(int, nvrtc.split(".")[:2])) > gpu.cuda:
-            own = "{}.{}".format(*gpu.cuda)
-            return (
-                f"its ukernels are built by NVRTC {nvrtc}, and the driver is for CUDA {own}; "
-                f"build them with '{NVRTC_PACKAGE}=={own}.*'"
-            )
-        is_too_old = gpu.capability < int(arch.removeprefix("sm_"))
-        return f"it is built for {arch}, and the {gpu.name} is sm_{gpu.capability}" * is_too_old
-
-    def build_key(self, context: Context) -> str:
-        return str(iree_capability(self._capability("host", context)))
-
-    def hold(self, context: Context) -> AbstractContextManager[None]:
-        return hold_device("GPU", context.report)
-
-    def compile(
-        self,
-        source: Source,
-        variant: str,
-        runtime: str,
-        config: Values,
-        folder: Path,
-        context: Context,
-    ) -> Artifact:
-        if not context.settings.compile_only:
-            require_gpu(context)
-        options = {**self.defaults, **config}
-        capability = self._capability(options["arch"], context)
-        return compile_for_cuda(source, variant, runtime, capability, options, folder, context)
-
-    def _capability(self, arch: str, context: Context) -> int:
-        if arch != "host":
-            return int(arch.removeprefix("sm_"))
-        return _ASSUMED_CAPABILITY if isinstance(gpu := find_gpu(context), str) else gpu.capability
-
-    def executor(
-        self,
-        artifact: Artifact,
-        config: Values,
-        folder: Path,
-        signature: Signature,
-        context: Context,
-    ) -> Executor:
-        if reason := self.why_unrunnable(artifact, context):
-            raise RowError("unavailable", reason)
-        _require_room(signature, context)
-        flags = (_FIRST_DEVICE, *artifact.build.runtime_flags)
-        program = ResidentModule(folder.absolute() / BINARY_FILE, _DRIVER, flags, signature)
-        return ResidentExecutor(program, GpuClock(), signature, context)
-
-    def baselines(self, workload: Workload) -> list[Baseline]:
-        return workload.gpu_baselines()
-
-    def baseline_executor(
-        self, baseline: Baseline, signature: Signature, context: Context
-    ) -> Executor:
-        _require_room(signature, context)
-        signature = dataclasses.replace(signature, results=baseline.results)
-        program = ResidentBaseline(baseline, "cuda", signature)
-        return ResidentExecutor(program, GpuClock(), signature, context)
-
-    def cache_bytes(self, context: Context) -> int | None:
-        return require_gpu(context).l2_bytes
-
-    def measured_device(self, context: Context) -> Device | None:
-        gpu = require_gpu(context)
-        return Device(name=gpu.name, arch=f"sm_{gpu.capability}", peak_gbs=gpu.peak_gbs)
-
-    def run_flags(self, config: Values, context: Context) -> list[str]:
-        return [f"--device={_DRIVER}", _FIRST_DEVICE]
-
-    def benchmark_flags(self, config: Values, context: Context) -> list[str]:
-        """IREE's tool times the host's call, which is mostly overhead."""
-        return []
 
     def describe(self, context: Context) -> dict[str, str]:
         gpu, missing = find_gpu(context), "missing: install ukbench[cuda]"
@@ -164,9 +62,3 @@ class CudaTarget(Target):
         )
         packages = {"NVRTC": NVRTC_PACKAGE, "CUPTI": CUPTI_PACKAGE}
         return facts | {name: installed_version(x) or missing for name, x in packages.items()}
-
-
-def _require_room(signature: Signature, context: Context) -> None:
-    if signature.nbytes > (gpu := require_gpu(context)).memory_bytes:
-        needed, there = format_bytes(signature.nbytes), format_bytes(gpu.memory_bytes)
-        raise RowError("unavailable", f"its buffers take {needed}, and the {gpu.name} has {there}")
