@@ -10,42 +10,42 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .core.errors import RowError, UsageError
-from .core.files import open_atomically, open_for_reading, write_atomically
-from .core.forms import FORM
-from .core.runtimes import parse_runtime
-from .core.variants import parse_variant_name
-from .gate.comparing import Gate
-from .gate.findings import Comparison, write_comparison
-from .gate.merging import merge_results
-from .importing.model import shapes_of
-from .importing.opening import require_readable
-from .ir.reader import needs_f64
-from .ir.sources import read_source
-from .matrix.adding import Addition, add_to_matrix
-from .matrix.jobs import ROWS, Job
-from .matrix.rules import parse_threshold
-from .matrix.selection import Selection
-from .matrix.tracked import load_matrix
-from .process.host import MAX_THREADS
-from .process.locks import hold_host
-from .remote.bundles.building import holds_binaries, write_bundle
-from .remote.bundles.opening import bundle_named, open_bundle
-from .remote.cluster.connecting import connect
-from .results.file import COMPARISON_FILE, RESULTS_FILE, Results, load_results
-from .runner.folders import claim_folder, newest_folder
-from .runner.planning import open_plan
-from .runner.resuming import earlier_run
-from .runner.running import run_plan
-from .targets import HOST, Artifact, find_target
-from .targets.artifact import BINARY_FILE, LOG_FILE
-from .targets.compiler import CompileRequest
-from .targets.user_flags import dump_here
-from .toolchain.context import Report, open_context
-from .toolchain.settings import Settings
-from .tuning.searching import Tuned, tune_case
-from .workloads.cases import Case, Cases, expand_cases
-from .workloads.imported import Imported, Model, file_entry
+from ..core.errors import RowError, UsageError
+from ..core.files import open_atomically, open_for_reading, write_atomically
+from ..core.forms import FORM
+from ..core.runtimes import parse_runtime
+from ..core.variants import parse_variant_name
+from ..gate.comparing import Gate
+from ..gate.findings import Comparison, write_comparison
+from ..gate.merging import merge_results
+from ..importing.model import shapes_of
+from ..importing.opening import require_readable
+from ..ir.reader import needs_f64
+from ..ir.sources import read_source
+from ..matrix.adding import Addition, add_to_matrix
+from ..matrix.jobs import ROWS, Job
+from ..matrix.rules import parse_threshold
+from ..matrix.selection import Selection
+from ..matrix.tracked import load_matrix
+from ..process.host import MAX_THREADS
+from ..process.locks import hold_host
+from ..remote.bundles.building import holds_binaries, write_bundle
+from ..remote.bundles.opening import bundle_named, open_bundle
+from ..remote.cluster.connecting import connect
+from ..results.file import COMPARISON_FILE, RESULTS_FILE, Results, load_results
+from ..runner.folders import claim_folder, newest_folder
+from ..runner.planning import open_plan
+from ..runner.resuming import earlier_run
+from ..runner.running import run_plan
+from ..targets import HOST, Artifact, find_target
+from ..targets.artifact import BINARY_FILE, LOG_FILE
+from ..targets.compiler import CompileRequest
+from ..targets.user_flags import dump_here
+from ..toolchain.context import Report, open_context
+from ..toolchain.settings import Settings
+from ..tuning.searching import Tuned, tune_case
+from ..workloads.cases import Case, Cases, expand_cases
+from ..workloads.imported import Imported, Model, file_entry
 
 DEFAULT_THRESHOLD = 5.0
 DEFAULT_GATE_BUDGET = 10.0
