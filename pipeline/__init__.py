@@ -1,23 +1,59 @@
 """Compile MLIR workloads with and without ukernels, check them, and time them on IREE."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+# The public names, by the module that has them. Each is imported on first use, because every
+# child process imports this package and needs little of it.
+_HOMES = {
+    "core.errors": ("RowError", "UsageError"),
+    "results.file": ("Results", "load_results"),
+    "results.rows": ("Row", "Speedup"),
+    "results.speedups": ("speedup",),
+    "workloads.cases": ("Case", "parse_case"),
+    "targets.artifact": ("Artifact",),
+    "matrix.adding": ("Addition",),
+    "runner.running": ("Interrupted",),
+    "gate.findings": ("Comparison",),
+    "tuning.searching": ("Tuned",),
+    "api.tracking": ("ListedJob", "add_cases", "list_jobs"),
+    "api": ("bundle", "compare", "compile_mlir", "merge", "run", "tune"),
+}
 
 if TYPE_CHECKING:
     from .api import add_cases, bundle, compare, compile_mlir, list_jobs, merge, run, tune
+    from .api.tracking import ListedJob
     from .core.errors import RowError, UsageError
+    from .gate.findings import Comparison
+    from .matrix.adding import Addition
     from .results.file import Results, load_results
-    from .results.rows import Row
+    from .results.rows import Row, Speedup
     from .results.speedups import speedup
     from .runner.running import Interrupted
+    from .targets.artifact import Artifact
+    from .tuning.searching import Tuned
     from .workloads.cases import Case, parse_case
+else:
+    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f".{home}", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
+    "Addition",
+    "Artifact",
     "Case",
+    "Comparison",
     "Interrupted",
+    "ListedJob",
     "Results",
     "Row",
     "RowError",
+    "Speedup",
+    "Tuned",
     "UsageError",
     "add_cases",
     "bundle",
@@ -31,20 +67,3 @@ __all__ = [
     "speedup",
     "tune",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    """Import on first use: every child process imports this package, and needs little of it."""
-    if name in __all__:
-        for home in (
-            "core.errors",
-            "results.rows",
-            "workloads.cases",
-            "results.speedups",
-            "runner.running",
-            "api",
-        ):
-            module = importlib.import_module(f".{home}", __name__)
-            if hasattr(module, name):
-                return getattr(module, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

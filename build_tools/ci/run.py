@@ -26,17 +26,18 @@ def main() -> None:
         python = str(ENVIRONMENT / "bin/python")
         os.execv(python, [python, str(SCRIPT), *arguments])
 
-    from ukbench.cli import app as cli
     from ukbench.cli.amd_aie import is_upstream_line, upstream_command
+    from ukbench.cli.app import main as ukbench_main
+    from ukbench.cli.app import run_command
 
     matrix = {"matrix": SCRIPT.with_name("tracked.toml")}
     if is_upstream_line(arguments):
-        cli.run_command(upstream_command, SCRIPT.name, arguments, matrix)
+        run_command(upstream_command, SCRIPT.name, arguments, matrix)
     defaults = {"suite": ["ci"], "require_targets": True, "reports": True, **matrix}
     if importlib.util.find_spec("ascendnpuir") is None:
         # An install without the extra still passes. Its Ascend rows say that they did not run.
         defaults["optional_targets"] = "a2a3-sim,a5-sim"
-    cli.main(["run", *arguments], defaults={"run": defaults})
+    ukbench_main(["run", *arguments], defaults={"run": defaults})
 
 
 if __name__ == "__main__":

@@ -1,1 +1,13 @@
-from .running import *
+"""The functions behind the command line, for use from Python. docs/api.md documents them.
+
+Each keyword is named after the option of the function's command.
+"""
+
+from .bundling import bundle
+from .comparing import compare, merge
+from .compiling import compile_mlir
+from .running import run
+from .tracking import add_cases, list_jobs
+from .tuning import tune
+
+__all__ = ["add_cases", "bundle", "compare", "compile_mlir", "list_jobs", "merge", "run", "tune"]

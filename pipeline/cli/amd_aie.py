@@ -1,9 +1,7 @@
 """The command line of iree-amd-aie's cpu_comparison/run.py, on the `aie` suite."""
 
-import dataclasses
-import difflib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +9,9 @@ import click
 from msgspec.structs import replace
 
 from ..core.errors import UsageError, look_up
-from ..interop.amd_aie.names import UNMATCHED_LABELS, UpstreamTest
 from ..interop.amd_aie.results_file import has_npu_times, write_upstream_results
-from ..matrix.jobs import Job
-from ..matrix.selection import Selection, split_list
+from ..interop.amd_aie.selection import select_tests, without_chess
+from ..matrix.selection import Selection
 from ..results.file import Results
 from ..runner.folders import claim_folder
 from ..runner.planning import RunPlan
@@ -57,10 +54,10 @@ def upstream_command(output_dir: Path, verbose: int, **options: Any) -> int:
         )
     selection = _selection(options)
     matrix = selection.load_matrix()
-    tests = _chosen(selection.jobs(matrix), options["tests"], options["skip_tests"])
+    tests = select_tests(selection.jobs(matrix), options["tests"], options["skip_tests"], progress)
     is_hardware = selection.target in DEVICES
     if is_hardware and not options["vitis_dir"]:
-        tests = _without_chess(tests)
+        tests = without_chess(tests, progress)
     for name in tests if verbose else ():
         progress(f"selected {name}")
     settings = Settings(
@@ -110,50 +107,3 @@ def _selection(options: dict[str, Any]) -> Selection:
         config={name: x for name, x in given.items() if x and target in DEVICES},
         compile_flags=options["aie_compilation_flags"].split(),
     )
-
-
-@dataclasses.dataclass(frozen=True)
-class _Test:
-    job: Job
-    is_timed: bool
-    labels: set[str]
-
-
-def _tests(jobs: Iterable[Job]) -> dict[str, _Test]:
-    """Upstream has a test that times, and one that checks unless it is wrong by design."""
-    tests = {}
-    for job in jobs:
-        if job.case.op != "matmul":
-            raise UsageError(f"iree-amd-aie has no test like {job.case}; use `ukbench run`")
-        test = UpstreamTest.of(job.case, job.target, job.variant.role, job.config)
-        for is_timed in (False, True) if test.options.call_replication == 1 else (True,):
-            tests[test.name(is_timed)] = _Test(job, is_timed, test.labels(is_timed))
-    return tests
-
-
-def _chosen(jobs: Sequence[Job], wanted: str, skipped: str) -> dict[str, _Test]:
-    tests = _tests(jobs)
-    labels = {label for test in tests.values() for label in test.labels}
-    known = {*tests, *labels, *UNMATCHED_LABELS}
-    for name in sorted({*split_list(wanted), *split_list(skipped)} - known):
-        close = "".join(f". Did you mean {x}?" for x in difflib.get_close_matches(name, known, n=1))
-        progress(f"warning: no test on this device has the name or label {name}{close}")
-    chosen = {
-        name: test
-        for name, test in tests.items()
-        if {name, *test.labels} & {*split_list(wanted)}
-        and not {name, *test.labels} & {*split_list(skipped)}
-    }
-    if not chosen:
-        raise UsageError(f"no test is selected. The labels are: {', '.join(sorted(labels))}")
-    return chosen
-
-
-def _without_chess(tests: dict[str, _Test]) -> dict[str, _Test]:
-    kept = {name: test for name, test in tests.items() if "Chess" not in test.labels}
-    for name in tests:
-        if name not in kept:
-            progress(f"left out, since it needs --vitis_dir: {name}")
-    if not kept:
-        raise UsageError("every selected test needs Chess, and --vitis_dir is not given")
-    return kept

@@ -19,13 +19,13 @@ from .printing import progress
 
 
 @dataclass
-class Aftermath:
+class FollowUp:
     base: Path | None
     history: Path | None
     reports: bool
 
     def require_inputs(self, out: Path | None) -> None:
-        """Before the run, which may take an hour."""
+        """Refuse bad options before the run, which may take an hour."""
         if self.history and self.history.exists() and not self.history.is_dir():
             raise UsageError(f"the history {self.history} is not a folder")
         if self.base:
@@ -49,7 +49,7 @@ class Aftermath:
         return comparison.exit_status() if comparison else 0
 
     def _keep(self, results: Results, comparison: Comparison | None) -> None:
-        """Even of a run that could not be compared."""
+        """The history and the reports are written even if the comparison failed."""
         folder, history = Path(results.folder or ""), None
         if self.history and results.rows:
             file, is_new = store_run(results, self.history)

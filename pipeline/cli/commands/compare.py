@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from ... import api
+from ...api.comparing import DEFAULT_GATE_BUDGET, DEFAULT_THRESHOLD
 from ...reports.terminal.comparison import render_comparison
 from ..options import PATH
 from ..printing import progress
@@ -16,13 +17,13 @@ from ..printing import progress
 @click.option("--matrix", type=PATH, help="For the rules. Default: the one that NEW ran with.")
 @click.option(
     "--threshold",
-    default=api.DEFAULT_THRESHOLD,
+    default=DEFAULT_THRESHOLD,
     show_default=True,
     help="The change that matters, in percent, where no rule sets it.",
 )
 @click.option(
     "--budget",
-    default=api.DEFAULT_GATE_BUDGET,
+    default=DEFAULT_GATE_BUDGET,
     show_default=True,
     help="Seconds to re-time a row. A suspect gets four times as many more.",
 )

@@ -1,9 +1,12 @@
-"""Says what this machine has, and proves each target by running a small case on it."""
+"""`ukbench doctor`."""
 
 import itertools
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
+
+import click
 
 from ...core.errors import RowError
 from ...matrix.jobs import expand_jobs
@@ -17,11 +20,19 @@ from ...targets import TARGETS
 from ...toolchain.context import Report, open_context
 from ...toolchain.settings import Settings
 from ...workloads.cases import parse_case
+from ..options import toolchain_options
 
 _GOVERNOR = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
 
 
-def diagnose(settings: Settings, say: Report) -> bool:
+@click.command()
+@toolchain_options
+def doctor(**folders: Any) -> int:
+    """Show the tools and devices found, and try each target."""
+    return 0 if _diagnose(Settings(check_only=True, **folders), click.echo) else 1
+
+
+def _diagnose(settings: Settings, say: Report) -> bool:
     """Returns whether everything that this machine has also works."""
     with (
         open_context(settings) as context,
@@ -54,7 +65,7 @@ def diagnose(settings: Settings, say: Report) -> bool:
             for target in TARGETS.values()
             for job in expand_jobs([parse_case(target.smoke_case)], [target.name], None, [{}])
         ]
-        results = run_plan(RunPlan(jobs, ()), Path(out), context)
+        results = run_plan(RunPlan(jobs), Path(out), context)
     for case, rows in itertools.groupby(results.rows, lambda row: row.case):
         outcomes = {f"{row.target} {row.variant}": _outcome(row) for row in rows}
         _section(f"check of {case}", outcomes, say)

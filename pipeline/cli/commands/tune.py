@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from ... import api
+from ...api.tuning import DEFAULT_TUNING_BUDGET
 from ...core.parameters import format_values
 from ...results.formatting import format_speedup
 from ...toolchain.settings import Settings
@@ -19,7 +20,7 @@ from ..printing import progress
 @config_options
 @click.option(
     "--budget",
-    default=api.DEFAULT_TUNING_BUDGET,
+    default=DEFAULT_TUNING_BUDGET,
     show_default=True,
     help="Seconds to search each case. Confirming a winner comes on top.",
 )

@@ -1,0 +1,93 @@
+"""`ukbench.compile_mlir`."""
+
+import dataclasses
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ..core.errors import RowError, UsageError
+from ..core.files import write_atomically
+from ..core.forms import FORM
+from ..core.runtimes import parse_runtime
+from ..core.variants import ON, parse_variant_name
+from ..ir.reader import needs_f64
+from ..ir.sources import read_source
+from ..matrix.selection import Selection
+from ..process.locks import hold_host
+from ..targets import HOST, find_target
+from ..targets.artifact import BINARY_FILE, LOG_FILE, Artifact
+from ..targets.compiler import CompileRequest
+from ..targets.user_flags import dump_here
+from ..toolchain.context import Report, open_context
+from ..toolchain.settings import Settings
+from .aliases import PathLike
+
+
+def compile_mlir(
+    file: PathLike,
+    output: PathLike,
+    *,
+    target: str = HOST.name,
+    ukernels: str = ON,
+    runtime: str | None = None,
+    config: Mapping[str, object] | None = None,
+    compile_flags: str | Sequence[str] = (),
+    threads: int | None = None,
+    timeout: float = Settings.timeout,
+    iree_dir: PathLike | None = None,
+    peano_dir: PathLike | None = None,
+    vitis_dir: PathLike | None = None,
+    cache_dir: PathLike | None = None,
+    rebuild: bool = False,
+    tuning: bool = True,
+    progress: Report | None = None,
+) -> Artifact:
+    """Write a module that stock IREE runs. Raises RowError if it does not compile."""
+    file, output = Path(file), Path(output)
+    if output.resolve() == file.resolve():
+        raise UsageError(f"the output would overwrite its own source, {file}")
+    if not output.resolve().parent.is_dir():
+        raise UsageError(f"cannot write {output}: its folder does not exist")
+    device = find_target(target)
+    variant = device.resolve_variant(parse_variant_name(ukernels))
+    given = Selection(config=config or {}, compile_flags=compile_flags).given_config([target])
+    options = device.own_config({**given, "flags": dump_here(given.get("flags", []))})
+    if FORM.name in map(str.lower, config or {}):
+        raise UsageError(f"form chooses among a case's own modules; {file} is compiled as it is")
+    runtime = parse_runtime(runtime or device.runtimes[0])
+    if reason := device.why_lacking(variant, runtime):
+        raise RowError("unsupported", reason)
+    settings = Settings(
+        compile_only=True,
+        threads=threads,
+        timeout=timeout,
+        iree_dir=iree_dir,
+        peano_dir=peano_dir,
+        vitis_dir=vitis_dir,
+        cache_dir=cache_dir,
+        rebuild=rebuild,
+        tuning=tuning,
+    )
+    source = read_source(file)
+    with (
+        open_context(settings, progress) as context,
+        hold_host(context.report),
+        tempfile.TemporaryDirectory(prefix="ukbench-") as name,
+    ):
+        folder = Path(name)
+        context.require_compiler()
+        keeps_f64 = needs_f64(source, context)
+        source = dataclasses.replace(source, keeps_f64=keeps_f64)
+        try:
+            request = CompileRequest(
+                source, variant, runtime, device.with_defaults(options), folder
+            )
+            artifact = device.compiler.compile(request, context)
+        except RowError as error:
+            if (folder / LOG_FILE).exists():
+                context.report((folder / LOG_FILE).read_text(errors="replace").rstrip())
+            raise RowError(error.status, error.message.replace("source.mlir", str(file))) from None
+        write_atomically(output, (folder / BINARY_FILE).read_bytes())
+    return replace(artifact, note=artifact.note.replace("source.mlir", str(file)))

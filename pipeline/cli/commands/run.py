@@ -1,0 +1,79 @@
+"""`ukbench run`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from ... import api
+from ...matrix.selection import split_list
+from ...targets import find_target
+from ...toolchain.settings import CACHES, Settings
+from ..follow_up import FollowUp
+from ..options import PATH, building_options, selection_options
+from ..printing import progress, report_run
+
+_PRESET = click.core.ParameterSource.DEFAULT_MAP
+
+
+@click.command()
+@selection_options
+@click.option(
+    "--baselines", is_flag=True, help="Also run NumPy and, if installed, PyTorch and ONNX Runtime."
+)
+@click.option("--check-only", is_flag=True, help="Compile and check, but do not time.")
+@click.option("--compile-only", is_flag=True, help="Compile, but do not run.")
+@click.option("--mlir", type=PATH, help="Run one case with this module in place of its own.")
+@click.option("--out", type=PATH, help="Default: a new folder in ukbench-results/.")
+@click.option("--require-targets", is_flag=True, help="Exit 2 if any row is unavailable.")
+@click.option(
+    "--optional-targets", default="", metavar="T,...", help="Exempt from --require-targets."
+)
+@click.option("--phases", is_flag=True, help="Also show the phases of each host total.")
+@click.option(
+    "--cache",
+    type=click.Choice(CACHES, case_sensitive=False),
+    help="cold empties the caches before each timed call. Default: warm, and cold on cuda.",
+)
+@click.option(
+    "--roofline/--no-roofline",
+    default=True,
+    help="Hold each time to the machine's measured limits.",
+)
+@click.option(
+    "--dispatches/--no-dispatches", default=None, help="Time each dispatch. Default: for models."
+)
+@click.option("--budget", default=Settings.budget, show_default=True, help="Seconds to time a row.")
+@click.option(
+    "--loads", type=int, help="Independent loads of a row, budget allowing. Default: about 12."
+)
+@click.option("--warmup", type=int, help="Untimed calls in each load. Default: from the budget.")
+@click.option("--loops", type=int, help="Timed calls in each load. Default: from the budget.")
+@click.option("--check-runs", type=int, help="Checked calls before timing. Default: up to 10.")
+@click.option("--seed", default=Settings.seed, show_default=True, help="For the inputs.")
+@click.option("--resume", is_flag=True, help="Finish the run in --out, or else the newest.")
+@click.option("--scheduler", metavar="ADDRESS", help="Spread the cases over this Dask cluster.")
+@click.option("--base", type=PATH, help="Then compare with these results, as `compare` does.")
+@click.option("--history", type=PATH, help="Then add the run to this history.")
+@click.option("--reports/--no-reports", help="Then write report.html, .md, .csv and .xml (JUnit).")
+@building_options
+def run(require_targets: bool, optional_targets: str, phases: bool, **options: Any) -> int:
+    """Compile, check and time CASES, or else the default suite.
+
+    \b
+    ukbench run --suite smoke
+    ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --baselines
+    ukbench run attention B=1 H=12 Sq=512 Sk=512 D=64 causal=true
+    ukbench run bgemm case=Case1 --runtime prebuilt,streamed
+    ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --target cpu,npu1-sim,npu4-sim
+    ukbench run file.mlir --input 8x4 --input b.npy
+    ukbench run model.py:build --baselines
+    ukbench run gpu.ukb
+    """
+    if options["cases"] and click.get_current_context().get_parameter_source("suite") == _PRESET:
+        options["suite"] = ()
+    optional = [find_target(name).name for name in split_list(optional_targets)]
+    follow_up = FollowUp(options.pop("base"), options.pop("history"), options.pop("reports"))
+    follow_up.require_inputs(options["out"])
+    action = partial(api.run, progress=progress, **options)
+    return report_run(action, require_targets, phases, optional, follow_up.finish)
