@@ -25,12 +25,13 @@ def open_for_reading(path: Path) -> BinaryIO:
 
 
 def read_limited(path: Path, limit_bytes: int) -> bytes:
+    """Without the byte order mark that Windows editors put in front of UTF-8."""
     with open_for_reading(path) as file:
         too_big = os.fstat(file.fileno()).st_size > limit_bytes
         content = b"" if too_big else file.read(limit_bytes + 1)
     if too_big or len(content) > limit_bytes:
         raise UsageError(f"{path} is larger than the limit of {limit_bytes >> 20} MiB")
-    return content
+    return content.removeprefix(codecs.BOM_UTF8)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -75,7 +76,6 @@ class _Version(msgspec.Struct):
 
 def decode_stored(content: bytes, kind: type[T], format: int, name: object) -> T:
     """A JSON file of ours. Its format is read first, since a later one may have other fields."""
-    content = content.removeprefix(codecs.BOM_UTF8)
     try:
         if (version := msgspec.json.decode(content, type=_Version).format) != format:
             raise UsageError(f"{name} has format {version}; this ukbench reads format {format}")

@@ -56,7 +56,7 @@ class SourceModule:
 
 
 def read_source(path: Path) -> Source:
-    source = Source(read_limited(path, MAX_SOURCE_BYTES).removeprefix(codecs.BOM_UTF8), path)
+    source = Source(read_limited(path, MAX_SOURCE_BYTES), path)
     if source.content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise UsageError(f"{path} is UTF-16; save it as UTF-8, which is what MLIR reads")
     if not source.links_files:

@@ -94,7 +94,7 @@ def root_of(matrix: Path) -> Path:
 
 def read_matrix_text(path: Path) -> str:
     try:
-        return read_limited(path, _MAX_BYTES).decode("utf-8-sig")
+        return read_limited(path, _MAX_BYTES).decode()
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise UsageError(f"{path}:{line}: this is not UTF-8, which TOML requires") from None

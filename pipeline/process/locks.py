@@ -13,7 +13,10 @@ from pathlib import Path
 def lock_folder(
     folder: Path, exclusive: bool = True, on_wait: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
-    """Lock a folder, which needs no write access and leaves no file. `on_wait` may raise."""
+    """For locks that filelock cannot take: shared ones, and those in folders that are not ours.
+
+    Locking a folder needs no write access and leaves no file behind. `on_wait` may raise.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH

@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import itertools
 import re
+import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -75,7 +76,10 @@ def _set_aside(folder: Path, names: Iterable[str], report: Report) -> None:
 
 def _mark_latest(folder: Path) -> None:
     if (folder / RESULTS_FILE).exists():
-        with lock_folder(folder.parent):
-            latest = folder.with_name(_LATEST)
-            latest.unlink(missing_ok=True)
-            latest.symlink_to(folder.name)
+        # Renaming is atomic, so two runs that finish together need no lock.
+        link = folder.with_name(f".{_LATEST}-{uuid.uuid4().hex}")
+        link.symlink_to(folder.name)
+        try:
+            link.replace(folder.with_name(_LATEST))
+        finally:
+            link.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+import filelock
 import msgspec
 import platformdirs
 from msgspec import Struct
@@ -13,7 +14,6 @@ from ..core.errors import UsageError
 from ..core.files import decode_stored, read_limited, write_atomically
 from ..core.variants import KernelParameters
 from ..process.host import cpu_identity
-from ..process.locks import lock_folder
 from ..results.rows import Speedup
 
 FORMAT = 1
@@ -63,7 +63,7 @@ def load_tunings() -> tuple[Tuning, ...]:
 def update_tunings(added: Iterable[Tuning] = (), dropped: Iterable[Tuning] = ()) -> None:
     path = tuning_file()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with lock_folder(path.parent):
+    with filelock.FileLock(path.with_suffix(".lock")):
         gone = {each.key for each in dropped}
         choices = {each.key: each for each in (*load_tunings(), *added) if each.key not in gone}
         content = msgspec.json.encode(_File(FORMAT, cpu_identity()[0], list(choices.values())))

@@ -67,7 +67,7 @@ class _Run(Struct):
 def read_upstream_history(path: Path, warn: Callable[[str], None]) -> list[tuple[str, Record]]:
     """The runs in the file's order, each with a digest that is the same in any later file."""
     try:
-        text = read_limited(path, _MAX_BYTES).decode("utf-8-sig")
+        text = read_limited(path, _MAX_BYTES).decode()
         # Not msgspec's parser, which refuses the NaN that Python writes.
         document: Any = json.loads(text)
         runs = msgspec.convert([document] if isinstance(document, dict) else document, list[_Run])

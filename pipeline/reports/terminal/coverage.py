@@ -3,6 +3,7 @@
 from ...core.parameters import format_values
 from ...targets import TARGETS, Target
 from ...workloads import OPS
+from .columns import align
 
 
 def coverage_table() -> str:
@@ -23,10 +24,8 @@ def coverage_table() -> str:
         return f"- ({reasons.index(reason) + 1})"
 
     columns = [(target, runtime) for target in TARGETS.values() for runtime in target.runtimes]
-    rows = [["op", *(_heading(*column) for column in columns)]]
-    rows += [[op, *(cell(op, *column) for column in columns)] for op in OPS]
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    headings = ["op", *(_heading(*column) for column in columns)]
+    lines = align(headings, [[op, *(cell(op, *column) for column in columns)] for op in OPS])
     notes = [f"({number}) {reason}" for number, reason in enumerate(reasons, 1)]
     aliases = [
         f"{alias} is {op} {format_values(values)}"

@@ -25,6 +25,7 @@ from ...runner.reproducer import SCRIPT
 from ...targets import HOST, find_target
 from ...workloads import WORKLOADS
 from ...workloads.cases import Case
+from .columns import align
 
 Columns = Mapping[str, Callable[[Row], str]]
 
@@ -198,24 +199,13 @@ def render_tables(results: Results, show_phases: bool = False) -> list[str]:
 
 def _table(rows: Sequence[Row], columns: Columns, show_phases: bool, out: Path) -> Iterator[str]:
     """Cases are headings rather than a column, which keeps the table within a terminal."""
-    widths = {
-        heading: max(len(heading), *(len(cell(row)) for row in rows))
-        for heading, cell in columns.items()
-    }
-
-    def line(cells: Mapping[str, str]) -> str:
-        padded = (
-            (cell.rjust if heading in _RIGHT_ALIGNED else cell.ljust)(widths[heading])
-            for heading, cell in cells.items()
-        )
-        return f"  {'  '.join(padded)}".rstrip()
-
-    yield click.style(line({heading: heading for heading in columns}), underline=True)
-    for title, group in itertools.groupby(rows, _title):
+    cells = [[cell(row) for cell in columns.values()] for row in rows]
+    headings, *lines = (f"  {line}" for line in align([*columns], cells, _RIGHT_ALIGNED))
+    yield click.style(headings, underline=True)
+    for title, group in itertools.groupby(zip(rows, lines, strict=True), lambda x: _title(x[0])):
         yield click.style(title, bold=True)
-        for row in group:
-            cells = {heading: cell(row) for heading, cell in columns.items()}
-            yield click.style(line(cells), fg=_colour(row))
+        for row, line in group:
+            yield click.style(line, fg=_colour(row))
             yield from (f"      {note}" for note in _notes(row, show_phases, out))
 
 
