@@ -20,6 +20,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=build_tools/typing $(BIN)/lint-imports
 
 # For the report's tests, which skip without it. `sudo -n` never asks for a password.
 browser:

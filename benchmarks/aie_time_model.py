@@ -21,6 +21,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 import ukbench
+from ukbench.core.variants import STANDARD_VARIANTS
 from ukbench.targets import find_target
 from ukbench.targets.aie import calibration
 from ukbench.targets.aie.devices import DEVICES, Device
@@ -62,10 +63,11 @@ def read_runs() -> list[Run]:
     runs = []
     for line in csv.DictReader(DATA.read_text().splitlines()):
         device = DEVICES[line["device"]]
-        given = [pair.split("=") for pair in line["config"].split()]
+        given = [pair.partition("=")[::2] for pair in line["config"].split()]
         options = options_of(device, find_target(f"{device.name}-sim").parse_config(given))
         # Tier B ran before the list of zero_fill tiles was cut. The model times only the matmul.
-        planner = Planner(device, replace(options, ukernel_set="matmul"), line["variant"])
+        role = STANDARD_VARIANTS[line["variant"]].role
+        planner = Planner(device, replace(options, ukernel_set="matmul"), role)
         plan = planner.plan(ukbench.parse_case(line["case"]).workload)
         runs.append(Run(line["tier"], line["test"], device, options, plan, float(line["time_us"])))
     return runs

@@ -11,6 +11,8 @@ import itertools
 import sys
 import tempfile
 
+from passing_run import measured
+
 import ukbench
 from ukbench.results.formatting import format_speedup, format_time
 
@@ -30,10 +32,14 @@ def main() -> int:
     print("| Case | custom | torch | custom over torch | Goal |", "|---" * 5 + "|", sep="\n")
     misses = 0
     for case, group in itertools.groupby(results.rows, lambda row: row.case):
-        rows = sorted(group, key=lambda row: row.time_us)
+        rows = sorted(group, key=lambda row: measured(row.time_us))
         ours, theirs = (next(x for x in rows if x.variant == y) for y in ("custom", "torch"))
-        speedup, goal = ukbench.speedup(ours, over=theirs), GOALS[ours.op]
-        cells = [format_time(ours.time_us), format_time(theirs.time_us), format_speedup(speedup)]
+        speedup, goal = measured(ukbench.speedup(ours, over=theirs)), GOALS[ours.op]
+        cells = [
+            format_time(measured(ours.time_us)),
+            format_time(measured(theirs.time_us)),
+            format_speedup(speedup),
+        ]
         print(f"| `{case}` {ours.config or ''} | {' | '.join(cells)} | {goal}x |")
         misses += speedup.ratio < goal
     return int(misses > 0)

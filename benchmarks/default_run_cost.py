@@ -16,7 +16,7 @@ def main() -> None:
             out = f"{folder}/{cache}"
             cost = watched_run([f"--cache-dir={folder}/cache", f"--out={out}"])
             rows = ukbench.load_results(out).rows
-            compiled = sum(not row.build.cached for row in rows)
+            compiled = sum(not row.build.cached for row in rows if row.build)
             print(
                 f"{cache} cache: {cost.seconds:.0f} s, {cost.peak_gib:.2f} GiB at the peak, "
                 f"{compiled} of {len(rows)} rows compiled"

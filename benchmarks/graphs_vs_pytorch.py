@@ -10,7 +10,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from passing_run import rows_by_case
+from passing_run import measured, rows_by_case
 
 import ukbench
 from ukbench.results.formatting import format_share, format_speedup, format_time
@@ -35,14 +35,17 @@ def judge(rows: Sequence[ukbench.Row], goal: float | None) -> tuple[str, bool]:
     custom, peers = rows[0], [row for row in rows if row.variant.startswith("torch")]
     if not peers:
         sys.exit("PyTorch is the peer; `make test` installs it")
-    peer = min(peers, key=lambda row: ukbench.speedup(custom, over=row).ratio)
-    speedup, compile_s = ukbench.speedup(custom, over=peer), custom.build.compile_s
+    peer = min(peers, key=lambda row: measured(ukbench.speedup(custom, over=row)).ratio)
+    speedup, compile_s = (
+        measured(ukbench.speedup(custom, over=peer)),
+        measured(custom.build).compile_s,
+    )
     name = ukbench.parse_case(custom.case).name
     cut = f" cut={custom.params['cut']}" if "cut" in custom.params else ""
     cells = [
         f"`{custom.op} case={name}{cut}`" if name else f"`{custom.case}`",
-        format_time(custom.time_us),
-        f"{format_time(peer.time_us)} (`{peer.variant}`)",
+        format_time(measured(custom.time_us)),
+        f"{format_time(measured(peer.time_us))} (`{peer.variant}`)",
         format_speedup(speedup),
         f"{goal}x" if goal else "",
         format_share(custom.roofline) if custom.roofline else "",

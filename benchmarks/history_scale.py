@@ -21,7 +21,7 @@ import numpy as np
 # Loaded now, so that the first search is not charged for SciPy's import.
 import ukbench.history.change_points  # noqa: F401
 from ukbench.history.steps import find_steps
-from ukbench.history.store import add_run, load_history
+from ukbench.history.store import load_history, store_run
 from ukbench.results.file import Results
 from ukbench.results.rows import Row
 
@@ -40,7 +40,9 @@ def synthetic_run(place: int) -> Results:
             params={},
             target="cpu",
             variant="custom",
+            runtime="prebuilt",
             threads=2,
+            cache="warm",
             config={},
             status="ok",
             timing="measured",
@@ -51,7 +53,19 @@ def synthetic_run(place: int) -> Results:
     ]
     created = (START + datetime.timedelta(minutes=10 * place)).isoformat()
     machine = {"cpu": "Example CPU", "features": ["avx2"], "logical_cpus": 2}
-    return Results(created=created, commit=f"{place:040x}", machine=machine, rows=rows)
+    return Results(
+        created=created,
+        commit=f"{place:040x}",
+        complete=True,
+        machine=machine,
+        tools={},
+        settings={},
+        runtime={},
+        matrix=None,
+        suites=[],
+        shard=None,
+        rows=rows,
+    )
 
 
 def timed(work: Callable[[], T]) -> tuple[T, str]:
@@ -64,9 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, nargs="+", default=[1000, 10_000])
     sizes = sorted(parser.parse_args().runs)
-    print(
-        "| Runs | Add | LoadResult | Find steps | Steps found | Files |\n|---|---|---|---|---|---|"
-    )
+    print("| Runs | Add | Load | Find steps | Steps found | Files |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         folder, size_bytes = Path(scratch), 0
         adding: list[float] = []
@@ -74,7 +86,7 @@ def main() -> None:
             for place in range(len(adding), size):
                 results = synthetic_run(place)
                 start = time.perf_counter()
-                file = add_run(results, folder)
+                file, _ = store_run(results, folder)
                 adding.append(time.perf_counter() - start)
                 size_bytes += file.stat().st_size
             history, loading = timed(partial(load_history, folder, print))

@@ -33,7 +33,7 @@ def commits_of_steps(file: Path, reverse: bool) -> tuple[list[str], list[str]]:
         copy.write_text(json.dumps(runs[::-1] if reverse else runs))
         import_runs(read_upstream_history(copy, print), folder)
         history = load_history(folder, print)
-    found = [(history.runs[x.run].commit[:8], x.after > x.before) for x in find_steps(history)]
+    found = [(str(history.runs[x.run].commit)[:8], x.after > x.before) for x in find_steps(history)]
     return [x for x, slower in found if not slower], [x for x, slower in found if slower]
 
 

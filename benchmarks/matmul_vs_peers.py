@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(name, None)
 
-from passing_run import rows_by_case  # noqa: E402
+from passing_run import measured, rows_by_case  # noqa: E402
 
 import ukbench  # noqa: E402
 from ukbench.results.formatting import format_share, format_speedup, format_time  # noqa: E402
@@ -53,8 +53,8 @@ class Race(NamedTuple):
         return [
             f"{params['M']}, {params['N']}, {params['K']}",
             ", ".join(filter(None, [params["dtype"], form])),
-            format_time(self.custom.time_us),
-            f"{format_time(self.peer.time_us)} (`{self.peer.variant}`)",
+            format_time(measured(self.custom.time_us)),
+            f"{format_time(measured(self.peer.time_us))} (`{self.peer.variant}`)",
             format_speedup(self.speedup),
             format_share(roofline) if roofline else "",
         ]
@@ -66,7 +66,7 @@ def races(cases: str, variants: str = "custom", **options: Any) -> Iterator[Race
         needed = {"numpy", "torch", *["onnxruntime"] * is_plain_i8}
         if missing := needed - {peer.variant for peer in peers}:
             sys.exit(f"{missing.pop()} is one of the peers; `make test` installs it")
-        each = (Race(custom, peer, ukbench.speedup(custom, over=peer)) for peer in peers)
+        each = (Race(custom, peer, measured(ukbench.speedup(custom, over=peer))) for peer in peers)
         yield min(each, key=lambda race: race.speedup.ratio)
 
 
@@ -127,7 +127,7 @@ def random_races(**options: Any) -> Iterator[Race]:
             (race,) = races(
                 f"matmul M={m} N={n} K={k}", budget=1, loads=18, roofline=False, **options
             )
-            if max(race.custom.time_us, race.peer.time_us) > SHORTEST_US:
+            if max(measured(race.custom.time_us), measured(race.peer.time_us)) > SHORTEST_US:
                 yield race
 
 

@@ -27,6 +27,8 @@ def build() -> tuple[Any, dict[str, Any]]:
 
 
 def main() -> int:
+    from passing_run import measured
+
     import ukbench
     from ukbench.reports.terminal.rows import render
     from ukbench.results.formatting import format_speedup
@@ -43,7 +45,7 @@ def main() -> int:
         return 1
     rows = {row.variant: row for row in results.rows}
     peers = ("off", "builtin", "torch")
-    speedups = {name: ukbench.speedup(rows["custom"], over=rows[name]) for name in peers}
+    speedups = {name: measured(ukbench.speedup(rows["custom"], over=rows[name])) for name in peers}
     for name, speedup in speedups.items():
         print(f"custom over {name}: {format_speedup(speedup)}")
     return int(min(speedups[name].ratio for name in ("off", "torch")) < GOAL)

@@ -3,9 +3,18 @@
 import itertools
 import sys
 import tempfile
-from typing import Any
+from typing import Any, TypeVar
 
 import ukbench
+
+T = TypeVar("T")
+
+
+def measured(figure: T | None) -> T:
+    """A field that every timed row has."""
+    if figure is None:
+        sys.exit("a row was not timed, or has no roofline")
+    return figure
 
 
 def rows_by_case(cases: str, **options: Any) -> list[list[ukbench.Row]]:

@@ -10,6 +10,8 @@ import itertools
 import sys
 import tempfile
 
+from passing_run import measured
+
 import ukbench
 from ukbench.results.formatting import format_figure, format_share, format_speedup
 
@@ -32,10 +34,10 @@ def main() -> int:
     for _, group in itertools.groupby(results.rows, lambda row: row.case):
         rows = {row.variant: row for row in group}
         custom = rows["custom"]
-        speedup = ukbench.speedup(custom, over=rows["torch"])
-        rates = [format_figure(rows[name].gbs) for name in HEADINGS[2:5]]
+        speedup = measured(ukbench.speedup(custom, over=rows["torch"]))
+        rates = [format_figure(measured(rows[name].gbs)) for name in HEADINGS[2:5]]
         case = [custom.params["kernel"], custom.params["dtype"]]
-        cells = [*case, *rates, format_speedup(speedup), format_share(custom.roofline)]
+        cells = [*case, *rates, format_speedup(speedup), format_share(measured(custom.roofline))]
         print(f"| {' | '.join(cells)} |")
         ratios.append(speedup.ratio)
     return int(min(ratios) < 1)

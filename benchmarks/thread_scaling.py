@@ -14,13 +14,18 @@ from pathlib import Path
 from matmul_vs_peers import TRACKED
 
 from ukbench.core.stats import paired_ratio
+from ukbench.core.variants import CUSTOM
 from ukbench.matrix.jobs import Job
 from ukbench.results.formatting import format_speedup
 from ukbench.results.rows import Speedup
-from ukbench.runner.checking import examine
+from ukbench.runner.checking import check_rows
+from ukbench.runner.compiling import compile_rows
+from ukbench.runner.planning import RunPlan, plan_rows
 from ukbench.runner.roofline.probes import Peak
-from ukbench.runner.rows import Trial
-from ukbench.targets import find_target
+from ukbench.runner.rows import row_of
+from ukbench.runner.session import open_session
+from ukbench.runner.stages import RowPlan
+from ukbench.runner.timing import time_rows
 from ukbench.toolchain.context import Context, open_context
 from ukbench.toolchain.settings import Settings
 from ukbench.workloads import Workload
@@ -29,24 +34,25 @@ from ukbench.workloads.cases import Case, parse_case
 GOAL = 0.95
 
 
-def on_threads(workload: Workload, threads: int, out: Path, context: Context) -> Trial:
-    job = Job(Case.of(workload), "cpu", "custom", {"threads": threads})
+def on_threads(workload: Workload, threads: int, out: Path, context: Context) -> RowPlan:
+    job = Job(Case.of(workload), "cpu", CUSTOM, {"threads": threads})
     own = dataclasses.replace(context, cpus=context.cpus[:threads])
-    return Trial(job, workload, find_target("cpu").subject(workload, None), out, own)
+    (row,) = plan_rows([job], RunPlan([job], programs={job.case: workload}), out, own)
+    return row
 
 
 def scaling(shape: str, context: Context) -> list[Speedup]:
     """Of the matmul, of the limit, and of the first over the second."""
     workloads = (parse_case(f"matmul {shape} dtype=f32").workload, Peak("f32", threads=2))
     with tempfile.TemporaryDirectory() as out:
-        trials = [
+        group = [
             on_threads(x, threads, Path(out), context) for x in workloads for threads in (1, 2)
         ]
-        for trial in trials:
-            trial.compile()
-        examine(trials)
+        (compiled,) = compile_rows([group], context)
+        with open_session(compiled) as session:
+            timed = time_rows(check_rows(compiled, session), session)
     times = []
-    for row in (trial.row() for trial in trials):
+    for row in map(row_of, timed):
         if row.samples is None:
             sys.exit(f"{row.case} is {row.status}: {row.message}")
         times.append(row.samples.load_medians_us)

@@ -6,7 +6,9 @@ from ukbench.history.series import History, Run, Series
 from ukbench.history.steps import find_steps
 from ukbench.matrix.identity import Identity
 
-ROW = Identity(case="a case", target="cpu", variant="off", runtime="prebuilt", threads=1)
+ROW = Identity(
+    case="a case", target="cpu", variant="off", runtime="prebuilt", threads=1, cache="warm"
+)
 SEEDS = range(20)
 
 

@@ -12,6 +12,7 @@ import pytest
 import ukbench
 from support import SMALL, TOOLS, check, check_module, reproduce, stand_in_toolchain, wait_for
 from support.planted import planted_module
+from support.records import made_up_results
 from ukbench.process.locks import hold_host
 
 ONLY_BUILTIN = 'case "$*" in *ukernels=all*) {} ;; esac'
@@ -145,15 +146,15 @@ def test_two_runs_share_a_cold_cache():
 
 
 def test_results_survive_a_failed_write(monkeypatch):
-    from ukbench.results.file import Results, write_results
+    from ukbench.results.file import write_results
 
-    write_results(Results(rows=[], commit="before"), Path())
+    write_results(made_up_results(rows=[], commit="before"), Path())
 
     def full_disk(_):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(ukbench.UsageError, match="No space left"):
-        write_results(Results(rows=[], commit="after"), Path())
+        write_results(made_up_results(rows=[], commit="after"), Path())
     assert ukbench.load_results(".").commit == "before"
     assert [path.name for path in Path().iterdir()] == ["results.json"]

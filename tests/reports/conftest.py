@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from support.records import made_up_results, made_up_row
 from ukbench.gate.findings import Change, Comparison, Finding
 from ukbench.history.series import History, Run, Series
 from ukbench.matrix.identity import identity_of
 from ukbench.reports.contents import Contents
 from ukbench.reports.writing import write_reports
-from ukbench.results.file import Results
-from ukbench.results.rows import LowerBound, Row, Speedup
+from ukbench.results.rows import LowerBound, Speedup
 
-BASE = Row(
+BASE = made_up_row(
     case="matmul M=8 N=8 K=8 dtype=f32",
     op="matmul",
     params={},
@@ -42,7 +42,7 @@ def results():
         replace(later, status="compile-error", message="no such tile\nline 2", folder="rows/a b"),
         replace(later, variant="custom", status="unsupported", message="has no kernel"),
     ]
-    return Results(rows=rows, commit="c0ffee", created="2026-01-02T03:04:05Z", folder="out")
+    return made_up_results(rows=rows, commit="c0ffee", created="2026-01-02T03:04:05Z", folder="out")
 
 
 @pytest.fixture

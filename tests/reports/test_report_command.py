@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ukbench.cli.commands.report import report
 from ukbench.core.errors import UsageError
 from ukbench.gate.findings import write_comparison
-from ukbench.history.store import add_run
+from ukbench.history.store import store_run
 from ukbench.results.file import write_results
 
 
@@ -25,7 +25,7 @@ def out(outside_the_checkout, results):
 
 def test_several_reports_with_the_comparison_and_history(results, comparison):
     write_comparison(comparison, Path("out/comparison.json"))
-    add_run(results, Path("history"))
+    store_run(results, Path("history"))
     assert invoke("out --history history -o a.html -o a.md").exit_code == 0
     assert 'data-chart="0"' in Path("a.html").read_text()
     assert "3 more dispatches" in Path("a.md").read_text()

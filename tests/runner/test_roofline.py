@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 import ukbench
 from support import OTHER_IREE, QUICK, SMALL, command
+from support.records import made_up_row
 from ukbench.executors import worker
 from ukbench.executors.base import LoadRequest
 from ukbench.executors.library import BaselineProgram
@@ -41,7 +42,7 @@ class GivenCeilings:
 
 def placed(case, time_us, ceilings=None, **fields):
     case = ukbench.parse_case(case)
-    row = ukbench.Row(
+    row = made_up_row(
         case=case.id,
         op=case.op,
         params={},

@@ -9,7 +9,7 @@ import pytest
 
 import ukbench
 from support import QUICK, SMALL, command
-from ukbench.runner.rows import Trial
+from ukbench.runner.session import Session
 from ukbench.targets import TARGETS
 from ukbench.workloads import OPS
 
@@ -43,13 +43,14 @@ def test_both_run_the_same_module_and_kernels_and_are_compared(capsys):
 
 
 def test_a_pair_is_timed_back_to_back_in_alternating_order(monkeypatch):
-    order, keep = [], Trial.keep_samples
+    order, load = [], Session.load
 
-    def record(trial, *arguments):
-        order.append((trial.job.variant, trial.job.runtime))
-        keep(trial, *arguments)
+    def record(session, row, request):
+        if request.timed:
+            order.append((row.plan.job.variant.name, row.plan.job.runtime))
+        return load(session, row, request)
 
-    monkeypatch.setattr(Trial, "keep_samples", record)
+    monkeypatch.setattr(Session, "load", record)
     ukbench.run(SMALL, runtime="streamed,prebuilt", loads=4, loops=1)
     pairs = list(zip(order[::2], order[1::2], strict=True))
     assert all(first[0] == second[0] and first != second for first, second in pairs)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import ukbench
 from support import command
 from ukbench.matrix.identity import machine_class
-from ukbench.runner import running as runner
+from ukbench.runner import evaluation
 
 CASES = "matmul M=8,9,10 N=8 K=8"
 LINE = f"run {CASES} --ukernels off,builtin --loads 2 --loops 2"
@@ -73,15 +73,15 @@ def test_resuming_finds_a_run_that_was_killed_and_never_an_older_one(capsys):
 
 @pytest.mark.parametrize("finished", [0, 1])
 def test_a_stopped_run_is_finished_and_nothing_is_run_twice(finished, monkeypatch, capsys):
-    examine, seen = runner.examine, []
+    check_rows, seen = evaluation.check_rows, []
 
-    def stop_once(trials):
-        seen.append(trials[0].job.case.params["M"])
+    def stop_once(group, session):
+        seen.append(group[0].plan.job.case.params["M"])
         if len(seen) == finished + 1:
             raise KeyboardInterrupt
-        examine(trials)
+        return check_rows(group, session)
 
-    monkeypatch.setattr(runner, "examine", stop_once)
+    monkeypatch.setattr(evaluation, "check_rows", stop_once)
     assert command(f"{LINE} --out out", capsys).status == 130
     if finished:
         kept = ukbench.load_results("out").rows

@@ -104,7 +104,7 @@ def test_an_epilogue_does_not_hide_the_native_i8_baseline():
 
 
 def test_baselines_allocate_when_the_module_does(monkeypatch):
-    monkeypatch.setattr("ukbench.runner.running.installed_version", lambda name: name == "numpy")
+    monkeypatch.setattr("ukbench.runner.planning.installed_version", lambda name: name == "numpy")
     check_module(
         planted_module(SMALL, caller_owned=False), baselines=True, check_only=False, **QUICK
     )

@@ -1,5 +1,6 @@
 """Wrong kernels, planted in real modules, must all be caught."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import ukbench
 from support import check_module, reproduce
 from support.planted import planted_module
-from ukbench.runner.rows import Trial
+from ukbench.runner.session import Session
 from ukbench.verify.checking import compare, poison
 from ukbench.workloads.base import Expected
 
@@ -78,13 +79,12 @@ def test_results_that_a_module_allocates_are_checked_on_new_inputs():
 
 
 def test_a_fast_wrong_row_does_not_take_the_data_of_slower_ones(monkeypatch):
-    def slow_baselines(trial, request):
-        loaded = load(trial, request)
-        trial.call_s = 0.6 if trial.baseline else 1e-6
-        return loaded
+    def slow_baselines(session, row, request):
+        row, result = load(session, row, request)
+        return dataclasses.replace(row, call_s=0.6 if row.plan.baseline else 1e-6), result
 
-    load = Trial.load
-    monkeypatch.setattr(Trial, "load", slow_baselines)
+    load = Session.load
+    monkeypatch.setattr(Session, "load", slow_baselines)
     text = planted_module(CASE, step=f"{{ {AS_BF16}; sum = x.f; }}", caller_owned=False)
     check_module(text, CASE, baselines=True, check_only=False)
     assert [row.status for row in ukbench.load_results("out").rows] == ["wrong", "ok", "ok"]
