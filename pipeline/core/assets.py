@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 
+from .dtypes import ELEMENT_TYPES
 from .sizes import ceil_div
 from .tensors import TensorType
 
@@ -25,6 +26,7 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.globals["tensor"] = lambda *parts: TensorType(parts[:-1], parts[-1])
+_TEMPLATES.globals["ELEMENT_TYPES"] = ELEMENT_TYPES
 _TEMPLATES.globals["ceil_div"] = ceil_div
 # The names in an affine expression.
 _TEMPLATES.filters["variables"] = lambda expression: sorted(

@@ -12,17 +12,6 @@ from ..core.buffers import as_bytes
 from ..core.errors import RowError
 from ..core.tensors import WEIGHTS_SCOPE, Array, Signature, TensorType
 
-_ELEMENT_TYPES = {
-    "bool": "BOOL_8",
-    "bfloat16": "BFLOAT_16",
-    **{f"float{bits}": f"FLOAT_{bits}" for bits in (16, 32, 64)},
-    **{
-        f"{kind}{bits}": f"{kind.upper()}_{bits}"
-        for kind in ("int", "uint")
-        for bits in (8, 16, 32, 64)
-    },
-}
-
 
 @cache
 def _runtime(flags: tuple[str, ...]) -> Any:
@@ -102,7 +91,7 @@ class LoadedFunction:
                 self._arguments.push_ref(argument)
 
     def _view(self, buffer: Any, tensor: TensorType) -> Any:
-        element_type = getattr(self.runtime.HalElementType, _ELEMENT_TYPES[tensor.numpy.name])
+        element_type = getattr(self.runtime.HalElementType, tensor.element.hal_name)
         return self.runtime.HalBufferView(buffer, tensor.shape, element_type)
 
     def call(self) -> None:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import UsageError
 from ..core.parameters import integer, number, shape
-from ..core.tensors import Array, Outputs, Signature, TensorType, is_integer
+from ..core.tensors import Array, Outputs, Signature, TensorType
 from ..ir.entry import Entry, Port
 from ..verify.datasets import map_tensor
 from ..workloads.imported import Given
@@ -76,7 +77,7 @@ def _scalar(port: Port, given: Given) -> int | float:
         raise UsageError("give its value, with an --input for each argument (_ leaves one out)")
     if port.dtype == "f32":
         return number(-3.4e38, 3.4e38)(given.text)
-    bits = 32 if port.dtype == "index" else int(port.dtype[1:])
+    bits = 32 if port.dtype == "index" else ELEMENT_TYPES[port.dtype].bits
     half = 2 ** (bits - 1)
     return (integer(0, 1) if bits == 1 else integer(-half, half - 1))(given.text)
 
@@ -146,15 +147,17 @@ def _read_raw(path: Path, tensor: TensorType) -> Array:
 
 def _converted(array: Array, tensor: TensorType, path: Path) -> Array:
     """NumPy's default types are f64 and i64, and its files have no bf16."""
-    if tensor.dtype == "bf16" and array.dtype.kind == "V" and array.itemsize == 2:
+    element = tensor.element
+    may_be_bits = element.from_ml_dtypes and array.itemsize == element.numpy.itemsize
+    if may_be_bits and array.dtype.kind == "V":
         return np.array(array, order="C").view(tensor.numpy)
     # Integers for a bf16 tensor may be its values or its bits.
-    is_ambiguous = tensor.dtype == "bf16" and array.dtype.kind in "iu" and array.itemsize == 2
+    is_ambiguous = may_be_bits and array.dtype.kind in "iu"
     if array.dtype.kind not in "biuf" or is_ambiguous:
         raise UsageError(f"{path} holds {array.dtype}; save it as floats, or as a raw file")
     with np.errstate(all="ignore"):
         converted = array.astype(tensor.numpy, order="C")
-        overflows = not is_integer(tensor.dtype) and (np.isinf(converted) != np.isinf(array)).any()
-    if overflows or (is_integer(tensor.dtype) and not np.array_equal(converted, array)):
+        overflows = not element.is_integer and (np.isinf(converted) != np.isinf(array)).any()
+    if overflows or (element.is_integer and not np.array_equal(converted, array)):
         raise UsageError(f"{path} holds {array.dtype} values that {tensor.dtype} cannot")
     return converted

@@ -11,15 +11,20 @@ import numpy as np
 import torch
 
 from ..core.buffers import as_bytes
+from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import RowError, UsageError
-from ..core.tensors import ELEMENT_TYPES, TensorType
+from ..core.tensors import TensorType
 from ..verify.datasets import write_tensor
 from ..workloads.libraries import Torch
 from .building import Flat, build, describe_error
 from .exported import WEIGHTS_FILE, Exported
 
 ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
-_TYPES = {getattr(torch, name): dtype for dtype, name in ELEMENT_TYPES.items()}
+_TYPES = {
+    getattr(torch, each.numpy_name): name
+    for name, each in ELEMENT_TYPES.items()
+    if hasattr(torch, each.numpy_name)
+}
 
 
 def export_model(path: Path, function: str, forms: Collection[str], folder: Path) -> Exported:
@@ -68,9 +73,10 @@ def tensor_type(tensor: Any) -> TensorType:
 
 def _require_plain(tensor: Any, place: str) -> None:
     if tensor.dtype not in _TYPES or not tensor.numel() or tensor.device.type != "cpu":
+        names = ", ".join(ELEMENT_TYPES[each].numpy_name for each in _TYPES.values())
         raise UsageError(
             f"{place} is {list(tensor.shape)} of {tensor.dtype} on {tensor.device}; it must be on "
-            f"the CPU, not empty, and of {', '.join(ELEMENT_TYPES.values())}"
+            f"the CPU, not empty, and of {names}"
         )
 
 

@@ -7,16 +7,15 @@ from typing import Self
 
 import numpy as np
 
+from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import RowError
 from ..core.parameters import Values
-from ..core.tensors import Array, Signature, TensorType, is_integer
+from ..core.tensors import Array, Signature, TensorType
 from ..ir.entry import Census
 from ..ir.sources import Source, SourceModule
 from ..workloads.base import Baseline, Expected, Fill, Reference, Workload
 from ..workloads.fills import real_values
 
-# By the roughest float that the program rounds to. docs/your-own.md has the reasoning.
-TOLERANCES = {"f64": 1e-10, "f32": 1e-4, "f16": 5e-3, "bf16": 3e-2}
 _SAMPLED = 1 << 20
 NOT_INDEPENDENT = "the reference is IREE's plainest CPU build, so it is not independent"
 
@@ -96,10 +95,11 @@ class UserProgram(Workload):
 
     def _with_bound(self, result: Array, tensor: TensorType, roughest: str | None) -> Expected:
         tolerance = self.tolerance
-        if is_integer(tensor.dtype) and not (tolerance and roughest):
+        if tensor.element.is_integer and not (tolerance and roughest):
             return Expected(np.array(result, tensor.numpy))
         if tolerance is None:
-            tolerance = max(TOLERANCES[x] for x in (tensor.dtype, roughest or tensor.dtype))
+            floats = (tensor.element, ELEMENT_TYPES[roughest or tensor.dtype])
+            tolerance = max(each.tolerance or 0.0 for each in floats)
         values = np.array(result, np.float64)
         sizes = np.where(np.isfinite(values), np.abs(values), 0)
         # A result near zero is a difference of terms the size of a typical one. A mask's huge
@@ -108,7 +108,7 @@ class UserProgram(Workload):
         typical = distinct[(len(distinct) - 1) * 9 // 10]
         bound = np.asarray(tolerance * (sizes + typical))
         return Expected(
-            np.array(result, tensor.numpy) if is_integer(tensor.dtype) else values, bound
+            np.array(result, tensor.numpy) if tensor.element.is_integer else values, bound
         )
 
     def known_cause(self, form: str | None, variant: str) -> str:
@@ -126,6 +126,6 @@ class UserProgram(Workload):
 
 def _generated(tensor: TensorType, rng: np.random.Generator) -> Array:
     """A wide integer is often an index or a divisor, so it is small and never zero."""
-    if is_integer(tensor.dtype) and tensor.numpy.itemsize >= 4:
+    if tensor.element.is_integer and tensor.element.bits >= 32:
         return np.asarray(rng.integers(1, 4, tensor.shape, tensor.numpy))
     return np.asarray(real_values(tensor, rng))

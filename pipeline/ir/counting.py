@@ -6,7 +6,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
-from ..core.tensors import ELEMENT_TYPES, numpy_dtype
+from ..core.dtypes import ELEMENT_TYPES
 from .dataflow import changes_globals, looked_up, roughest_floats
 from .entry import Census
 from .entry_points import Shapes, specialise
@@ -17,6 +17,7 @@ from .modules import computes_in_f64, functions_of, open_module, run_passes
 from .work.interface import LeftToCompilerError
 
 _CONVOLUTIONS = ("linalg.conv", "linalg.depthwise_conv")
+_NARROW_FLOATS = {name for name, each in ELEMENT_TYPES.items() if each.is_float and each.bits < 32}
 
 
 def take_census(content: bytes, name: str, function: str, shapes: Shapes) -> Census:
@@ -30,14 +31,16 @@ def take_census(content: bytes, name: str, function: str, shapes: Shapes) -> Cen
         body = entry.regions[0].blocks[0]
         counted = [(op, flops) for op in body.operations if (flops := _flops(op.operation))]
         types = {str(sources_of(op.operands[0], [])[-1][0].type.element_type) for op, _ in counted}
-        known = sorted(types & ELEMENT_TYPES.keys(), key=lambda x: (numpy_dtype(x).itemsize, x))
+        known = sorted(
+            types & ELEMENT_TYPES.keys(), key=lambda x: (ELEMENT_TYPES[x].storage_bits, x)
+        )
         sums = {
             str(x.results[0].type.element_type) for x, _ in counted if x.name.startswith("linalg.")
         }
         return Census(
             flops=sum(flops for _, flops in counted),
             compute_type=next(iter(known), None),
-            narrow_sums=min(sums & {"bf16", "f16"}, default=None),
+            narrow_sums=min(sums & _NARROW_FLOATS, default=None),
             roughest_floats=roughest_floats(module, entry),
             computes_in_f64=computes_in_f64(module),
             looked_up=looked_up(entry),

@@ -5,10 +5,11 @@ from typing import Any
 
 from iree.compiler import ir
 
+from ..core.dtypes import ELEMENT_TYPES
 from .modules import functions_of
 from .values import find_ops
 
-_ROUGHEST_FIRST = ("bf16", "f16", "f32", "f64")
+_PRECISIONS = {name: each.precision for name, each in ELEMENT_TYPES.items() if each.precision}
 _LOOKUPS = (
     "tensor.dim",
     "tensor.extract",
@@ -48,7 +49,8 @@ def _rounded(op: Any) -> list[Any]:
 
 def _roughest(ops: Iterable[Any], others: Iterable[str | None] = ()) -> str | None:
     types = {str(getattr(x.type, "element_type", x.type)) for op in ops for x in _rounded(op)}
-    return next((dtype for dtype in _ROUGHEST_FIRST if dtype in {*types, *others}), None)
+    types.update(filter(None, others))
+    return min((x for x in _PRECISIONS if x in types), key=_PRECISIONS.__getitem__, default=None)
 
 
 def looked_up(function: Any) -> frozenset[int]:

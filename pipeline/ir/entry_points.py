@@ -9,8 +9,8 @@ from typing import Any
 
 from iree.compiler import ir
 
+from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import UsageError
-from ..core.tensors import ELEMENT_TYPES
 from .entry import Entry, Port
 from .modules import first_diagnostic, functions_of, is_public, open_module, run_passes
 

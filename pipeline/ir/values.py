@@ -5,12 +5,14 @@ from typing import Any
 
 from iree.compiler import ir
 
-from ..core.tensors import DTYPES, TensorType
+from ..core.tensors import TensorType
 from .work.interface import LeftToCompilerError
 
 FUNCTIONS = ("func.func", "util.func")
 CALLS = ("func.call", "util.call")
 _HOST_SCOPES = ("builtin.module", *FUNCTIONS, "scf.for", "scf.if", "scf.while")
+# The element types that the matmul ukernels read and write.
+UKERNEL_DTYPES = ("f32", "bf16", "f16", "i8", "i32")
 
 
 def find_ops(module: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
@@ -42,7 +44,7 @@ def require_static(value_type: Any) -> None:
         raise LeftToCompilerError("it has an empty operand")
 
 
-def tensor_type(value_type: Any, dtypes: Collection[str] = DTYPES) -> TensorType:
+def tensor_type(value_type: Any, dtypes: Collection[str] = UKERNEL_DTYPES) -> TensorType:
     require_static(value_type)
     if str(value_type.element_type) not in dtypes:
         raise LeftToCompilerError(f"there is no ukernel for {value_type.element_type}")

@@ -1,6 +1,6 @@
 """Whether a case has the words that -k or a rule asks for."""
 
-from ..core.tensors import DTYPE_ALIASES
+from ..core.dtypes import DTYPE_ALIASES
 from ..workloads import find_op
 from ..workloads.cases import Case
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.tensors import Signature, is_integer
+from ..core.tensors import Signature
 from ..executors.tools import call_flags, write_poison
 from ..importing.kept import keep
 from ..importing.opened import UserProgram
@@ -90,7 +90,7 @@ def _run_lines(trial: Trial, dataset: Dataset) -> list[str]:
     thresholds: dict[str, float] = {}
     for index, tensor in enumerate(signature.results):
         expect.append(f"--expected_output={tensor.shape_and_dtype}=@{data}/expected{index}.bin")
-        if not is_integer(tensor.dtype):
+        if not tensor.element.is_integer:
             widest = widest_range(dataset.expected(index), tensor.numpy)
             thresholds[tensor.dtype] = max(widest, thresholds.get(tensor.dtype, 0))
     expect += [f"--expected_{dtype}_threshold={x:.9g}" for dtype, x in thresholds.items()]

@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 
 from ..core.assets import render_mlir
+from ..core.dtypes import BOOL
 from ..core.errors import UsageError
 from ..core.parameters import Parameter, Values, boolean, choice, integer
-from ..core.tensors import BOOL, Array, Signature, TensorType
+from ..core.tensors import Array, Signature, TensorType
 from .attention_baselines import attention_baselines
 from .base import Baseline, Expected, Fill, Workload
 from .fills import real_values, small_integers
@@ -118,7 +119,7 @@ class Attention(Workload):
         keys, queries = min(self.Sk, self.Sq + self.diagonal), min(self.Sq, self.Sq + self.diagonal)
         pairs = self.flops // (4 * self.H * self.D)
         read = q.nbytes // self.Sq * queries + 2 * k.nbytes // self.Sk * keys
-        return read + sum(pairs * mask.numpy.itemsize for mask in masks) + q.nbytes
+        return read + sum(mask.element.nbytes(pairs) for mask in masks) + q.nbytes
 
     @property
     def _slice_rows(self) -> int:

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ..core.assets import render_mlir
+from ..core.dtypes import BOOL, DTYPE_ALIASES, ELEMENT_TYPES, ElementType
 from ..core.errors import UsageError
 from ..core.parameters import Parameter, Values, choice, integer, shape
-from ..core.tensors import BOOL, DTYPE_ALIASES, Array, Signature, TensorType, is_integer
+from ..core.tensors import Array, Signature, TensorType
 from .base import Baseline, BaselineCall, Expected, Fill, Workload
 from .elementwise_table import OPERATORS, Operator
 from .fills import corner_values, real_values
@@ -56,6 +57,10 @@ class Elementwise(Workload):
         return {"a": [*self.a], "b": [*self.b], "dtype": self.dtype}
 
     @property
+    def element(self) -> ElementType:
+        return ELEMENT_TYPES[self.dtype]
+
+    @property
     def result(self) -> TensorType:
         rank = max(len(self.a), len(self.b))
         padded = [(1,) * (rank - len(each)) + each for each in (self.a, self.b)]
@@ -76,7 +81,7 @@ class Elementwise(Workload):
         """One operation for each element never meets the limit on multiply-adds."""
 
     def mlir(self, form: str | None = None) -> str:
-        return render_mlir("workloads/elementwise", op=self, is_float=not is_integer(self.dtype))
+        return render_mlir("workloads/elementwise", op=self, is_float=self.element.is_float)
 
     def working_bytes(self, baselines: bool) -> int:
         return 32 * self.result.size
@@ -95,13 +100,13 @@ class Elementwise(Workload):
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
         """f32 has over twice the digits of the 16-bit types, so rounding twice changes nothing."""
-        is_narrow = self.dtype in ("bf16", "f16")
+        is_narrow = self.element.is_float and self.element.bits < 32
         a, b = (each.astype(np.float32) if is_narrow else each for each in inputs)
         with np.errstate(all="ignore"):
             values = getattr(np, self.operator.function)(a, b)
             if is_narrow and self.result.dtype != BOOL:
                 values = values.astype(self.result.numpy).astype(np.float32)
-        if self.name in _ORDERING and not is_integer(self.dtype):
+        if self.name in _ORDERING and self.element.is_float:
             # IEEE 754 puts -0 below +0. NumPy returns whichever its instruction does.
             choose_sign = np.logical_and if self.name == "maximum" else np.logical_or
             zeros = np.where(choose_sign(np.signbit(a), np.signbit(b)), -0.0, 0.0)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..core.tensors import BOOL, Array, TensorType, is_integer, numpy_dtype, smallest_normal
+from ..core.dtypes import BOOL, ELEMENT_TYPES
+from ..core.tensors import Array, TensorType
 
 # Drawn at once, which keeps the f32 values of a narrower tensor small and in the cache.
 _CHUNK = 1 << 18
@@ -19,13 +20,14 @@ def small_integers(tensor: TensorType, rng: np.random.Generator, largest: int) -
 
 def corner_values(dtype: str) -> Array:
     """No two of them give a subnormal, which a device may flush."""
+    element = ELEMENT_TYPES[dtype]
     if dtype == BOOL:
         return np.array([False, True])
-    if is_integer(dtype):
-        limits = np.iinfo(numpy_dtype(dtype))
+    if element.is_integer:
+        limits = np.iinfo(element.numpy)
         ends = (limits.min, limits.min + 1, limits.max - 1, limits.max)
-        return np.array([*ends, -2, -1, 0, 1, 2, 85], numpy_dtype(dtype))
-    return np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 3, -0.1], numpy_dtype(dtype))
+        return np.array([*ends, -2, -1, 0, 1, 2, 85], element.numpy)
+    return np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 3, -0.1], element.numpy)
 
 
 def real_values(tensor: TensorType, rng: np.random.Generator) -> Array:
@@ -33,7 +35,7 @@ def real_values(tensor: TensorType, rng: np.random.Generator) -> Array:
         return rng.integers(2, size=tensor.shape, dtype=bool)
     if tensor.dtype == "f64":
         return rng.standard_normal(tensor.shape)
-    if not is_integer(tensor.dtype):
+    if not tensor.element.is_integer:
         return normal_values(tensor, rng, 1)
     limits = np.iinfo(tensor.numpy)
     integers: Array = rng.integers(
@@ -51,7 +53,7 @@ def uniform_values(tensor: TensorType, rng: np.random.Generator, limit: float) -
 
 
 def _floats(tensor: TensorType, draw: Callable[[int], Array]) -> Array:
-    result, smallest = np.empty(tensor.size, tensor.numpy), smallest_normal(tensor.dtype)
+    result, smallest = np.empty(tensor.size, tensor.numpy), tensor.element.smallest_normal
     for start in range(0, tensor.size, _CHUNK):
         values = draw(min(_CHUNK, tensor.size - start))
         # Whether subnormals are flushed is the device's choice, so the data has none.

@@ -9,7 +9,15 @@ import threadpoolctl
 from numpy.typing import DTypeLike
 
 from ..core.buffers import fresh_buffer
-from ..core.tensors import Array, is_bf16, numpy_dtype
+from ..core.dtypes import ELEMENT_TYPES
+from ..core.tensors import Array
+
+_BF16 = ELEMENT_TYPES["bf16"]
+
+
+def _is_bf16(array: Array) -> bool:
+    """Compares names, so that other types need not import ml_dtypes."""
+    return bool(array.dtype.type.__name__ == _BF16.numpy_name)
 
 
 class Library(ABC):
@@ -43,7 +51,7 @@ class NumPy(Library):
         return tensor
 
     def copy(self, target: Array, source: Array) -> None:
-        if not is_bf16(source) or target.dtype != np.float32:
+        if not _is_bf16(source) or target.dtype != np.float32:
             np.copyto(target, source, casting="unsafe")
             return
         # Four times as fast as ml_dtypes' cast: a bf16 is the high half of its f32, so each is
@@ -97,14 +105,14 @@ class Torch(Library):
         self.module = torch
 
     def wrap(self, array: Array) -> Any:
-        if is_bf16(array):
+        if _is_bf16(array):
             return self.module.from_numpy(array.view(np.int16)).view(self.module.bfloat16)
         return self.module.from_numpy(array)
 
     def unwrap(self, tensor: Any) -> Array:
         is_narrow = tensor.dtype == self.module.bfloat16
         array: Array = (tensor.view(self.module.int16) if is_narrow else tensor).numpy()
-        return array.view(numpy_dtype("bf16")) if is_narrow else array
+        return array.view(_BF16.numpy) if is_narrow else array
 
     def copy(self, target: Any, source: Any) -> None:
         target.copy_(source)

@@ -8,18 +8,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from ..core.assets import render_mlir
+from ..core.dtypes import DTYPE_ALIASES, ELEMENT_TYPES
 from ..core.errors import UsageError
 from ..core.parameters import Parameter, Values, boolean, choice, integer
-from ..core.tensors import (
-    DTYPE_ALIASES,
-    DTYPES,
-    Array,
-    Signature,
-    TensorType,
-    is_integer,
-    smallest_normal,
-    unit_roundoff,
-)
+from ..core.tensors import Array, Signature, TensorType
 from .base import Baseline, Expected, Fill, Workload
 from .block_float import BLOCK, product_allowance
 from .fills import real_values, small_integers
@@ -33,7 +25,8 @@ MAX_K_FOR_F16_SUMS = 16384
 # kernel leaves the bound less than once in 10^13 elements; docs/checking.md has the reasoning.
 ERROR_MARGIN = 6
 
-_dtype = choice("dtype", DTYPES, DTYPE_ALIASES)
+MATMUL_DTYPES = tuple(name for name, each in ELEMENT_TYPES.items() if each.accumulators)
+_dtype = choice("dtype", MATMUL_DTYPES, DTYPE_ALIASES)
 
 
 @dataclass(frozen=True)
@@ -76,7 +69,7 @@ class Matmul(Workload):
 
     @staticmethod
     def _defaults(given: Values) -> Values:
-        wide = "i32" if is_integer(given["dtype"]) else "f32"
+        wide = ELEMENT_TYPES[given["dtype"]].accumulators[0]
         return {
             "B": 1,
             "transpose_a": False,
@@ -98,10 +91,10 @@ class Matmul(Workload):
             given = {"layout": "blocked", **DEFAULT_BLOCK, **given}
             _require_whole_blocks({**cls._defaults(given), **given})
         op = cls(**{**cls._defaults(given), **given})
-        sums = {"f16": ("f32", "f16"), "i8": ("i32",), "i32": ("i32",)}.get(op.dtype, ("f32",))
+        sums = ELEMENT_TYPES[op.dtype].accumulators
         if op.acc not in sums:
             raise UsageError(f"acc={op.acc}: dtype={op.dtype} accumulates in {' or '.join(sums)}")
-        results = {"f32": ("f32", "bf16", "f16"), "f16": ("f16",), "i32": ("i32", "i8")}[op.acc]
+        results = (op.acc, *ELEMENT_TYPES[op.acc].narrows_to)
         if op.out not in results:
             raise UsageError(f"out={op.out}: a sum in {op.acc} can give {' or '.join(results)}")
         if op.shift and op.out != "i8":
@@ -170,7 +163,7 @@ class Matmul(Workload):
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
         slices, bias = self._slices(*inputs[:2]), list(inputs[2:])
-        if is_integer(self.acc):
+        if self.sums.element.is_integer:
             return [self._integer_reference(slices, bias)]
         return [self._float_reference(slices, bias, exact=fill == "integers")]
 
@@ -217,7 +210,9 @@ class Matmul(Workload):
         for each in bias:
             total += each
         shifted = total.astype(np.int32) >> self.shift
-        return Expected(self._as_stored(shifted.astype(DTYPES[self.out]).astype(np.int64)))
+        return Expected(
+            self._as_stored(shifted.astype(ELEMENT_TYPES[self.out].numpy).astype(np.int64))
+        )
 
     def _float_reference(
         self, slices: Iterable[tuple[Array, Array]], bias: list[Array], exact: bool
@@ -233,13 +228,13 @@ class Matmul(Workload):
             squares += np.square(each.astype(np.float32))
         if exact:
             return Expected(self._as_stored(total))
-        roundoff = unit_roundoff(self.acc)
+        roundoff = self.sums.element.unit_roundoff
         # Partial sums stay within about this of zero, whatever their order.
         bound = np.sqrt(squares, out=squares)
         bound += np.abs(total)
         bound *= ERROR_MARGIN * roundoff * math.sqrt(self.K)
         # A device may flush a subnormal result.
-        bound += smallest_normal(self.out)
+        bound += ELEMENT_TYPES[self.out].smallest_normal
         return Expected(self._as_stored(total), self._as_stored(bound))
 
     def working_bytes(self, baselines: bool) -> int:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.dtypes import ELEMENT_TYPES
 from ..core.packages import installed_version
-from ..core.tensors import DTYPES
 from ..process.host import cpu_identity
 from .base import Baseline, BaselineCall
 from .libraries import Library, OnnxRuntime
@@ -161,8 +161,8 @@ def _with_epilogue(
     inputs: Sequence[Any],
 ) -> BaselineCall:
     multiply = product(op, library)
-    wide = "i32" if op.acc == "i32" else "f32"
-    sums = None if op.out == wide else library.empty(op.sums.shape, DTYPES[wide])
+    wide = ELEMENT_TYPES[op.dtype].accumulators[0]
+    sums = None if op.out == wide else library.empty(op.sums.shape, ELEMENT_TYPES[wide].numpy)
 
     def call(outputs: Sequence[Any]) -> None:
         total = outputs[0] if sums is None else sums

@@ -179,7 +179,7 @@ class PagedAttention(TaskGraph):
     def traffic_bytes(self) -> int:
         """Of the pools, only the tokens that the sequences hold."""
         q, pool, *_ = self.signature.inputs
-        token_bytes = 2 * self.Hkv * self.D * pool.numpy.itemsize
+        token_bytes = 2 * pool.element.nbytes(self.Hkv * self.D)
         return q.nbytes + q.of("f32").nbytes + token_bytes * sum(self.all_lengths)
 
     def mlir(self, form: str | None = None) -> str:

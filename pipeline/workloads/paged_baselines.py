@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ..core.dtypes import ELEMENT_TYPES
 from ..core.sizes import ceil_div
-from ..core.tensors import numpy_dtype
 from .base import Baseline, BaselineCall
 from .libraries import Library
 from .paged_shapes import PagedShapes
@@ -54,7 +54,7 @@ class TorchPaging:
     ) -> None:
         self._torch, self._shapes, self._scale, self._pages = library.module, shapes, scale, pages
         shape = (pages, *shapes.pool.shape[1:])
-        self._buffers = [library.empty(shape, numpy_dtype(dtype)) for _ in range(2)]
+        self._buffers = [library.empty(shape, ELEMENT_TYPES[dtype].numpy) for _ in range(2)]
         self._narrow = None if dtype == shapes.dtype else library.empty(shape, shapes.pool.numpy)
         self._parts = ceil_div(self._torch.get_num_threads(), shapes.Hkv)
 

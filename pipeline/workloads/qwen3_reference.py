@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..core.tensors import Array, numpy_dtype, unit_roundoff
+from ..core.dtypes import ELEMENT_TYPES
+from ..core.tensors import Array
 from .base import Expected
 
 if TYPE_CHECKING:
@@ -16,12 +17,13 @@ if TYPE_CHECKING:
 ERROR_MARGIN = 12
 # The last few roundings of an element are in proportion to it, and not to the average one.
 _OWN_ROUNDINGS = 3
+_BF16 = ELEMENT_TYPES["bf16"]
 
 
 def qwen3_reference(op: "Qwen3Decode", inputs: Mapping[str, Array]) -> list[Expected]:
     """f32 is enough: its errors are thousands of times below those of the roundings to bf16."""
     model = _Model(op, inputs)
-    rounded = model.run(lambda x: x.astype(numpy_dtype("bf16")).astype(np.float32))
+    rounded = model.run(lambda x: x.astype(_BF16.numpy).astype(np.float32))
     unrounded = model.run(lambda x: x)
     del model
     state, *tokens = (_with_bound(*pair) for pair in zip(rounded, unrounded, strict=True))
@@ -33,7 +35,7 @@ def _with_bound(rounded: Array, unrounded: Array) -> Expected:
     def size(array: Array) -> float:
         return float(np.sqrt(np.mean(np.square(array, dtype=np.float64))))
 
-    roundoff = unit_roundoff("bf16")
+    roundoff = _BF16.unit_roundoff
     noise = max(size(rounded - unrounded), roundoff / 4 * size(rounded))
     return Expected(rounded, ERROR_MARGIN * noise + _OWN_ROUNDINGS * roundoff * np.abs(rounded))
 

@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from ..core.tensors import Array, TensorType, smallest_normal, unit_roundoff
+from ..core.dtypes import ELEMENT_TYPES
+from ..core.tensors import Array, TensorType
 from . import block_float
 from .base import Expected
 from .fills import small_integers
@@ -31,7 +32,7 @@ class Head:
         self._keys, self._values = keys.astype(np.float64), values.astype(np.float64)
         self._key_variance, self._squared_values = keys.var(axis=0), np.square(values)
         # The kernels get it as an f32.
-        self._scale, self._dtype = float(np.float32(scale)), dtype
+        self._scale, self._element = float(np.float32(scale)), ELEMENT_TYPES[dtype]
 
     def attend(self, queries: Array, bias: Array | None = None) -> Expected:
         """`bias` is added to the scores. If it is narrower than the keys, the rest are hidden."""
@@ -56,7 +57,7 @@ class Head:
 
     def _bound(self, queries: Array, peaks: Array, weights: Array, means: Array) -> Array:
         count, depth = weights.shape[1], queries.shape[1]
-        single = unit_roundoff("f32")
+        single = ELEMENT_TYPES["f32"].unit_roundoff
         # A sum of positive terms may lose all of each small one, always in the same direction.
         lost = np.minimum(weights, single).sum(axis=1, keepdims=True)
         # Squares that would be subnormal are slow, and add nothing.
@@ -64,12 +65,12 @@ class Head:
         spread = np.sqrt(squares @ self._squared_values[:count])
         spread = spread + np.abs(means) * np.sqrt(squares.sum(axis=1, keepdims=True))
         logit_width = np.sqrt(np.square(queries) @ self._key_variance)[:, None]
-        weight_error = unit_roundoff(self._dtype) * (1 + logit_width)
+        weight_error = self._element.unit_roundoff * (1 + logit_width)
         weight_error += single * (math.sqrt(depth) * (1 + logit_width) + math.sqrt(count))
         # Equal terms added to a large logit all round the same way, so this is the worst case.
         weight_error += single * (1 + depth / ERROR_MARGIN) * np.abs(peaks)
         bound: Array = ERROR_MARGIN * weight_error * spread + 2 * lost * np.abs(means)
-        return bound + smallest_normal(self._dtype)
+        return bound + self._element.smallest_normal
 
 
 class BlockFloatHead(Head):

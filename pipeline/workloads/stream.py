@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from ..core.assets import render_mlir
+from ..core.dtypes import DTYPE_ALIASES, ELEMENT_TYPES
 from ..core.errors import UsageError
 from ..core.parameters import Parameter, Values, byte_count, choice
-from ..core.tensors import DTYPE_ALIASES, Array, Signature, TensorType, numpy_dtype
+from ..core.tensors import Array, Signature, TensorType
 from .base import Baseline, BaselineCall, Expected, Fill, Workload
 from .libraries import Library
 
@@ -49,7 +50,7 @@ class Stream(Workload):
     def create(cls, given: Values) -> Self:
         cls.require(given, "kernel", "size")
         op = cls(**given)
-        if op.size % numpy_dtype(op.dtype).itemsize:
+        if op.buffer.nbytes != op.size:
             raise UsageError(f"size={op.size} is in bytes, and holds no whole number of {op.dtype}")
         return op
 
@@ -59,7 +60,7 @@ class Stream(Workload):
 
     @property
     def buffer(self) -> TensorType:
-        return TensorType((self.size // numpy_dtype(self.dtype).itemsize,), self.dtype)
+        return TensorType((ELEMENT_TYPES[self.dtype].count_in(self.size),), self.dtype)
 
     @property
     def signature(self) -> Signature:

@@ -7,7 +7,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from ...core.tensors import BOOL
+from ...core.dtypes import BOOL
 from ..values import constant, loops_of, producer, require_host_scope, tensor_type, yielded
 from ..work.attention import Attention, Diagonal, attention_from_loops
 from ..work.interface import LeftToCompilerError

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
-from ...core.tensors import DTYPES
-from ..values import constant, loops_of, yielded
+from ..values import UKERNEL_DTYPES, constant, loops_of, yielded
 from .operands import RESHAPES, Operand, sources_of
 
 _ADDS, _SHIFT = ("arith.addf", "arith.addi"), "arith.shrsi"
@@ -41,7 +40,11 @@ def find_tail(op: Any, loops: list[int]) -> Tail | None:
     if not ops or stages != sorted(set(stages)) or _is_fused_onward(last):
         return None
     shift = next((step.number for step in steps if step.name == _SHIFT), 0)
-    if shift is None or not 0 <= shift < 32 or str(last.result.type.element_type) not in DTYPES:
+    if (
+        shift is None
+        or not 0 <= shift < 32
+        or str(last.result.type.element_type) not in UKERNEL_DTYPES
+    ):
         return None
     return Tail(ops, next((step.addend for step in steps if step.name in _ADDS), None), int(shift))
 

@@ -4,14 +4,13 @@ from typing import Any
 
 from iree.compiler import ir
 
-from ...core.tensors import DTYPES
-from ..values import FUNCTIONS, require_host_scope, tensor_type
+from ..values import FUNCTIONS, UKERNEL_DTYPES, require_host_scope, tensor_type
 from ..work.interface import LeftToCompilerError
 from ..work.task import Task
 
 _PREFIX = "ukbench."
 _MARK = "ukbench.kernel"
-_TYPES = (*DTYPES, "f64")
+_TYPES = (*UKERNEL_DTYPES, "f64")
 
 
 def is_task(op: Any) -> bool:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...core.dtypes import ELEMENT_TYPES
 from ...core.errors import RowError, UsageError
 from ...core.parameters import Values, format_values
 from ...core.sizes import round_up
-from ...core.tensors import numpy_dtype
 from ...workloads import Workload
 from ...workloads.attention import Attention
 from ...workloads.bgemm import Bgemm
@@ -149,7 +149,7 @@ def _plan_bgemm(planner: Planner, op: Bgemm) -> ArrayPlan:
 
 def _plan_attention(planner: Planner, op: Attention) -> ArrayPlan:
     """The query heads of a KV head are rows of one matmul. K comes transposed."""
-    element_bytes = 4 + numpy_dtype(op.dtype).itemsize
+    element_bytes = 4 + ELEMENT_TYPES[op.dtype].nbytes(1)
     softmax = Softmax(op.B * op.H * op.Sq * op.Sk, element_bytes, 2 * op.Sk * element_bytes)
     if softmax.l1_bytes + planner.options.stack_bytes("off") > L1_BYTES:
         longest = (L1_BYTES - planner.options.stack_bytes("off")) // (2 * element_bytes)

@@ -5,8 +5,8 @@ The rules are those of ParameterSetting::create and AMDAIETileSizeSelectionUtils
 
 from dataclasses import dataclass
 
+from ...core.dtypes import ELEMENT_TYPES
 from ...core.sizes import Tile, halvings
-from ...core.tensors import numpy_dtype
 from ...workloads.matmul import Matmul
 from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device
 from .options import FOUR_LEVEL, Options
@@ -121,14 +121,14 @@ def _instruction(op: Matmul, device: Device) -> Tile:
 
 
 def _buffer_bytes(op: Matmul, tile: Tile) -> int:
-    operand, result = (numpy_dtype(each).itemsize for each in (op.dtype, op.out))
-    return _DEPTH * (operand * (tile.m + tile.n) * tile.k + result * tile.m * tile.n)
+    operands = ELEMENT_TYPES[op.dtype].nbytes((tile.m + tile.n) * tile.k)
+    return _DEPTH * (operands + ELEMENT_TYPES[op.out].nbytes(tile.m * tile.n))
 
 
 def _l1_bytes(op: Matmul, tile: Tile) -> int:
     """With an epilogue the sums need a buffer of their own, and so does a bias."""
     extra = op.has_epilogue + (op.bias != "none")
-    return _buffer_bytes(op, tile) + extra * numpy_dtype(op.acc).itemsize * tile.m * tile.n
+    return _buffer_bytes(op, tile) + extra * ELEMENT_TYPES[op.acc].nbytes(tile.m * tile.n)
 
 
 def _largest_in_l1(op: Matmul, instruction: Tile) -> Tile:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from ...core.tensors import numpy_dtype
+from ...core.dtypes import ELEMENT_TYPES
 from .devices import Device
 from .options import Options
 from .planning import ArrayPlan, Product, Softmax
@@ -117,7 +117,7 @@ class TimeModel:
         dram_ns = total_bytes / min(self.bandwidth_gbs, tiling.cols * column_gbs)
         dram_ns += self.parameters.run_ns * sum(each.runs for each in transfers)
         dram_ns += self.parameters.page_ns * sum(each.pages for each in transfers)
-        operand_bytes = max(core.m, core.n) * core.k * numpy_dtype(op.dtype).itemsize
+        operand_bytes = ELEMENT_TYPES[op.dtype].nbytes(max(core.m, core.n) * core.k)
         dma_us = max(dram_ns / 1e3, self._microseconds(calls * operand_bytes / _CHANNEL_BYTES))
 
         # Double buffering hides the shorter of the two, except for one array tile's worth.
@@ -190,5 +190,5 @@ def _transfers(product: Product, array_tiles: int) -> Iterator[_Transfer]:
         (op.acc, bias_rows * array.n, c_runs),
         (op.out, array.m * array.n, c_runs),
     ):
-        width = numpy_dtype(dtype).itemsize
-        yield _Transfer(array_tiles * elements * width, run * width, stride * width)
+        nbytes = ELEMENT_TYPES[dtype].nbytes
+        yield _Transfer(nbytes(array_tiles * elements), nbytes(run), nbytes(stride))

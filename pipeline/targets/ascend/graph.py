@@ -1,15 +1,13 @@
 """A case as kernels and their launches: the one description that is both compiled and run."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...core.assets import render_mlir
 from ...core.sizes import Tile
-from ...core.tensors import BOOL, Signature, TensorType
-
-# A temporary that is read before it is written then spoils the result.
-_NAN = {"f32": 0x7FC00000, "bf16": 0x7FC0, "f16": 0x7E00}
+from ...core.tensors import Signature, TensorType
 
 
 @dataclass(frozen=True)
@@ -22,12 +20,16 @@ class Buffer:
 
     @classmethod
     def temporary(cls, name: str, size: int, dtype: str, number: int = 0) -> "Buffer":
-        """Each `number` is another NaN: IREE 3.14 gives two equal splats one buffer."""
-        return cls(name, TensorType((size,), dtype), f"0x{_NAN[dtype] + number:X}")
+        """A buffer filled with NaN, so that reading it before it is written spoils the result.
+
+        Each `number` gives a different NaN, since IREE 3.14 gives two equal splats one buffer.
+        """
+        tensor = TensorType((size,), dtype)
+        return cls(name, tensor, f"0x{tensor.element.bit_pattern(math.nan) + number:X}")
 
     @property
     def memref(self) -> str:
-        return f"memref<?x{'i8' if self.tensor.dtype == BOOL else self.tensor.dtype}>"
+        return f"memref<?x{self.tensor.element.storage_name}>"
 
 
 @dataclass(frozen=True, eq=False)

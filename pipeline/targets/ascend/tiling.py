@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from ...core.dtypes import ELEMENT_TYPES, ElementType
 from ...core.errors import RowError
 from ...core.parameters import Values
 from ...core.sizes import Tile, ceil_div, halvings, round_up
-from ...core.tensors import numpy_dtype
 from ...workloads.matmul import Matmul
 from .chips import FRACTAL, STAGING_BYTES, Chip
 
@@ -28,13 +28,13 @@ class Tiler:
     config: Values
 
     def matmul(self, op: Matmul) -> Tile:
-        width = numpy_dtype(op.dtype).itemsize
+        element = ELEMENT_TYPES[op.dtype]
         # An operand's fractal is 32 bytes wide.
-        grain = max(FRACTAL, 32 // width)
+        grain = max(FRACTAL, element.count_in(32))
 
         def needs(tile: Tile) -> Mapping[str, int]:
             sums = 4 * tile.m * tile.n
-            operands = _DEPTH * width * (tile.m + tile.n) * tile.k
+            operands = _DEPTH * element.nbytes((tile.m + tile.n) * tile.k)
             return {"L1": operands, "L0C": sums, "UB": _LIVE_SUMS * sums * op.has_epilogue}
 
         def fills_the_cores(tile: Tile) -> bool:
@@ -44,25 +44,25 @@ class Tiler:
         limits = Tile(*(round_up(size, grain) for size in (op.M, op.N, op.K)))
         tiles = halvings(_LARGEST, FRACTAL)
         tile = self._largest(tiles, limits, self.config, needs, fills_the_cores)
-        _require_staging(max(tile.m, tile.n), width)
+        _require_staging(max(tile.m, tile.n), element)
         return tile
 
     def attention(self, queries: int, keys: int, depth: int, dtype: str) -> Tile:
         """Its k is the whole of a head."""
         limits = Tile(*(round_up(size, FRACTAL) for size in (queries, keys, depth)))
-        width = numpy_dtype(dtype).itemsize
+        element = ELEMENT_TYPES[dtype]
 
         def needs(tile: Tile) -> Mapping[str, int]:
             scores, totals = 4 * tile.m * tile.n, 4 * tile.m * tile.k
             return {
-                "L1": _DEPTH * width * ((tile.m + 2 * tile.n) * tile.k + tile.m * tile.n),
+                "L1": _DEPTH * element.nbytes((tile.m + 2 * tile.n) * tile.k + tile.m * tile.n),
                 "L0C": _DEPTH * (scores + totals),
                 "UB": _LIVE_SCORES * scores + _LIVE_TOTALS * totals,
             }
 
         tiles = (Tile(m, n, limits.k) for m in _ATTENTION_SIDES for n in _ATTENTION_SIDES)
         tile = self._largest(tiles, limits, {**self.config, "tile_k": None}, needs)
-        _require_staging(max(tile), width)
+        _require_staging(max(tile), element)
         return tile
 
     def run(self, elements: int) -> Tile:
@@ -94,12 +94,12 @@ class Tiler:
         return next(filter(is_wanted, fitting), fitting[0])
 
 
-def _require_staging(side: int, width: int) -> None:
+def _require_staging(side: int, element: ElementType) -> None:
     """The library stages a slice of K in L0A and L0B, which are in no plan of the compiler's.
 
     If not even one fractal's depth fits, its slice is empty and it divides by zero.
     """
-    needed = _DEPTH * side * max(FRACTAL * width, 32)
+    needed = _DEPTH * side * max(element.nbytes(FRACTAL), 32)
     if needed > STAGING_BYTES:
         raise RowError(
             "compile-error",

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...core.sizes import ceil_div
-from ...core.tensors import is_integer
 from ...ir.work.attention import Attention, Loop
 from ...ir.work.interface import Interface, LeftToCompilerError, ValueType
 from ...results.rows import KernelParameters
@@ -85,7 +84,7 @@ class AttentionPlan(Tunable):
         if work.mask:
             layouts["mask"] = (work.rows, work.keys)
             kind = "f32" if work.mask.dtype == "f32" else "input"
-            macros["MASK_I1" if is_integer(work.mask.dtype) else f"MASK_{kind.upper()}"] = ""
+            macros["MASK_I1" if work.mask.element.is_integer else f"MASK_{kind.upper()}"] = ""
         for operand, (rows, within) in layouts.items():
             macros[f"{operand.upper()}_HEAD(i)"] = _offset(work.heads, operand)
             macros[f"{operand.upper()}_ROW(i)"] = _offset(rows, operand)
@@ -108,7 +107,7 @@ def plan_attention(work: Attention, family: Family, threads: int) -> AttentionPl
     dtype = work.q.dtype
     if {work.k.dtype, work.v.dtype} != {dtype}:
         raise LeftToCompilerError("Q, K and V differ in type")
-    if work.mask and not is_integer(work.mask.dtype) and work.mask.dtype not in ("f32", dtype):
+    if work.mask and not work.mask.element.is_integer and work.mask.dtype not in ("f32", dtype):
         raise LeftToCompilerError(f"there is no ukernel for a {work.mask.dtype} mask on {dtype}")
     if work.keys.size > _MAX_KEYS:
         raise LeftToCompilerError(f"it has more than {_MAX_KEYS} keys")

@@ -74,7 +74,7 @@ def default_kernel(work: Contraction, family: Family) -> Kernel:
     is_small = work.m <= (_FEW_ROWS if "prepacked" in possible else _MEDIUM_M)
     fills_lanes = work.m > family.lanes and 5 * work.m >= 4 * round_up(work.m, family.lanes)
     # Beyond 8 lanes, transposing a 4-byte B slows as much as summing across them does.
-    summed_lanes = min(family.lanes, 8) if work.b.numpy.itemsize == 4 else family.lanes
+    summed_lanes = min(family.lanes, 8) if work.b.element.bits == 32 else family.lanes
     pays = {
         # Its tiles of C are stored one value at a time.
         "columns": is_small
@@ -126,12 +126,14 @@ def reads_a_in_place(work: Contraction, kernel: Kernel, blocking: Blocking, fami
 
 def _has_free_sets(work: Contraction, family: Family, rows: int, kept_depth: int) -> bool:
     """Whether A's own rows can be a sliver, of which L1 keeps this much of K while B passes."""
-    size, group = work.a.numpy.itemsize, depth_group(work, family)
-    is_whole_lanes = size * group == 4 and work.k % group == work.a_strides.row % group == 0
+    element, group = work.a.element, depth_group(work, family)
+    is_whole_lanes = (
+        element.bits * group == 32 and work.k % group == work.a_strides.row % group == 0
+    )
     if not is_whole_lanes or work.a_strides.column != 1:
         return False
-    span = size * min(kept_depth or 128 * group, work.k)
-    starts = [size * row * work.a_strides.row for row in range(rows)]
+    span = element.nbytes(min(kept_depth or 128 * group, work.k))
+    starts = [element.nbytes(row * work.a_strides.row) for row in range(rows)]
     ways = max(
         sum(ceil_div(span - (x - y) % _L1_WAY_BYTES, _L1_WAY_BYTES) for y in starts) for x in starts
     )
@@ -265,7 +267,7 @@ def _rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
 def _streamed_rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
     """For a family with `many_streams`."""
     # Three vectors of a narrow type are no whole number of cache lines.
-    wanted = 3 if work.m > family.tile_m and work.b.numpy.itemsize == 4 else 4
+    wanted = 3 if work.m > family.tile_m and work.b.element.bits == 32 else 4
     vectors = min(wanted, max(ceil_div(work.n, family.lanes), 2))
     tile_m, tile_n = min(work.m, family.tile_registers // vectors), vectors * family.lanes
     # The sums take under half of L2.

@@ -25,8 +25,6 @@ from .matmul_blocking import (
 )
 from .plan import Packing, Tunable, read_sizes, scaled
 
-_ACCUMULATORS = {"f32": "f32", "bf16": "f32", "f16": "f32", "i8": "i32", "i32": "i32"}
-
 
 @dataclass(frozen=True)
 class MatmulPlan(Tunable):
@@ -163,7 +161,8 @@ class MatmulPlan(Tunable):
 
 
 def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
-    if work.a.dtype != work.b.dtype or _ACCUMULATORS[work.a.dtype] != work.c.dtype:
+    # The kernels accumulate only in each type's default accumulator.
+    if work.a.dtype != work.b.dtype or work.c.dtype not in work.a.element.accumulators[:1]:
         raise LeftToCompilerError(
             f"there is no ukernel for {work.a.dtype} x {work.b.dtype} summed in {work.c.dtype}"
         )

@@ -191,7 +191,7 @@ def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
     if task.name == "paged_attention" and _has_few_rows(shapes, family):
         few = FewRowsPlan(*fields)
         span = few.fitted(max(heads // threads, 1), 1).span
-        token_bytes = span * shapes.D * shapes.pool.numpy.itemsize
+        token_bytes = shapes.pool.element.nbytes(span * shapes.D)
         return few.fitted(span, min(ceil_div(_BLOCK_BYTES, token_bytes), 4 * _KEY_STEP))
     return plan
 
@@ -205,7 +205,7 @@ def _has_few_rows(shapes: PagedShapes, family: Family) -> bool:
 def _choose_span(task: str, shapes: PagedShapes, threads: int) -> tuple[int, int]:
     """How a head's work is split among this many threads, and into how many spans."""
     if task == "paged_values":
-        most = max(shapes.D * shapes.pool.numpy.itemsize // _MIN_STRIP_BYTES, 1)
+        most = max(shapes.pool.element.nbytes(shapes.D) // _MIN_STRIP_BYTES, 1)
         count = max(n for n in range(1, min(threads, most) + 1) if shapes.D % n == 0)
         return shapes.D // count, count
     share = ceil_div(shapes.tokens, _SPANS_PER_THREAD * threads)

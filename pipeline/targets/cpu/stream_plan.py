@@ -11,7 +11,7 @@ from .families import Family
 from .plan import CpuKernelPlan
 
 STREAM_TASKS = ("stream_copy", "stream_scale", "stream_add", "stream_triad")
-C_ELEMENTS = {"f32": "float", "f64": "double"}
+STREAM_DTYPES = ("f32", "f64")
 # From here on the buffers outgrow the cache that a core can reach, so C would not stay there.
 _BYPASS_FROM_BYTES = 64 << 20
 # Less than this takes about as long as waking another worker.
@@ -46,7 +46,7 @@ class StreamPlan(CpuKernelPlan):
         threads = min(self.threads, ceil_div(size * self.passes, _BYTES_PER_THREAD))
         # A block that is passed over again must not fit in a smaller cache than the whole does.
         count = threads if self.passes > 1 else round_up(ceil_div(size, _MAX_BLOCK_BYTES), threads)
-        return round_up(ceil_div(size, count), _PAGE_BYTES) // self.buffer.numpy.itemsize
+        return self.buffer.element.count_in(round_up(ceil_div(size, count), _PAGE_BYTES))
 
     @property
     def name(self) -> str:
@@ -65,7 +65,7 @@ class StreamPlan(CpuKernelPlan):
     def c_source(self, symbol: str) -> str:
         macros = {
             "KERNEL_NAME": symbol,
-            "ELEMENT": C_ELEMENTS[self.buffer.dtype],
+            "ELEMENT": self.buffer.element.c_name,
             "VECTOR_BYTES": self.family.vector_bytes,
             "ADDS": len(self.operands) - 1,
             "BYPASSES": int(self.bypasses_cache),
@@ -78,7 +78,7 @@ class StreamPlan(CpuKernelPlan):
 def plan_stream(task: Task, family: Family, threads: int) -> StreamPlan:
     buffer, numbers = next(iter(task.results), None), dict(task.numbers)
     passes, scalar = numbers.get("passes", 1), float(numbers.get("scalar", 0))
-    if not buffer or buffer.dtype not in C_ELEMENTS or not isinstance(passes, int) or passes < 1:
+    if not buffer or buffer.dtype not in STREAM_DTYPES or not isinstance(passes, int) or passes < 1:
         raise task.misfit
     plan = StreamPlan(task.name.removeprefix("stream_"), buffer, scalar, passes, threads, family)
     task.require(plan.interface, "scalar", *numbers.keys() & {"passes"})

@@ -51,7 +51,7 @@ class MatmulPlan(CudaKernelPlan):
         """As operand.cuh pads a tile's rows."""
         sides = ((self.tile_m, self.work.a_strides.column), (self.tile_n, self.work.b_strides.row))
         padded = (x * _TILE_K + _PADDING * (x if step == 1 else _TILE_K) for x, step in sides)
-        return _STAGES * sum(padded) * self.work.a.numpy.itemsize
+        return _STAGES * self.work.a.element.nbytes(sum(padded))
 
     @property
     def launches(self) -> list[Launch]:

@@ -6,7 +6,7 @@ from ...core.sizes import ceil_div
 from ...core.tensors import TensorType
 from ...ir.work.interface import Interface
 from ...ir.work.task import Task
-from ..cpu.stream_plan import C_ELEMENTS
+from ..cpu.stream_plan import STREAM_DTYPES
 from ..rewriting import specialise
 from .plan import CudaKernelPlan, Launch
 
@@ -41,7 +41,7 @@ class StreamPlan(CudaKernelPlan):
     def cuda_source(self, symbol: str) -> str:
         macros = {
             "KERNEL_NAME": symbol,
-            "ELEMENT": C_ELEMENTS[self.buffer.dtype],
+            "ELEMENT": self.buffer.element.c_name,
             "THREADS": self.threads,
             "ADDS": len(self.operands) - 1,
             **({"SCALAR": self.scalar.hex()} if self.kernel in ("scale", "triad") else {}),
@@ -51,7 +51,7 @@ class StreamPlan(CudaKernelPlan):
 
 def plan_stream(task: Task, threads: int) -> StreamPlan:
     buffer, scalar = next(iter(task.results), None), float(dict(task.numbers).get("scalar", 0))
-    if not buffer or buffer.dtype not in C_ELEMENTS:
+    if not buffer or buffer.dtype not in STREAM_DTYPES:
         raise task.misfit
     plan = StreamPlan(task.name.removeprefix("stream_"), buffer, scalar, threads)
     task.require(plan.interface, "scalar")
