@@ -11,7 +11,7 @@ import ukbench
 from support import QUICK, check, check_module, command, reproduce
 from ukbench.verify.checking import compare, poison
 from ukbench.workloads.base import Expected
-from ukbench.workloads.elementwise_table import OPERATORS
+from ukbench.workloads.elementwise.operators import OPERATORS
 from ukbench.workloads.libraries import LIBRARIES
 
 each_operator = pytest.mark.parametrize("operator", OPERATORS, ids=lambda each: each.name)

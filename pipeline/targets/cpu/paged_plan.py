@@ -10,7 +10,7 @@ from ...core.tensors import TensorType
 from ...ir.work.interface import Interface, ValueType
 from ...ir.work.task import Task
 from ...results.rows import KernelParameters
-from ...workloads.paged_shapes import PagedShapes
+from ...workloads.paged_attention.shapes import PagedShapes
 from ..rewriting import specialise
 from .attention_tiling import Tiling, choose_tiling, fit_tiling
 from .families import Family

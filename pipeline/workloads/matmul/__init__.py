@@ -7,15 +7,15 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ..core.assets import render_mlir
-from ..core.dtypes import DTYPE_ALIASES, ELEMENT_TYPES
-from ..core.errors import UsageError
-from ..core.parameters import Parameter, Values, boolean, choice, integer
-from ..core.tensors import Array, Signature, TensorType
-from .base import Baseline, Expected, Fill, Workload
-from .block_float import BLOCK, product_allowance
-from .fills import real_values, small_integers
-from .matmul_baselines import cublas_baselines, matmul_baselines
+from ...core.assets import render_mlir
+from ...core.dtypes import DTYPE_ALIASES, ELEMENT_TYPES
+from ...core.errors import UsageError
+from ...core.parameters import Parameter, Values, boolean, choice, integer
+from ...core.tensors import Array, Signature, TensorType
+from ..base import Baseline, Expected, Fill, Workload
+from ..block_float import BLOCK, product_allowance
+from ..fills import real_values, small_integers
+from .baselines import cublas_baselines, matmul_baselines
 
 DEFAULT_SHIFT = 8
 DEFAULT_BLOCK = {"M0": 32, "N0": 32, "K0": 64}

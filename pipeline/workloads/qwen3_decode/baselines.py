@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .base import Baseline, BaselineCall
-from .libraries import Library
-from .paged_baselines import TorchPaging
+from ..base import Baseline, BaselineCall
+from ..libraries import Library
+from ..paged_attention.baselines import TorchPaging
 
 if TYPE_CHECKING:
-    from .qwen3_decode import Qwen3Decode
+    from . import Qwen3Decode
 
 _METHODS = {
     ("torch", "f32"): "eager, with weights widened and packed for oneDNN before the timing",

@@ -7,17 +7,17 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ..core.assets import render_mlir
-from ..core.errors import UsageError
-from ..core.parameters import Parameter, Values, integer
-from ..core.sizes import ceil_div
-from ..core.tensors import Array, Signature, TensorType
-from .base import Baseline, Expected, Fill, Workload
-from .heads import HEAD_PARAMETERS, PAGE_SIZE, require_groups
-from .paged_shapes import PagedShapes
-from .qwen3_baselines import qwen3_baselines
-from .qwen3_inputs import qwen3_inputs
-from .qwen3_reference import qwen3_reference
+from ...core.assets import render_mlir
+from ...core.errors import UsageError
+from ...core.parameters import Parameter, Values, integer
+from ...core.sizes import ceil_div
+from ...core.tensors import Array, Signature, TensorType
+from ..attention.heads import HEAD_PARAMETERS, PAGE_SIZE, require_groups
+from ..base import Baseline, Expected, Fill, Workload
+from ..paged_attention.shapes import PagedShapes
+from .baselines import qwen3_baselines
+from .inputs import qwen3_inputs
+from .reference import qwen3_reference
 
 MAX_LAYERS = 40
 # The bound is estimated from the elements of a result, which takes more than a few.

@@ -1,8 +1,8 @@
 """The parameters that every op with attention in it shares."""
 
-from ..core.dtypes import DTYPE_ALIASES
-from ..core.errors import UsageError
-from ..core.parameters import Parameter, choice, integer
+from ...core.dtypes import DTYPE_ALIASES
+from ...core.errors import UsageError
+from ...core.parameters import Parameter, choice, integer
 
 # Far above the heads of real models, which have up to a few hundred elements.
 MAX_HEAD_SIZE = 4096

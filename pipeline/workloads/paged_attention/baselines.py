@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..core.dtypes import ELEMENT_TYPES
-from ..core.sizes import ceil_div
-from .base import Baseline, BaselineCall
-from .libraries import Library
-from .paged_shapes import PagedShapes
+from ...core.dtypes import ELEMENT_TYPES
+from ...core.sizes import ceil_div
+from ..base import Baseline, BaselineCall
+from ..libraries import Library
+from .shapes import PagedShapes
 
 if TYPE_CHECKING:
-    from .paged_attention import PagedAttention
+    from . import PagedAttention
 
 # Whether gathering this few at a time pays depends on the cache and on the number of heads.
 _CHUNK_TOKENS = 2048

@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from ..core.dtypes import ELEMENT_TYPES
-from ..core.tensors import Array, TensorType
-from . import block_float
-from .base import Expected
-from .fills import small_integers
+from ...core.dtypes import ELEMENT_TYPES
+from ...core.tensors import Array, TensorType
+from .. import block_float
+from ..base import Expected
+from ..fills import small_integers
 
 # Each error in the bound is at its worst case, which is some 2.5 standard deviations.
 ERROR_MARGIN = 4

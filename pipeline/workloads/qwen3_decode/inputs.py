@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..core.tensors import Array
-from .fills import normal_values
+from ...core.tensors import Array
+from ..fills import normal_values
 
 if TYPE_CHECKING:
-    from .qwen3_decode import Qwen3Decode
+    from . import Qwen3Decode
 
 _ROPE_BASE = 10000.0
 _GAIN_DEVIATION = 0.1

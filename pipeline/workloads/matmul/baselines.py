@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.dtypes import ELEMENT_TYPES
-from ..core.packages import installed_version
-from ..process.host import cpu_identity
-from .base import Baseline, BaselineCall
-from .libraries import Library, OnnxRuntime
+from ...core.dtypes import ELEMENT_TYPES
+from ...core.packages import installed_version
+from ...process.host import cpu_identity
+from ..base import Baseline, BaselineCall
+from ..libraries import Library, OnnxRuntime
 
 if TYPE_CHECKING:
-    from .matmul import Matmul
+    from . import Matmul
 
 Product = Callable[[Any, Any, Any], None]
 

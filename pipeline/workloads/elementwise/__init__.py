@@ -7,15 +7,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..core.assets import render_mlir
-from ..core.dtypes import BOOL, DTYPE_ALIASES, ELEMENT_TYPES, ElementType
-from ..core.errors import UsageError
-from ..core.parameters import Parameter, Values, choice, integer, shape
-from ..core.tensors import Array, Signature, TensorType
-from .base import Baseline, BaselineCall, Expected, Fill, Workload
-from .elementwise_table import OPERATORS, Operator
-from .fills import corner_values, real_values
-from .libraries import Library
+from ...core.assets import render_mlir
+from ...core.dtypes import BOOL, DTYPE_ALIASES, ELEMENT_TYPES, ElementType
+from ...core.errors import UsageError
+from ...core.parameters import Parameter, Values, choice, integer, shape
+from ...core.tensors import Array, Signature, TensorType
+from ..base import Baseline, BaselineCall, Expected, Fill, Workload
+from ..fills import corner_values, real_values
+from ..libraries import Library
+from .operators import OPERATORS, Operator
 
 _ORDERING = ("maximum", "minimum")
 

@@ -7,18 +7,18 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ..core.assets import render_mlir
-from ..core.errors import UsageError
-from ..core.parameters import Parameter, Values, choice, integer, integers
-from ..core.sizes import ceil_div
-from ..core.tensors import Array, Signature, TensorType
-from .base import Baseline, Expected, Fill
-from .fills import small_integers, uniform_values
-from .heads import HEAD_PARAMETERS, PAGE_SIZE, float_dtype, require_groups
-from .paged_baselines import paged_baselines
-from .paged_shapes import PagedShapes
-from .softmax_reference import Head, pointed_queries, sign_keys
-from .task_graph import TaskGraph
+from ...core.assets import render_mlir
+from ...core.errors import UsageError
+from ...core.parameters import Parameter, Values, choice, integer, integers
+from ...core.sizes import ceil_div
+from ...core.tensors import Array, Signature, TensorType
+from ..attention.heads import HEAD_PARAMETERS, PAGE_SIZE, float_dtype, require_groups
+from ..attention.reference import Head, pointed_queries, sign_keys
+from ..base import Baseline, Expected, Fill
+from ..fills import small_integers, uniform_values
+from ..task_graph import TaskGraph
+from .baselines import paged_baselines
+from .shapes import PagedShapes
 
 MAX_SEQUENCES = 1 << 16
 _MODEL_LENGTH = 32768

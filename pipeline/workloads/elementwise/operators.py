@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..core.dtypes import BOOL
+from ...core.dtypes import BOOL
 
 FLOATS = ("f32", "bf16", "f16", "f64")
 INTEGERS = ("i32", "i8", "i16", "i64")

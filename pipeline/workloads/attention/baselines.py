@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .base import Baseline, BaselineCall
-from .libraries import Library
+from ..base import Baseline, BaselineCall
+from ..libraries import Library
 
 if TYPE_CHECKING:
-    from .attention import Attention
+    from . import Attention
 
 _METHOD = "scaled_dot_product_attention"
 

@@ -7,16 +7,16 @@ from typing import Self
 
 import numpy as np
 
-from ..core.assets import render_mlir
-from ..core.dtypes import BOOL
-from ..core.errors import UsageError
-from ..core.parameters import Parameter, Values, boolean, choice, integer
-from ..core.tensors import Array, Signature, TensorType
-from .attention_baselines import attention_baselines
-from .base import Baseline, Expected, Fill, Workload
-from .fills import real_values, small_integers
+from ...core.assets import render_mlir
+from ...core.dtypes import BOOL
+from ...core.errors import UsageError
+from ...core.parameters import Parameter, Values, boolean, choice, integer
+from ...core.tensors import Array, Signature, TensorType
+from ..base import Baseline, Expected, Fill, Workload
+from ..fills import real_values, small_integers
+from .baselines import attention_baselines
 from .heads import HEAD_PARAMETERS, float_dtype, require_groups
-from .softmax_reference import SCORES_AT_ONCE, BlockFloatHead, Head, pointed_queries, sign_keys
+from .reference import SCORES_AT_ONCE, BlockFloatHead, Head, pointed_queries, sign_keys
 
 # The decomposed form takes its queries in slices with about this many scores.
 _SCORES_IN_A_SLICE = 1 << 25

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..core.tensors import TensorType
+from ...core.tensors import TensorType
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..core.dtypes import ELEMENT_TYPES
-from ..core.tensors import Array
-from .base import Expected
+from ...core.dtypes import ELEMENT_TYPES
+from ...core.tensors import Array
+from ..base import Expected
 
 if TYPE_CHECKING:
-    from .qwen3_decode import Qwen3Decode
+    from . import Qwen3Decode
 
 # Two right implementations round in different places, so they differ by up to twice the noise
 # of one. This is six deviations of that.
