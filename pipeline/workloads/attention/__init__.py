@@ -1,6 +1,5 @@
 """softmax(Q K^T / sqrt(D)) V, with PyTorch's conventions for grouped heads and masks."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,14 +7,14 @@ from typing import Self
 import numpy as np
 
 from ...core.assets import render_mlir
-from ...core.dtypes import BOOL
 from ...core.errors import UsageError
 from ...core.parameters import Parameter, Values, boolean, choice, integer
-from ...core.tensors import Array, Signature, TensorType
+from ...core.tensors import Array, TensorType
 from ..base import Baseline, Expected, Fill, Workload
 from ..fills import real_values, small_integers
 from .baselines import attention_baselines
 from .heads import HEAD_PARAMETERS, float_dtype, require_groups
+from .problem import AttentionProblem
 from .reference import SCORES_AT_ONCE, BlockFloatHead, Head, pointed_queries, sign_keys
 
 # The decomposed form takes its queries in slices with about this many scores.
@@ -40,7 +39,7 @@ def _causal(given: object) -> bool | str:
 
 
 @dataclass(frozen=True)
-class Attention(Workload):
+class Attention(AttentionProblem, Workload):
     name = "attention"
     family = "attention"
     aliases = ("sdpa", "flash_attention", "scaled_dot_product_attention")
@@ -54,16 +53,6 @@ class Attention(Workload):
         Parameter("causal", _causal, ("is_causal",)),
         Parameter("mask", choice("mask", ("none", "bool", "additive"), _MASK_ALIASES)),
     )
-
-    B: int
-    H: int
-    Hkv: int
-    Sq: int
-    Sk: int
-    D: int
-    dtype: str
-    causal: bool | str
-    mask: str
 
     @classmethod
     def create(cls, given: Values) -> Self:
@@ -82,22 +71,6 @@ class Attention(Workload):
     def params(self) -> Values:
         defaults = {"Hkv": self.H, "causal": False, "mask": "none"}
         return {name: value for name, value in vars(self).items() if value != defaults.get(name)}
-
-    @property
-    def scale(self) -> float:
-        return 1 / math.sqrt(self.D)
-
-    @property
-    def diagonal(self) -> int:
-        """Query i sees the keys up to i + diagonal."""
-        return {False: self.Sk, True: 0, "bottom_right": self.Sk - self.Sq}[self.causal]
-
-    @property
-    def signature(self) -> Signature:
-        q = TensorType((self.B, self.H, self.Sq, self.D), self.dtype)
-        kv = TensorType((self.B, self.Hkv, self.Sk, self.D), self.dtype)
-        mask = TensorType((self.B, self.Sq, self.Sk), BOOL if self.mask == "bool" else self.dtype)
-        return Signature((q, kv, kv) if self.mask == "none" else (q, kv, kv, mask), (q,))
 
     @property
     def flops(self) -> int:

@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..base import Baseline, BaselineCall
 from ..libraries import Library
-
-if TYPE_CHECKING:
-    from . import Attention
+from .problem import AttentionProblem
 
 _METHOD = "scaled_dot_product_attention"
 
 
-def attention_baselines(op: "Attention") -> list[Baseline]:
+def attention_baselines(op: AttentionProblem) -> list[Baseline]:
     results, native = op.signature.results, partial(_native, op)
     if op.dtype == "f32":
         return [Baseline("torch", "torch", _METHOD, results, native, allocates=True)]
@@ -25,7 +23,7 @@ def attention_baselines(op: "Attention") -> list[Baseline]:
     ]
 
 
-def _native(op: "Attention", library: Library, inputs: Sequence[Any]) -> BaselineCall:
+def _native(op: AttentionProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:
     torch = library.module
     q, k, v, *given = inputs
     # The flag covers neither a mask beside it nor a diagonal from the bottom right.
@@ -47,7 +45,7 @@ def _native(op: "Attention", library: Library, inputs: Sequence[Any]) -> Baselin
     return call
 
 
-def _widened(op: "Attention", library: Library, inputs: Sequence[Any]) -> BaselineCall:
+def _widened(op: AttentionProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:
     floats = inputs if op.mask == "additive" else inputs[:3]
     wide = [library.empty(tuple(each.shape), np.float32) for each in floats]
     attend = _native(op, library, [*wide, *inputs[len(wide) :]])

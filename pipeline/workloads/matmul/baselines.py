@@ -7,7 +7,7 @@ The conversions are timed, and write into buffers that are allocated once.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +16,7 @@ from ...core.packages import installed_version
 from ...process.host import cpu_identity
 from ..base import Baseline, BaselineCall
 from ..libraries import Library, OnnxRuntime
-
-if TYPE_CHECKING:
-    from . import Matmul
+from .problem import MatmulProblem
 
 Product = Callable[[Any, Any, Any], None]
 
@@ -27,7 +25,7 @@ _EXACT_DEPTH_F32 = 2**24 // 128**2
 _EXACT_DEPTH_F64 = 2**53 // 2**32
 
 
-def matmul_baselines(op: "Matmul") -> list[Baseline]:
+def matmul_baselines(op: MatmulProblem) -> list[Baseline]:
     results = op.signature.results
     if op.layout == "blocked":
         return [
@@ -58,7 +56,7 @@ def matmul_baselines(op: "Matmul") -> list[Baseline]:
     return baselines
 
 
-def _onnx_baselines(op: "Matmul") -> list[Baseline]:
+def _onnx_baselines(op: MatmulProblem) -> list[Baseline]:
     """Its fastest kernel that is exact: without VNNI, that for u8 x i8 saturates."""
     features = set(cpu_identity()[1])
     if "sse2" not in features:
@@ -71,7 +69,7 @@ def _onnx_baselines(op: "Matmul") -> list[Baseline]:
 
 
 def _matmul_integer(
-    op: "Matmul", types: Sequence[str], library: Library, inputs: Sequence[Any]
+    op: MatmulProblem, types: Sequence[str], library: Library, inputs: Sequence[Any]
 ) -> BaselineCall:
     """The shift to u8 is not timed, since its users would quantise to u8 in the first place."""
     assert isinstance(library, OnnxRuntime)
@@ -96,14 +94,14 @@ def _matmul_integer(
     return call
 
 
-def cublas_baselines(op: "Matmul") -> list[Baseline]:
+def cublas_baselines(op: MatmulProblem) -> list[Baseline]:
     """Only where one call of cuBLAS does all of the case."""
     if op.layout == "blocked" or op.has_epilogue or op.acc != "f32":
         return []
     return [Baseline("torch", "torch", "cuBLAS", op.signature.results, partial(_cublas, op))]
 
 
-def _cublas(op: "Matmul", library: Library, inputs: Sequence[Any]) -> BaselineCall:
+def _cublas(op: MatmulProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:
     torch = library.module
     multiply, (a, b) = torch.bmm if op.B > 1 else torch.mm, _oriented(op, *inputs)
     widening = {} if op.dtype == "f32" else {"out_dtype": torch.float32}
@@ -115,7 +113,7 @@ def _cublas(op: "Matmul", library: Library, inputs: Sequence[Any]) -> BaselineCa
 
 
 def _unblocking(
-    op: "Matmul", plain: Baseline, library: Library, inputs: Sequence[Any]
+    op: MatmulProblem, plain: Baseline, library: Library, inputs: Sequence[Any]
 ) -> BaselineCall:
     tensors = (*op.unblocked.signature.inputs, *plain.results)
     a, b, c = (library.empty(each.shape, each.numpy) for each in tensors)
@@ -139,24 +137,24 @@ def _unblocking(
     return call
 
 
-def _oriented(op: "Matmul", a: Any, b: Any) -> tuple[Any, Any]:
+def _oriented(op: MatmulProblem, a: Any, b: Any) -> tuple[Any, Any]:
     return (a.mT if op.transpose_a else a), (b.mT if op.transpose_b else b)
 
 
-def _native(op: "Matmul", library: Library, inputs: Sequence[Any]) -> BaselineCall:
+def _native(op: MatmulProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:
     def call(outputs: Sequence[Any]) -> None:
         library.module.matmul(*_oriented(op, *inputs), out=outputs[0])
 
     return call
 
 
-def _native_i8_product(op: "Matmul", library: Library) -> Product:
+def _native_i8_product(op: MatmulProblem, library: Library) -> Product:
     return lambda a, b, total: library.module._int_mm(*_oriented(op, a, b), out=total)
 
 
 def _with_epilogue(
-    op: "Matmul",
-    product: Callable[["Matmul", Library], Product],
+    op: MatmulProblem,
+    product: Callable[[MatmulProblem, Library], Product],
     library: Library,
     inputs: Sequence[Any],
 ) -> BaselineCall:
@@ -177,7 +175,7 @@ def _with_epilogue(
     return call
 
 
-def _widener(op: "Matmul", library: Library) -> Callable[[Any, Any], tuple[Any, Any]]:
+def _widener(op: MatmulProblem, library: Library) -> Callable[[Any, Any], tuple[Any, Any]]:
     if op.dtype == "f32":
         return partial(_oriented, op)
     wide_a, wide_b = (library.empty(each.shape, np.float32) for each in op.signature.inputs[:2])
@@ -190,12 +188,12 @@ def _widener(op: "Matmul", library: Library) -> Callable[[Any, Any], tuple[Any, 
     return widen
 
 
-def _float_product(op: "Matmul", library: Library) -> Product:
+def _float_product(op: MatmulProblem, library: Library) -> Product:
     widen = _widener(op, library)
     return lambda a, b, total: library.module.matmul(*widen(a, b), out=total)
 
 
-def _i8_product(op: "Matmul", library: Library) -> Product:
+def _i8_product(op: MatmulProblem, library: Library) -> Product:
     widen = _widener(op, library)
     part = library.empty(op.sums.shape, np.float32)
     whole_part = library.empty(op.sums.shape, np.int32)
@@ -212,7 +210,7 @@ def _i8_product(op: "Matmul", library: Library) -> Product:
     return multiply
 
 
-def _i32_product(op: "Matmul", library: Library) -> Product:
+def _i32_product(op: MatmulProblem, library: Library) -> Product:
     a_halves, b_halves = (
         [library.empty(each.shape, np.float64) for _ in range(2)]
         for each in op.signature.inputs[:2]

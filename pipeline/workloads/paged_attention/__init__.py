@@ -10,14 +10,14 @@ import numpy as np
 from ...core.assets import render_mlir
 from ...core.errors import UsageError
 from ...core.parameters import Parameter, Values, choice, integer, integers
-from ...core.sizes import ceil_div
-from ...core.tensors import Array, Signature, TensorType
+from ...core.tensors import Array
 from ..attention.heads import HEAD_PARAMETERS, PAGE_SIZE, float_dtype, require_groups
 from ..attention.reference import Head, pointed_queries, sign_keys
 from ..base import Baseline, Expected, Fill
 from ..fills import small_integers, uniform_values
 from ..task_graph import TaskGraph
 from .baselines import paged_baselines
+from .problem import PagedAttentionProblem
 from .shapes import PagedShapes
 
 MAX_SEQUENCES = 1 << 16
@@ -42,7 +42,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PagedAttention(TaskGraph):
+class PagedAttention(PagedAttentionProblem, TaskGraph):
     name = "paged_attention"
     family = "attention"
     aliases = ("paged",)
@@ -74,18 +74,6 @@ class PagedAttention(TaskGraph):
         "CaseVarSeq2": _case((2, 16, 16, 16), [33, 17], 256),
         "CaseVarSeq4": _case((4, 16, 16, 16), [33, 64, 128, 15], 256),
     }
-    scale = 1.0
-
-    B: int
-    H: int
-    Hkv: int
-    D: int
-    P: int
-    # Repeated over the batch.
-    lengths: tuple[int, ...]
-    max_model_len: int
-    dtype: str
-    cut: str
 
     @classmethod
     def from_named_case(cls, name: str | None, given: Values) -> Self:
@@ -133,26 +121,12 @@ class PagedAttention(TaskGraph):
     def sizes(self) -> Values:
         return {name: value for name, value in self.params.items() if name != "cut"}
 
-    def _pages(self, tokens: int) -> int:
-        return ceil_div(tokens, self.P)
-
-    @property
-    def all_lengths(self) -> list[int]:
-        return list(self.lengths) * (self.B // len(self.lengths))
-
-    @property
-    def shapes(self) -> PagedShapes:
-        """Of one task that covers everything."""
-        pages, width = self._pages(max(self.lengths)), self._pages(self.max_model_len)
-        sizes = (self.B, self.Hkv, self.H // self.Hkv, self.D, self.P, self.B * pages, width)
-        return PagedShapes(*sizes, self.dtype, self.B, pages)
-
     def _chunks(self) -> list[tuple[int, int, range]]:
         """The first of some sequences, how many they are, and the first page of each step."""
         sequences, pages = _STEP_SIZES[self.cut]
         lengths = self.all_lengths
         chunks = [(i, lengths[i : i + sequences]) for i in range(0, self.B, sequences)]
-        return [(i, len(each), range(0, self._pages(max(each)), pages)) for i, each in chunks]
+        return [(i, len(each), range(0, self.page_count(max(each)), pages)) for i, each in chunks]
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -164,12 +138,6 @@ class PagedAttention(TaskGraph):
             for first, count, pages in self._chunks()
             for page in pages
         ]
-
-    @property
-    def signature(self) -> Signature:
-        q, shapes = TensorType((self.B, self.H, self.D), self.dtype), self.shapes
-        inputs = (q, shapes.pool, shapes.pool, shapes.table, shapes.lengths)
-        return Signature(inputs, (q.of("f32"),))
 
     @property
     def flops(self) -> int:
@@ -213,7 +181,7 @@ class PagedAttention(TaskGraph):
         queries = q.reshape(self.shapes.q.shape)
         means, bound = np.empty(queries.shape), np.empty(queries.shape)
         for b, h in np.ndindex(self.B, self.Hkv):
-            pages = table[b, : self._pages(int(lengths[b]))]
+            pages = table[b, : self.page_count(int(lengths[b]))]
             own = (pool[pages, :, h].reshape(-1, self.D)[: lengths[b]] for pool in (keys, values))
             expected = Head(next(own), next(own), self.scale, self.dtype).attend(queries[b, h])
             means[b, h], bound[b, h] = expected.values, expected.bound

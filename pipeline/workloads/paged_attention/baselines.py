@@ -7,22 +7,20 @@ thread, so the tokens are split among the threads and the parts merged by their 
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...core.dtypes import ELEMENT_TYPES
 from ...core.sizes import ceil_div
 from ..base import Baseline, BaselineCall
 from ..libraries import Library
+from .problem import PagedAttentionProblem
 from .shapes import PagedShapes
-
-if TYPE_CHECKING:
-    from . import PagedAttention
 
 # Whether gathering this few at a time pays depends on the cache and on the number of heads.
 _CHUNK_TOKENS = 2048
 
 
-def paged_baselines(op: "PagedAttention") -> list[Baseline]:
+def paged_baselines(op: PagedAttentionProblem) -> list[Baseline]:
     whole, chunk = op.shapes.pages, max(_CHUNK_TOKENS // op.P, 1)
     ways = [("torch", "f32", whole)]
     ways += [("torch-chunked", "f32", chunk)] * (chunk < whole)
@@ -40,7 +38,7 @@ def paged_baselines(op: "PagedAttention") -> list[Baseline]:
 
 
 def _prepare(
-    op: "PagedAttention", dtype: str, pages: int, library: Library, inputs: Sequence[Any]
+    op: PagedAttentionProblem, dtype: str, pages: int, library: Library, inputs: Sequence[Any]
 ) -> BaselineCall:
     attend = TorchPaging(library, op.shapes, op.scale, dtype, pages)
     return lambda outputs: attend(outputs[0], *inputs)

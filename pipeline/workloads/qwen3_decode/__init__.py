@@ -1,6 +1,5 @@
 """One decode step through Qwen3's decoder layers, which share one set of weights and KV pools."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -10,26 +9,22 @@ import numpy as np
 from ...core.assets import render_mlir
 from ...core.errors import UsageError
 from ...core.parameters import Parameter, Values, integer
-from ...core.sizes import ceil_div
-from ...core.tensors import Array, Signature, TensorType
+from ...core.tensors import Array
 from ..attention.heads import HEAD_PARAMETERS, PAGE_SIZE, require_groups
 from ..base import Baseline, Expected, Fill, Workload
-from ..paged_attention.shapes import PagedShapes
 from .baselines import qwen3_baselines
 from .inputs import qwen3_inputs
+from .problem import DEFAULT_CAPACITY, Qwen3DecodeProblem
 from .reference import qwen3_reference
 
 MAX_LAYERS = 40
 # The bound is estimated from the elements of a result, which takes more than a few.
 _MIN_WIDTH = 32
-_CAPACITY = 5500
 _ALWAYS_NAMED = ("B", "context", "layers")
 
 
 @dataclass(frozen=True)
-class Qwen3Decode(Workload):
-    """The defaults are Qwen3-14B's."""
-
+class Qwen3Decode(Qwen3DecodeProblem, Workload):
     name = "qwen3_decode"
     family = "graph"
     aliases = ("qwen3_14b_decode", "qwen3")
@@ -61,23 +56,10 @@ class Qwen3Decode(Workload):
     }
     # No sum in a layer is exact, whatever the inputs.
     fills = ("real",)
-    epsilon = 1e-6
-
-    B: int = 16
-    # Tokens in each sequence, the new one included.
-    context: int = 3500
-    layers: int = 1
-    hidden: int = 5120
-    mlp: int = 17408
-    H: int = 40
-    Hkv: int = 8
-    D: int = 128
-    P: int = 128
-    capacity: int = _CAPACITY
 
     @classmethod
     def create(cls, given: Values) -> Self:
-        op = cls(**{"capacity": max(_CAPACITY, given.get("context", 0)), **given})
+        op = cls(**{"capacity": max(DEFAULT_CAPACITY, given.get("context", 0)), **given})
         require_groups(op.H, op.Hkv)
         if op.D % 2:
             raise UsageError(f"D={op.D}: must be even, since its elements rotate in pairs")
@@ -89,7 +71,7 @@ class Qwen3Decode(Workload):
 
     @property
     def params(self) -> Values:
-        defaults = vars(type(self)(capacity=max(_CAPACITY, self.context)))
+        defaults = vars(type(self)(capacity=max(DEFAULT_CAPACITY, self.context)))
         return {k: v for k, v in vars(self).items() if k in _ALWAYS_NAMED or v != defaults[k]}
 
     @property
@@ -99,45 +81,6 @@ class Qwen3Decode(Workload):
     @property
     def time_allowance(self) -> float:
         return self.layers
-
-    @property
-    def scale(self) -> float:
-        return 1 / math.sqrt(self.D)
-
-    @property
-    def shapes(self) -> PagedShapes:
-        width, pages = (ceil_div(tokens, self.P) for tokens in (self.capacity, self.context))
-        sizes = (self.B, self.Hkv, self.H // self.Hkv, self.D, self.P, self.B * width, width)
-        return PagedShapes(*sizes, "bf16", self.B, pages)
-
-    @property
-    def tensors(self) -> dict[str, TensorType]:
-        """The inputs, in order."""
-        shapes, queries, keys = self.shapes, self.H * self.D, self.Hkv * self.D
-        gains = {"g_in": self.hidden, "g_post": self.hidden, "g_q": self.D, "g_k": self.D}
-        weights = {
-            "w_q": (self.hidden, queries),
-            "w_k": (self.hidden, keys),
-            "w_v": (self.hidden, keys),
-            "w_o": (queries, self.hidden),
-            "w_gate": (self.hidden, self.mlp),
-            "w_up": (self.hidden, self.mlp),
-            "w_down": (self.mlp, self.hidden),
-        }
-        return {
-            "hidden": TensorType((self.B, self.hidden), "bf16"),
-            **dict.fromkeys(("keys", "values"), shapes.pool),
-            **{name: TensorType((size,), "f32") for name, size in gains.items()},
-            **{name: TensorType(shape, "bf16") for name, shape in weights.items()},
-            **dict.fromkeys(("cos", "sin"), TensorType((self.capacity, self.D), "f32")),
-            "table": shapes.table,
-            **dict.fromkeys(("lengths", "slots"), shapes.lengths),
-        }
-
-    @property
-    def signature(self) -> Signature:
-        inputs = tuple(self.tensors.values())
-        return Signature(inputs, inputs[:3], updates={1: 1, 2: 2})
 
     @property
     def _weight_count(self) -> int:

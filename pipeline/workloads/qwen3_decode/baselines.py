@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..base import Baseline, BaselineCall
 from ..libraries import Library
 from ..paged_attention.baselines import TorchPaging
-
-if TYPE_CHECKING:
-    from . import Qwen3Decode
+from .problem import Qwen3DecodeProblem
 
 _METHODS = {
     ("torch", "f32"): "eager, with weights widened and packed for oneDNN before the timing",
@@ -17,7 +15,7 @@ _METHODS = {
 }
 
 
-def qwen3_baselines(op: "Qwen3Decode") -> list[Baseline]:
+def qwen3_baselines(op: Qwen3DecodeProblem) -> list[Baseline]:
     return [
         Baseline(variant, "torch", method, op.signature.results, partial(_prepare, op, dtype))
         for (variant, dtype), method in _METHODS.items()
@@ -35,7 +33,7 @@ def _linear(torch: Any, weights: Any, dtype: str, rows: int) -> Callable[[Any], 
 
 
 def _prepare(
-    op: "Qwen3Decode", dtype: str, library: Library, inputs: Sequence[Any]
+    op: Qwen3DecodeProblem, dtype: str, library: Library, inputs: Sequence[Any]
 ) -> BaselineCall:
     torch, given = library.module, dict(zip(op.tensors, inputs, strict=True))
     linear = {k: _linear(torch, v, dtype, op.B) for k, v in given.items() if k.startswith("w_")}

@@ -1,21 +1,18 @@
 """Weights and KV pools with which a fault in paging changes a layer's output."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...core.tensors import Array
 from ..fills import normal_values
-
-if TYPE_CHECKING:
-    from . import Qwen3Decode
+from .problem import Qwen3DecodeProblem
 
 _ROPE_BASE = 10000.0
 _GAIN_DEVIATION = 0.1
 
 
-def qwen3_inputs(op: "Qwen3Decode", rng: np.random.Generator) -> dict[str, Array]:
+def qwen3_inputs(op: Qwen3DecodeProblem, rng: np.random.Generator) -> dict[str, Array]:
     types = op.tensors
     # Cached keys as large as the new one, and values around zero, make each page count.
     arrays = {name: normal_values(types[name], rng, 1) for name in ("hidden", "keys", "values")}
@@ -43,7 +40,7 @@ def qwen3_inputs(op: "Qwen3Decode", rng: np.random.Generator) -> dict[str, Array
     return {**arrays, "table": table, "lengths": lengths, "slots": unused[:, 0].copy()}
 
 
-def _leaning_on_keys(op: "Qwen3Decode", w_q: Array, w_k: Array) -> Array:
+def _leaning_on_keys(op: Qwen3DecodeProblem, w_q: Array, w_k: Array) -> Array:
     """Queries resemble their own key, so the new token moves the mean as much as all others."""
     likeness = min((1 + math.log(op.context) / 2) / math.sqrt(op.D), 0.9)
     queries = w_q.astype(np.float32).reshape(op.hidden, op.Hkv, -1, op.D)

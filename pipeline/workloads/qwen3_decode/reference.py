@@ -1,16 +1,13 @@
 """Qwen3's decoder layers in NumPy, with a bound taken from what rounding to bf16 does to them."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...core.dtypes import ELEMENT_TYPES
 from ...core.tensors import Array
 from ..base import Expected
-
-if TYPE_CHECKING:
-    from . import Qwen3Decode
+from .problem import Qwen3DecodeProblem
 
 # Two right implementations round in different places, so they differ by up to twice the noise
 # of one. This is six deviations of that.
@@ -20,7 +17,7 @@ _OWN_ROUNDINGS = 3
 _BF16 = ELEMENT_TYPES["bf16"]
 
 
-def qwen3_reference(op: "Qwen3Decode", inputs: Mapping[str, Array]) -> list[Expected]:
+def qwen3_reference(op: Qwen3DecodeProblem, inputs: Mapping[str, Array]) -> list[Expected]:
     """f32 is enough: its errors are thousands of times below those of the roundings to bf16."""
     model = _Model(op, inputs)
     rounded = model.run(lambda x: x.astype(_BF16.numpy).astype(np.float32))
@@ -49,7 +46,7 @@ def _stored(pool: Array, slots: Array, token: Expected) -> Expected:
 
 
 class _Model:
-    def __init__(self, op: "Qwen3Decode", inputs: Mapping[str, Array]) -> None:
+    def __init__(self, op: Qwen3DecodeProblem, inputs: Mapping[str, Array]) -> None:
         self._op, self._inputs = op, inputs
         self._weights = {k: v.astype(np.float32) for k, v in inputs.items() if k.startswith("w_")}
         self._keys, self._values = (self._own_tokens(inputs[name]) for name in ("keys", "values"))

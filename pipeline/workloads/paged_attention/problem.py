@@ -1,0 +1,43 @@
+"""Paged attention's parameters and tensors, which the op and its baselines share."""
+
+from dataclasses import dataclass
+
+from ...core.sizes import ceil_div
+from ...core.tensors import Signature, TensorType
+from .shapes import PagedShapes
+
+
+@dataclass(frozen=True)
+class PagedAttentionProblem:
+    scale = 1.0
+
+    B: int
+    H: int
+    Hkv: int
+    D: int
+    P: int
+    # Repeated over the batch.
+    lengths: tuple[int, ...]
+    max_model_len: int
+    dtype: str
+    cut: str
+
+    def page_count(self, tokens: int) -> int:
+        return ceil_div(tokens, self.P)
+
+    @property
+    def all_lengths(self) -> list[int]:
+        return list(self.lengths) * (self.B // len(self.lengths))
+
+    @property
+    def shapes(self) -> PagedShapes:
+        """Of one task that covers everything."""
+        pages, width = self.page_count(max(self.lengths)), self.page_count(self.max_model_len)
+        sizes = (self.B, self.Hkv, self.H // self.Hkv, self.D, self.P, self.B * pages, width)
+        return PagedShapes(*sizes, self.dtype, self.B, pages)
+
+    @property
+    def signature(self) -> Signature:
+        q, shapes = TensorType((self.B, self.H, self.D), self.dtype), self.shapes
+        inputs = (q, shapes.pool, shapes.pool, shapes.table, shapes.lengths)
+        return Signature(inputs, (q.of("f32"),))
