@@ -1,8 +1,8 @@
 // C += A B on one core tile, with the arithmetic of an NPU core. It runs on the host.
 //
 // The including file defines SYMBOL, the tile (TILE_M, TILE_N, TILE_K), the instruction (STEP_N,
-// STEP_K), and one of OPERANDS_I8, OPERANDS_BF16 and OPERANDS_BFP16. A tile is a row of panels, each
-// as wide as the instruction's operand.
+// STEP_K), and one of OPERANDS_I8, OPERANDS_BF16 and OPERANDS_BFP16. A tile is a row of panels,
+// each as wide as the instruction's operand.
 #include "operands.h"
 
 void SYMBOL(const operand_t a[TILE_K / STEP_K][TILE_M][STEP_K],
@@ -13,7 +13,7 @@ void SYMBOL(const operand_t a[TILE_K / STEP_K][TILE_M][STEP_K],
     for (size_t m = 0; m < TILE_M; ++m) load_block(left[m], a[step][m], 1);
 
     for (size_t panel = 0; panel < TILE_N / STEP_N; ++panel) {
-      // Blocks run along K in B too.
+      // B's blocks of shared exponents also run along K.
       sum_t right[STEP_K][STEP_N];
       for (size_t n = 0; n < STEP_N; ++n)
         load_block(&right[0][n], &b[panel][step * STEP_K][n], STEP_N);

@@ -1,4 +1,5 @@
-// How an instruction sees STEP_K neighbours along K, which lie `stride` apart on both sides.
+// load_block converts STEP_K neighbours along K to the values that the NPU's instruction
+// multiplies. They lie `stride` apart in both the source and the target.
 #pragma once
 
 #include <stddef.h>
@@ -7,7 +8,7 @@
 #if defined(OPERANDS_I8)
 
 typedef int8_t operand_t;
-// Unsigned, since the sums wrap.
+// The sums are unsigned so that they wrap.
 typedef uint32_t sum_t;
 
 static inline void load_block(sum_t *values, const operand_t *source, size_t stride) {
@@ -41,12 +42,12 @@ static inline void load_block(sum_t *values, const operand_t *source, size_t str
 _Static_assert(STEP_K == 8, "a block of bfp16ebs8 has 8 values");
 
 // The block shares its largest exponent, and each value keeps a signed mantissa of 8 bits. The core
-// rounds down unless told otherwise, and the plugin does not tell it.
+// rounds down by default, and the plugin does not change that mode.
 static inline void load_block(sum_t *values, const operand_t *source, size_t stride) {
   int shared = 0;
   for (size_t k = 0; k < STEP_K; ++k)
     if (EXPONENT(source[k * stride]) > shared) shared = EXPONENT(source[k * stride]);
-  // The sign takes one of the bits, so even the largest value loses its last.
+  // The sign takes one of the 8 bits, so even the largest value loses its last bit.
   const float unit = from_bf16((uint32_t)shared << FRACTION_BITS) / (1 << (FRACTION_BITS - 1));
 
   for (size_t k = 0; k < STEP_K; ++k) {

@@ -1,6 +1,6 @@
 // Flash attention on dense tensors of any layout.
 //
-// Beside what attention_tiles.h and flash.h name, the generated source defines:
+// Besides the macros of attention_tiles.h and flash.h, the generated source defines:
 //   HEADS, ROWS, KEYS    the problem; a head's ROWS are all the queries that share its keys
 //   Q_HEAD(i), K_HEAD(i), V_HEAD(i), OUT_HEAD(i), Q_ROW(i), OUT_ROW(i), K_ROW(i), V_ROW(i)
 //                        where each starts, in elements
@@ -39,17 +39,17 @@ INLINE size_t key_limit(const head_t *head, size_t row) {
 }
 
 #ifdef MASK_STRIDE
-// What the mask adds to the scores of up to LANES keys.
+// Returns what the mask adds to the scores of up to LANES keys.
 INLINE vector_t load_bias(const mask_t *source, size_t count) {
   typedef VECTOR_OF(mask_t, LANES) masks_t;
-  masks_t values = LOAD_APART(masks_t, source, MASK_STRIDE, count);
+  masks_t values = LOAD_STRIDED(masks_t, source, MASK_STRIDE, count);
 #if defined(MASK_F32)
   return values;
 #elif defined(MASK_INPUT)
   return widen(values);
 #else
-  ints_t is_hidden = (__builtin_convertvector(values, ints_t) & 1) == 0;
-  return select(is_hidden, broadcast(HIDDEN), (vector_t){0});
+  ints_t is_masked = (__builtin_convertvector(values, ints_t) & 1) == 0;
+  return select(is_masked, broadcast(MASKED), (vector_t){0});
 #endif
 }
 
@@ -89,7 +89,8 @@ void KERNEL_NAME(const input_t *q, size_t q_offset, const input_t *k, size_t k_o
       .mask = mask + mask_offset + MASK_HEAD(index),
 #endif
   };
-  // Causal rows take longer the later they are, and a run ends most evenly on short work.
+  // Later causal rows take longer, so they go first: the threads finish most evenly when the short
+  // workgroups come last.
   size_t row = (BLOCKS - 1 - workgroup % BLOCKS) * BLOCK_ROWS;
   attend(&head, row, MIN(BLOCK_ROWS, ROWS - row), scale);
 }

@@ -23,11 +23,14 @@ _Static_assert(TILE_ROWS % LANES == 0 && BLOCK_ROWS % TILE_ROWS == 0 &&
 #define KEY_STEPS CEIL_DIV(KEY_DEPTH, DEPTH_GROUP)
 #define VALUE_STEPS (BLOCK_KEYS / DEPTH_GROUP)
 
-// Rows of K or V in lanes. The spare line puts a column's values in different cache sets.
+// A block of K or V is "staged": copied to scratch memory in the form that multiply_add takes. This
+// is the length of a staged row in lanes. A cache line of padding maps the values of a column to
+// different cache sets.
 #define STAGED_WIDTH(depth) (ROUND_UP(depth, CACHE_LINE / 4) + CACHE_LINE / 4)
 
-// Rows of a tensor to read ahead of their use, one at a time within the products, so that memory is
-// busy while the arithmetic is. A burst of prefetches would stall. The kernel says where each is.
+// The rows of the next block of K or V, which the including kernel lists. They are prefetched one
+// at a time inside the products, so that memory is busy while the arithmetic is. A burst of
+// prefetches would stall.
 typedef struct {
   const input_t *rows[BLOCK_KEYS];
   size_t next, count;
@@ -37,24 +40,26 @@ INLINE void start_block(lookahead_t *ahead, size_t first, size_t limit) {
   ahead->next = 0, ahead->count = first < limit ? MIN(BLOCK_KEYS, limit - first) : 0;
 }
 
-// One row of this depth is fetched in every `period` steps.
+// A schedule prefetches one row of `depth` elements in every `period` steps.
 typedef struct {
   lookahead_t *ahead;
   size_t depth, period;
-} pace_t;
+} schedule_t;
 
-// For a product that takes `steps` over one block of keys, in each of the workgroup's tiles.
-INLINE pace_t pace_over(lookahead_t *ahead, size_t depth, size_t steps) {
-  return (pace_t){ahead, depth, MAX(steps * TILES / BLOCK_KEYS / 4, 1) * 4};
+// Spreads a block's prefetches over a product that takes `steps` steps in each of the workgroup's
+// tiles.
+INLINE schedule_t schedule_prefetches(lookahead_t *ahead, size_t depth, size_t steps) {
+  return (schedule_t){ahead, depth, MAX(steps * TILES / BLOCK_KEYS / 4, 1) * 4};
 }
 
-INLINE void fetch_row(pace_t pace) {
-  if (pace.ahead->next == pace.ahead->count) return;
-  const input_t *row = pace.ahead->rows[pace.ahead->next++];
-  UNROLL for (size_t i = 0; i < pace.depth * sizeof *row; i += CACHE_LINE) prefetch_to_l2(row, i);
+INLINE void prefetch_row(schedule_t schedule) {
+  if (schedule.ahead->next == schedule.ahead->count) return;
+  const input_t *row = schedule.ahead->rows[schedule.ahead->next++];
+  UNROLL for (size_t i = 0; i < schedule.depth * sizeof *row; i += CACHE_LINE)
+    prefetch_to_l2(row, i);
 }
 
-// Each copies the rows that were read ahead into the form that its product takes.
+// The stage_ functions copy the prefetched rows into the form that their product takes.
 INLINE void stage_key_rows(float *restrict staged, const lookahead_t *ahead, size_t stride) {
   NO_UNROLL for (size_t i = 0; i < ahead->count; ++i, staged += STAGED_WIDTH(KEY_STEPS)) {
     const input_t *restrict row = ahead->rows[i];
@@ -69,7 +74,7 @@ INLINE void stage_value_step(float *restrict staged, const input_t *const *rows,
   _Pragma("clang loop unroll_count(16)") for (size_t d = 0; d < depth; d += LANES) {
     vector_t values = load_inputs(first + d * stride, stride, depth - d), next = {0};
     if (count > 1) next = load_inputs(last + d * stride, stride, depth - d);
-    store(staged + d, BF16_PAIRS ? pair_up((bits_t)values, (bits_t)next) : values);
+    store(staged + d, BF16_PAIRS ? pack_bf16_pairs((bits_t)values, (bits_t)next) : values);
   }
 }
 
@@ -81,7 +86,8 @@ INLINE void stage_value_rows(float *restrict staged, const lookahead_t *ahead, s
   if (BF16_PAIRS && i < ahead->count) stage_value_step(staged, ahead->rows + i, 1, stride, depth);
 }
 
-// Transposes LANES rows of Q into vector `v` of a tile. Pairs are scaled only as scores, in f32.
+// Transposes LANES rows of Q into vector `v` of a tile, and scales them. With BF16_PAIRS,
+// score_keys scales the f32 scores instead.
 INLINE void pack_queries(column_t *restrict packed, size_t v, const input_t *const rows[LANES],
                          size_t stride, float scale) {
   NO_UNROLL for (size_t d = 0; d < KEY_DEPTH; d += VECTOR_DEPTH) {
@@ -96,7 +102,7 @@ INLINE void pack_queries(column_t *restrict packed, size_t v, const input_t *con
   }
 }
 
-// The reverse, into the first `count` of the rows.
+// Transposes vector `v` of a tile back, times `factor`, into the first `count` of `rows`.
 INLINE void write_rows(output_t *const rows[LANES], size_t count, size_t stride,
                        const column_t *restrict totals, size_t v, size_t columns,
                        vector_t factor) {
@@ -113,7 +119,7 @@ INLINE void write_rows(output_t *const rows[LANES], size_t count, size_t stride,
 
 INLINE void add_step(column_t sums[TILE_SCALARS], size_t count, const float *restrict scalars,
                      size_t across, const column_t source) {
-  // A copy, or clang would load it again after each line of assembly.
+  // Without this copy, clang would load the column again after each asm statement.
   column_t column;
   EACH_VECTOR(v) column[v] = source[v];
   UNROLL for (size_t i = 0; i < count; ++i, scalars += across) {
@@ -127,54 +133,56 @@ INLINE void add_step(column_t sums[TILE_SCALARS], size_t count, const float *res
 // sums[i] += scalars[i * across + step * along] * columns[step], over the steps.
 INLINE void add_products(column_t sums[TILE_SCALARS], size_t count, const float *restrict scalars,
                          size_t across, size_t along, const column_t *restrict columns,
-                         size_t steps, pace_t pace) {
+                         size_t steps, schedule_t schedule) {
   size_t step = 0;
-  NO_UNROLL for (size_t part = 0; part < steps / pace.period; ++part) {
-    fetch_row(pace);
-    UNROLL_STEPS for (size_t i = 0; i < pace.period; ++i, ++step)
+  NO_UNROLL for (size_t part = 0; part < steps / schedule.period; ++part) {
+    prefetch_row(schedule);
+    UNROLL_STEPS for (size_t i = 0; i < schedule.period; ++i, ++step)
       add_step(sums, count, scalars + step * along, across, columns[step]);
   }
-  if (step < steps) fetch_row(pace);
+  if (step < steps) prefetch_row(schedule);
   UNROLL_STEPS for (; step < steps; ++step)
     add_step(sums, count, scalars + step * along, across, columns[step]);
 }
 
-// Whole tiles of keys are scored, so `scores` past `count` hold nothing of use.
+// Whole tiles of keys are scored, so the `scores` past `count` are garbage.
 INLINE void score_keys(column_t *restrict scores, const column_t *restrict queries,
                        const float *restrict keys, size_t count, float scale, lookahead_t *ahead) {
-  const pace_t pace = pace_over(ahead, KEY_DEPTH, BLOCK_KEYS / TILE_SCALARS * KEY_STEPS);
+  const schedule_t schedule =
+      schedule_prefetches(ahead, KEY_DEPTH, BLOCK_KEYS / TILE_SCALARS * KEY_STEPS);
   NO_UNROLL for (size_t key = 0; key < count; key += TILE_SCALARS) {
     column_t sums[TILE_SCALARS];
     UNROLL for (size_t i = 0; i < TILE_SCALARS; ++i) EACH_VECTOR(v) sums[i][v] = (vector_t){0};
     const size_t width = STAGED_WIDTH(KEY_STEPS);
-    add_products(sums, TILE_SCALARS, keys + key * width, width, 1, queries, KEY_STEPS, pace);
+    add_products(sums, TILE_SCALARS, keys + key * width, width, 1, queries, KEY_STEPS, schedule);
     UNROLL for (size_t i = 0; i < TILE_SCALARS; ++i)
       EACH_VECTOR(v) scores[key + i][v] = BF16_PAIRS ? sums[i][v] * scale : sums[i][v];
   }
 }
 
-// In place. Half of bf16's last bit is added, so that cutting the rest off rounds.
+// Rounds the weights to bf16 and pairs them, in place. Adding half of bf16's last bit makes the
+// truncation round to nearest.
 INLINE void pair_weights(column_t *weights, size_t count) {
   for (size_t i = 0; i < count / 2; ++i)
     EACH_VECTOR(v)
-      weights[i][v] =
-          pair_up((bits_t)weights[2 * i][v] + 0x8000, (bits_t)weights[2 * i + 1][v] + 0x8000);
+      weights[i][v] = pack_bf16_pairs((bits_t)weights[2 * i][v] + 0x8000,
+                                      (bits_t)weights[2 * i + 1][v] + 0x8000);
   if (count % 2)
     EACH_VECTOR(v)
-      weights[count / 2][v] = pair_up((bits_t)weights[count - 1][v] + 0x8000, (bits_t){0});
+      weights[count / 2][v] = pack_bf16_pairs((bits_t)weights[count - 1][v] + 0x8000, (bits_t){0});
 }
 
 INLINE void add_value_tile(column_t *restrict totals, size_t columns, const column_t rescale,
                            const float *restrict values, size_t width,
-                           const column_t *restrict weights, size_t steps, pace_t pace) {
+                           const column_t *restrict weights, size_t steps, schedule_t schedule) {
   column_t sums[TILE_SCALARS];
   UNROLL for (size_t i = 0; i < columns; ++i) EACH_VECTOR(v) sums[i][v] = totals[i][v] * rescale[v];
-  add_products(sums, columns, values, 1, width, weights, steps, pace);
+  add_products(sums, columns, values, 1, width, weights, steps, schedule);
   UNROLL for (size_t i = 0; i < columns; ++i) EACH_VECTOR(v) totals[i][v] = sums[i][v];
 }
 
-// totals = totals * rescale + the staged values under their weights. The tiles are of even
-// width, since a narrow last one would have too few sums to hide the latency of an FMA.
+// totals = totals * rescale + weights x staged values. The columns are split evenly among the
+// tiles, since a narrow last tile would have too few sums to hide the latency of an FMA.
 INLINE void add_values(column_t *restrict totals, size_t columns, const column_t rescale,
                        const float *restrict values, column_t *restrict weights, size_t count,
                        lookahead_t *ahead) {
@@ -182,11 +190,11 @@ INLINE void add_values(column_t *restrict totals, size_t columns, const column_t
   const size_t steps = CEIL_DIV(count, DEPTH_GROUP);
   const size_t tiles = CEIL_DIV(columns, TILE_SCALARS), each = columns / tiles;
   const size_t width = STAGED_WIDTH(columns);
-  const pace_t pace = pace_over(ahead, columns, tiles * VALUE_STEPS);
+  const schedule_t schedule = schedule_prefetches(ahead, columns, tiles * VALUE_STEPS);
   size_t d = 0;
   if (columns % tiles)
     NO_UNROLL for (; d < columns % tiles * (each + 1); d += each + 1)
-      add_value_tile(totals + d, each + 1, rescale, values + d, width, weights, steps, pace);
+      add_value_tile(totals + d, each + 1, rescale, values + d, width, weights, steps, schedule);
   NO_UNROLL for (; d < columns; d += each)
-    add_value_tile(totals + d, each, rescale, values + d, width, weights, steps, pace);
+    add_value_tile(totals + d, each, rescale, values + d, width, weights, steps, schedule);
 }

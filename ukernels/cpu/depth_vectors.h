@@ -1,9 +1,10 @@
-// Rows of Q, K and V as vectors along their depth, which come in pairs.
+// Loads and stores rows of Q, K and V as vectors along the head dimension, two vectors at a time.
 #pragma once
 
 #include "floats.h"
 
-// In bf16 a pair holds the even and the odd values of one load, which widens with no shuffle.
+// For bf16, two consecutive vectors hold the even and the odd values of one load, so that widening
+// needs no shuffle.
 INLINE vector_t load_vector(const input_t *row, size_t v) {
 #ifdef INPUT_BF16
   bits_t both;
@@ -24,7 +25,7 @@ INLINE void store_pair(float *target, vector_t first, vector_t second) {
 #endif
 }
 
-// Zips that stay within 128 bits, which are the cheap ones.
+// These interleave within each 128 bits, which is cheaper than a shuffle across them.
 #define ZIP_QUAD(i) i, i + LANES, i + 1, i + 1 + LANES
 #if LANES == 4
 #define ZIP_QUADS(i) ZIP_QUAD(i)
@@ -38,7 +39,7 @@ INLINE vector_t fold(vector_t x, vector_t y) {
   return __builtin_shufflevector(x, y, ZIP_QUADS(0)) + __builtin_shufflevector(x, y, ZIP_QUADS(2));
 }
 
-// One sum for each of the first `count` vectors.
+// Stores the horizontal sum of each of the first `count` vectors.
 INLINE void store_sums_of_lanes(float *target, const vector_t x[4], size_t count) {
   union {
     vector_t whole;

@@ -15,7 +15,8 @@ typedef struct {
   size_t least_limit, greatest_limit;
 } tile_t;
 
-// A single tile is done with the keys before it needs the values, so they take turns in L1.
+// With a single tile, the keys are finished before the values are needed, so both are staged in the
+// same memory, which stays in L1.
 #define KEYS_LANES (BLOCK_KEYS * STAGED_WIDTH(KEY_STEPS))
 #define VALUES_START (TILES == 1 ? 0 : KEYS_LANES)
 
@@ -47,8 +48,8 @@ INLINE void start_tile(tile_t *restrict tile, const head_t *head, size_t row, si
     const input_t *queries[LANES];
     for (size_t lane = 0; lane < LANES; ++lane) {
       // Spare lanes repeat the last row, and are never written out.
-      size_t own = row + MIN(v * LANES + lane, rows - 1), limit = key_limit(head, own);
-      queries[lane] = query_row(head, own);
+      size_t query = row + MIN(v * LANES + lane, rows - 1), limit = key_limit(head, query);
+      queries[lane] = query_row(head, query);
       tile->limits[v][lane] = limit;
       tile->least_limit = MIN(tile->least_limit, limit);
       tile->greatest_limit = MAX(tile->greatest_limit, limit);
@@ -65,11 +66,12 @@ INLINE void finish_tile(const tile_t *restrict tile, const head_t *head, size_t 
     for (size_t lane = 0; lane < LANES; ++lane)
       outputs[lane] = output_row(head, row + MIN(v * LANES + lane, rows - 1));
     write_rows(outputs, rows - v * LANES, OUT_STRIDE, tile->totals, v, VALUE_DEPTH,
-               inverse(tile->sums[v]));
+               reciprocal(tile->sums[v]));
   }
 }
 
-// Each stages the block that was read ahead, and names the next: from `key` on, below `limit`.
+// stage_keys and stage_values stage the block that was prefetched, and list the rows of the next
+// block: those from `key` on that are below `limit`.
 INLINE void stage_keys(scratch_t *restrict scratch, const head_t *head, size_t key, size_t limit) {
   lookahead_t *ahead = &scratch->next_keys;
   stage_key_rows(scratch->staged, ahead, K_STRIDE);
@@ -93,15 +95,14 @@ INLINE void attend_to_block(scratch_t *scratch, tile_t *tile, const head_t *head
   add_mask(scores, head, row, rows, key, count);
   for (size_t i = MAX(tile->least_limit, key) - key; i < count; ++i)
     EACH_VECTOR(v)
-      scores[i][v] = select(tile->limits[v] > (int32_t)(key + i), scores[i][v], broadcast(HIDDEN));
-  weigh_scores(scores, count, tile->maxima, tile->sums, rescale);
+      scores[i][v] = select(tile->limits[v] > (int32_t)(key + i), scores[i][v], broadcast(MASKED));
+  online_softmax(scores, count, tile->maxima, tile->sums, rescale);
   if (TILES == 1) stage_values(scratch, head, key + BLOCK_KEYS, tile->greatest_limit);
   add_values(tile->totals, VALUE_DEPTH, rescale, scratch->staged + VALUES_START, scores, count,
              &scratch->next_values);
 }
 
-// Keys past the limits of all of a tile's rows cost it nothing, and those past the limits of
-// the whole block are never read.
+// A tile skips the keys that none of its rows sees, and keys that no tile sees are never read.
 INLINE void attend(const head_t *head, size_t row, size_t rows, float scale) {
   size_t slot = take_scratch_slot(), tiles = CEIL_DIV(rows, TILE_ROWS), limit = 0;
   scratch_t *scratch = &scratch_slots[slot].memory;

@@ -3,20 +3,22 @@
 
 #include "outputs.h"
 
-#define HIDDEN (-__builtin_inff())
-// A maximum that starts here, and not at -inf, leaves a row with no visible key weights of 0.
+#define MASKED (-__builtin_inff())
+// A running maximum starts here and not at -inf, so that a fully masked row gets weights of 0 and
+// not NaN.
 #define LOWEST (-__FLT_MAX__)
 
 INLINE vector_t select(ints_t condition, vector_t if_true, vector_t if_false) {
   return (vector_t)select_bits(condition, (bits_t)if_true, (bits_t)if_false);
 }
 
-// Skips a NaN in `value`, which shows in its weight anyway.
+// A NaN in `value` is ignored, since it reaches the result through its own weight.
 INLINE vector_t maximum(vector_t largest, vector_t value) {
   return select(value > largest, value, largest);
 }
 
-// For x <= 0, within about 2 ulp plus the rounding of x. -inf gives 0, and NaN stays NaN.
+// Computes exp(x) for x <= 0, to about 2 ulp plus the rounding of x. -inf gives 0, and NaN stays
+// NaN.
 INLINE vector_t exponential(vector_t x) {
   const float log2_e = 1.44269504f;
   // Adding this rounds to a whole number, and leaves it in the low bits as a biased exponent.
@@ -33,8 +35,8 @@ INLINE vector_t exponential(vector_t x) {
   return select(x < -80, (vector_t){0}, power * (vector_t)((bits_t)rounded << 23));
 }
 
-// LOAD_FIRST, for elements that lie `stride` apart.
-#define LOAD_APART(type, source, stride, count)                              \
+// This is LOAD_FIRST for elements that lie `stride` apart.
+#define LOAD_STRIDED(type, source, stride, count)                            \
   ({                                                                         \
     type gathered = {0};                                                     \
     const size_t length_ = sizeof(type) / sizeof(gathered[0]);               \
@@ -46,19 +48,19 @@ INLINE vector_t exponential(vector_t x) {
     gathered;                                                                \
   })
 
-// Up to LANES values that lie `stride` apart. A load pads with zeros.
+// Loads and widens up to LANES values that lie `stride` apart, and pads with zeros.
 INLINE vector_t load_inputs(const input_t *source, size_t stride, size_t count) {
-  return widen(LOAD_APART(narrow_t, source, stride, count));
+  return widen(LOAD_STRIDED(narrow_t, source, stride, count));
 }
 
-// The same for up to VECTOR_DEPTH values, in the form that multiply_add takes.
+// Loads up to VECTOR_DEPTH values that lie `stride` apart, in the form that multiply_add takes.
 INLINE vector_t load_steps(const input_t *source, size_t stride, size_t depth) {
   typedef VECTOR_OF(input_t, VECTOR_DEPTH) steps_t;
-  steps_t values = LOAD_APART(steps_t, source, stride, depth);
+  steps_t values = LOAD_STRIDED(steps_t, source, stride, depth);
   return load_along_depth((const input_t *)&values, VECTOR_DEPTH);
 }
 
-// The upper halves of two vectors of f32, as pairs of bf16.
-INLINE vector_t pair_up(bits_t first, bits_t second) {
+// Packs the upper halves of two vectors of f32 into pairs of bf16.
+INLINE vector_t pack_bf16_pairs(bits_t first, bits_t second) {
   return (vector_t)(first >> 16 | (second & 0xffff0000));
 }

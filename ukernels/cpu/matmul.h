@@ -11,7 +11,7 @@
 //                                        1 to add a bias to that; a stride of 0 repeats it
 //   SHIFT                                the bits that an integer sum is then shifted right by
 //   A_IN_PLACE                           1 if matmul_packed.c is to read A without packing it
-//   MANY_STREAMS                         1 if memory can follow 32 rows side by side, not just 16
+//   MANY_STREAMS                         1 if the hardware prefetcher follows 32 rows, not just 16
 //   BLOCK_M, BLOCK_N                     the block of C that a workgroup computes
 //   BLOCK_K, TILE_M, TILE_N              described in each kernel
 // The kernel defines workspace_t before it includes this file, and multiply_block after.
@@ -25,13 +25,13 @@
 
 typedef struct {
   workspace_t workspace;
-  _Alignas(CACHE_LINE) lane_t rest[RESTS_APART ? BLOCK_M * REST_STRIDE_M : 0];
-  lane_t excess[RAISES_B ? BLOCK_M : 0];
+  _Alignas(CACHE_LINE) lane_t partial[SUMS_IN_SCRATCH ? BLOCK_M * PARTIAL_STRIDE_M : 0];
+  lane_t compensation[OFFSETS_B ? BLOCK_M : 0];
 } scratch_t;
 
 #include "scratch.h"
 
-INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, cursor_t c,
                            size_t rows, size_t columns, workspace_t *restrict scratch);
 
 // IREE passes each buffer as a base and an offset in elements. `initial` is laid out as C is.
@@ -47,8 +47,8 @@ void KERNEL_NAME(const input_t *a, size_t a_offset, const input_t *b, size_t b_o
   scratch_t *scratch = &scratch_slots[slot].memory;
   c += c_offset + block;
   bias += bias_offset + batch * BIAS_STRIDE_BATCH + m * BIAS_STRIDE_M + n * BIAS_STRIDE_N;
-  place_t corner = {c, RESTS_APART ? scratch->rest : (lane_t *)c, initial + initial_offset + block,
-                    bias, scratch->excess};
+  cursor_t corner = {c, SUMS_IN_SCRATCH ? scratch->partial : (lane_t *)c,
+                     initial + initial_offset + block, bias, scratch->compensation};
   multiply_block(a + a_offset + batch * A_STRIDE_BATCH + m * A_STRIDE_M,
                  b + b_offset + batch * B_STRIDE_BATCH + n * B_STRIDE_N, corner,
                  MIN(BLOCK_M, SIZE_M - m), MIN(BLOCK_N, SIZE_N - n), &scratch->workspace);

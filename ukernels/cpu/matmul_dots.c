@@ -1,4 +1,5 @@
-// Small M, with A and B both contiguous along K, as in a linear layer's decode step.
+// The matmul kernel for a small M, with A and B both contiguous along K, as in a linear layer's
+// decode step.
 //
 // Every output is a dot product of two rows, read in place. TILE_M x TILE_N of them run at
 // once, a vector of partial sums each. BLOCK_K of A is copied once and stays in cache.
@@ -13,7 +14,8 @@ _Static_assert(BLOCK_K % VECTOR_DEPTH == 0 && BLOCK_N % TILE_N == 0,
 #define LINE_DEPTH (CACHE_LINE / sizeof(input_t))
 #define TILES_M CEIL_DIV(SIZE_M, TILE_M)
 
-// With next to no arithmetic between the loads, the hardware fetches them better alone.
+// When there is almost no arithmetic between the loads, the hardware prefetcher does better without
+// help.
 #define PREFETCHES (SIZE_M <= (sizeof(input_t) == 4 ? TILE_M : 1) ? 0 : CEIL_DIV(TILE_N, TILES_M))
 
 typedef struct {
@@ -26,14 +28,14 @@ INLINE void add_products(vector_t sums[TILE_M][TILE_N], const vector_t a[TILE_M]
                          size_t rows, size_t columns, size_t depth) {
   vector_t weights[TILE_N];
   UNROLL for (size_t n = 0; n < columns; ++n)
-    weights[n] = raised(load_along_depth(b + n * B_STRIDE_N, depth));
+    weights[n] = offset_b(load_along_depth(b + n * B_STRIDE_N, depth));
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; ++n)
       sums[m][n] = multiply_add(sums[m][n], a[m], weights[n]);
 }
 
 INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
-                          const input_t *restrict b, place_t c, size_t tile_m, size_t rows,
+                          const input_t *restrict b, cursor_t c, size_t tile_m, size_t rows,
                           size_t columns, size_t first) {
   const size_t depth = MIN(BLOCK_K, SIZE_K - first);
   vector_t sums[TILE_M][TILE_N];
@@ -41,7 +43,7 @@ INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
     UNROLL for (size_t n = 0; n < columns; ++n) sums[m][n] = (vector_t){0};
   size_t k = 0;
   NO_UNROLL for (; k + LINE_DEPTH <= depth; k += LINE_DEPTH) {
-    // Only the first tile of rows reads B from memory. All share the fetching of the next
+    // Only the first tile of rows reads B from memory. All tiles share the prefetching of the next
     // columns, so that memory is busy throughout.
     UNROLL for (size_t i = 0; i < PREFETCHES; ++i)
       prefetch(b + k, (TILE_N + (tile_m + i * TILES_M) % TILE_N) * B_STRIDE_N * sizeof *b);
@@ -57,21 +59,21 @@ INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
     add_products(sums, a[k / VECTOR_DEPTH], b + k, rows, columns, SIZE_K % VECTOR_DEPTH);
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; ++n) {
-      lane_t total = sum_lanes(sums[m][n]) + load_sums(moved(c, m, n), 1, first)[0];
-      store_sums(moved(c, m, n), broadcast(total), 1, first);
+      lane_t total = sum_lanes(sums[m][n]) + load_sums(advance(c, m, n), 1, first)[0];
+      store_sums(advance(c, m, n), broadcast(total), 1, first);
     }
 }
 
 INLINE void multiply_columns(const workspace_t *restrict scratch, const input_t *restrict b,
-                             place_t c, size_t columns, size_t k) {
+                             cursor_t c, size_t columns, size_t k) {
   size_t tile = 0;
-  NO_UNROLL for (; tile < SIZE_M / TILE_M; ++tile, c = moved(c, TILE_M, 0))
+  NO_UNROLL for (; tile < SIZE_M / TILE_M; ++tile, c = advance(c, TILE_M, 0))
     multiply_tile(scratch->a[tile], b, c, tile, TILE_M, columns, k);
   if (SIZE_M % TILE_M)
     multiply_tile(scratch->a[TILES_M - 1], b, c, tile, SIZE_M % TILE_M, columns, k);
 }
 
-INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, cursor_t c,
                            size_t rows, size_t columns, workspace_t *restrict scratch) {
   NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
     size_t depth = MIN(BLOCK_K, SIZE_K - k);
@@ -79,11 +81,11 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
       for (size_t i = 0; i < depth; i += VECTOR_DEPTH)
         scratch->a[m / TILE_M][i / VECTOR_DEPTH][m % TILE_M] =
             load_along_depth(a + m * A_STRIDE_M + k + i, depth - i);
-    find_excess(c, a + k, rows, depth);
+    compute_compensation(c, a + k, rows, depth);
     size_t n = 0;
     NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N)
-      multiply_columns(scratch, b + n * B_STRIDE_N + k, moved(c, 0, n), TILE_N, k);
+      multiply_columns(scratch, b + n * B_STRIDE_N + k, advance(c, 0, n), TILE_N, k);
     if (SIZE_N % TILE_N && n < columns)
-      multiply_columns(scratch, b + n * B_STRIDE_N + k, moved(c, 0, n), SIZE_N % TILE_N, k);
+      multiply_columns(scratch, b + n * B_STRIDE_N + k, advance(c, 0, n), SIZE_N % TILE_N, k);
   }
 }

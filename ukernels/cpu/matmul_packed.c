@@ -18,7 +18,8 @@ typedef lane_t panel_t;
 
 INLINE vector_t load_panel(const panel_t *panel, size_t lane) { return load(panel + lane); }
 
-// The first row of this sliver in A, and how many tiles of its sweep are done.
+// `a` is the first row of this sliver in A, and `tile` counts the tiles of C that the sliver has
+// finished.
 typedef struct {
   const input_t *a;
   size_t tile;
@@ -27,9 +28,9 @@ typedef struct {
 #include "matmul.h"
 #include "matmul_tile.h"
 
-// With so few columns, A comes from memory about as fast as the tiles use it.
+// When a block has this few columns, A comes from memory about as fast as the tiles use it.
 #define STREAMS_A (A_IN_PLACE && BLOCK_N <= 2 * TILE_N)
-// Along a long row, or else in the next sliver.
+// The prefetch distance leads further along a long row, or else into the next sliver.
 #define STREAM_AHEAD_BYTES (BLOCK_STEPS < 512 ? TILE_M * A_STRIDE_M * sizeof(input_t) : 512)
 
 INLINE void prefetch_in_part(ahead_t ahead, size_t part) {
@@ -44,33 +45,33 @@ INLINE void prefetch_in_part(ahead_t ahead, size_t part) {
 INLINE void prefetch_in_step(ahead_t ahead, size_t step) { (void)ahead, (void)step; }
 
 INLINE void sweep(const lane_t *restrict sliver, const lane_t *restrict panel, const input_t *a,
-                  place_t c, size_t rows, size_t columns, size_t k) {
+                  cursor_t c, size_t rows, size_t columns, size_t k) {
   ahead_t ahead = {a, 0};
   size_t n = 0;
   NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N, panel += PANEL_LANES, ++ahead.tile) {
-    place_t next = n + TILE_N < columns ? moved(c, 0, n + TILE_N) : moved(c, TILE_M, 0);
-    multiply_tile(sliver, panel, ahead, moved(c, 0, n), next, rows, TILE_N, k);
+    cursor_t next = n + TILE_N < columns ? advance(c, 0, n + TILE_N) : advance(c, TILE_M, 0);
+    multiply_tile(sliver, panel, ahead, advance(c, 0, n), next, rows, TILE_N, k);
   }
   if (SIZE_N % TILE_N && n < columns)
-    multiply_tile(sliver, panel, ahead, moved(c, 0, n), moved(c, TILE_M, 0), rows, SIZE_N % TILE_N,
-                  k);
+    multiply_tile(sliver, panel, ahead, advance(c, 0, n), advance(c, TILE_M, 0), rows,
+                  SIZE_N % TILE_N, k);
 }
 
-INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, cursor_t c,
                            size_t rows, size_t columns, workspace_t *restrict scratch) {
   NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
     size_t depth = MIN(BLOCK_K, SIZE_K - k);
     pack_b(scratch->panels, b + k * B_STRIDE_K, columns, depth);
     NO_UNROLL for (size_t m = 0; m < rows; m += TILE_M) {
       const input_t *a_rows = a + m * A_STRIDE_M + k * A_STRIDE_K;
-      const size_t own = m / TILE_M % SLIVERS;
-      if (own == 0) prepare_a(scratch->slivers, a_rows, moved(c, m, 0), rows - m, depth);
+      const size_t slot = m / TILE_M % SLIVERS;
+      if (slot == 0) prepare_a(scratch->slivers, a_rows, advance(c, m, 0), rows - m, depth);
       const lane_t *sliver =
-          A_IN_PLACE ? (const lane_t *)a_rows : scratch->slivers + own * SLIVER_LANES;
+          A_IN_PLACE ? (const lane_t *)a_rows : scratch->slivers + slot * SLIVER_LANES;
       if (SIZE_M % TILE_M == 0 || m + TILE_M <= rows)
-        sweep(sliver, scratch->panels, a_rows, moved(c, m, 0), TILE_M, columns, k);
+        sweep(sliver, scratch->panels, a_rows, advance(c, m, 0), TILE_M, columns, k);
       else
-        sweep(sliver, scratch->panels, a_rows, moved(c, m, 0), SIZE_M % TILE_M, columns, k);
+        sweep(sliver, scratch->panels, a_rows, advance(c, m, 0), SIZE_M % TILE_M, columns, k);
     }
   }
 }

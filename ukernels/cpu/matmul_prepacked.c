@@ -1,8 +1,9 @@
 // The matmul kernel for weights: a B that the module packed once, when it was loaded.
 //
 // B is [N / TILE_N][K / DEPTH_GROUP][TILE_N][DEPTH_GROUP] in its own type, padded with zeros.
-// BLOCK_M x BLOCK_K of A is packed to stay in L2. Each panel of B meets all of that while the next
-// one is fetched, so weights stream from memory no faster than they must.
+// BLOCK_M x BLOCK_K of A is packed to stay in L2. Each panel of B is multiplied by all of that
+// block while the next panel is prefetched, which spreads the reads of the weights evenly over the
+// call.
 #include "pack.h"
 
 _Static_assert(BATCH == 1, "the plan chose the wrong kernel");
@@ -17,10 +18,10 @@ typedef struct {
 typedef input_t panel_t;
 
 INLINE vector_t load_panel(const panel_t *panel, size_t lane) {
-  return raised(load_along_depth(panel + lane * DEPTH_GROUP, VECTOR_DEPTH));
+  return offset_b(load_along_depth(panel + lane * DEPTH_GROUP, VECTOR_DEPTH));
 }
 
-// The address of this tile's share of the next panel.
+// The address of the part of the next panel that this tile prefetches.
 typedef uintptr_t ahead_t;
 #define AHEAD_BYTES CEIL_DIV(TILE_N * DEPTH_GROUP * sizeof(input_t), BLOCK_M / TILE_M)
 
@@ -35,34 +36,34 @@ INLINE void prefetch_in_step(ahead_t ahead, size_t step) {
 }
 
 INLINE void sweep(const lane_t *restrict sliver, const panel_t *restrict panel, ahead_t ahead,
-                  place_t c, size_t rows, size_t columns, size_t k) {
+                  cursor_t c, size_t rows, size_t columns, size_t k) {
   size_t m = 0;
   NO_UNROLL for (; m + TILE_M <= rows; m += TILE_M) {
-    place_t next = m + TILE_M < rows ? moved(c, m + TILE_M, 0) : moved(c, 0, TILE_N);
-    multiply_tile(sliver, panel, ahead, moved(c, m, 0), next, TILE_M, columns, k);
+    cursor_t next = m + TILE_M < rows ? advance(c, m + TILE_M, 0) : advance(c, 0, TILE_N);
+    multiply_tile(sliver, panel, ahead, advance(c, m, 0), next, TILE_M, columns, k);
     sliver += SLIVER_LANES;
     ahead += steps_from(k) * AHEAD_BYTES;
   }
   if (SIZE_M % TILE_M && m < rows)
-    multiply_tile(sliver, panel, ahead, moved(c, m, 0), moved(c, 0, TILE_N), SIZE_M % TILE_M,
+    multiply_tile(sliver, panel, ahead, advance(c, m, 0), advance(c, 0, TILE_N), SIZE_M % TILE_M,
                   columns, k);
 }
 
-INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, place_t c,
+INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, cursor_t c,
                            size_t rows, size_t columns, workspace_t *restrict scratch) {
   NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
     size_t depth = MIN(BLOCK_K, SIZE_K - k);
     NO_UNROLL for (size_t m = 0; m < rows; m += SLIVERS * TILE_M)
       prepare_a(scratch->slivers + m / TILE_M * SLIVER_LANES, a + m * A_STRIDE_M + k * A_STRIDE_K,
-                moved(c, m, 0), rows - m, depth);
+                advance(c, m, 0), rows - m, depth);
     NO_UNROLL for (size_t n = 0; n < columns; n += TILE_N) {
       size_t here = n * B_STRIDE_N + k * TILE_N;
       size_t next = n + TILE_N < columns ? here + TILE_N * B_STRIDE_N : (k + BLOCK_K) * TILE_N;
       uintptr_t ahead = (uintptr_t)b + next * sizeof *b;
       if (SIZE_N % TILE_N == 0 || n + TILE_N <= columns)
-        sweep(scratch->slivers, b + here, ahead, moved(c, 0, n), rows, TILE_N, k);
+        sweep(scratch->slivers, b + here, ahead, advance(c, 0, n), rows, TILE_N, k);
       else
-        sweep(scratch->slivers, b + here, ahead, moved(c, 0, n), rows, SIZE_N % TILE_N, k);
+        sweep(scratch->slivers, b + here, ahead, advance(c, 0, n), rows, SIZE_N % TILE_N, k);
     }
   }
 }

@@ -1,4 +1,5 @@
-// Where a matmul's sums start, rest between blocks of K, and end.
+// Loads and stores a matmul's sums: their initial values, the partial sums between blocks of K, and
+// the final results.
 //
 // The last block of K applies the epilogue while its sums are still in registers: it adds the bias,
 // shifts, and narrows. matmul.h lists the macros.
@@ -8,67 +9,68 @@
 
 #define NARROWS (sizeof(output_t) < sizeof(lane_t))
 #define HAS_EPILOGUE (HAS_BIAS || SHIFT || NARROWS)
-// Unfinished sums rest in C if it is wide enough, and otherwise in scratch.
-#define RESTS_APART (NARROWS && SIZE_K > BLOCK_K)
-#define REST_STRIDE_M (RESTS_APART ? BLOCK_N + CACHE_LINE / 4 : C_STRIDE_M)
-#define REST_STRIDE_N (RESTS_APART ? 1 : C_STRIDE_N)
+// Partial sums are kept in C if its type is wide enough, and otherwise in a scratch buffer.
+#define SUMS_IN_SCRATCH (NARROWS && SIZE_K > BLOCK_K)
+#define PARTIAL_STRIDE_M (SUMS_IN_SCRATCH ? BLOCK_N + CACHE_LINE / 4 : C_STRIDE_M)
+#define PARTIAL_STRIDE_N (SUMS_IN_SCRATCH ? 1 : C_STRIDE_N)
 
-// One element, in each of the matrices that have C's shape.
+// A cursor points at the same element in each of the matrices that have C's shape.
 typedef struct {
   output_t *result;
-  lane_t *rest;
+  lane_t *partial;
   const lane_t *initial, *bias;
-  // With RAISES_B: what that adds to each sum of its row.
-  lane_t *excess;
-} place_t;
+  // The compensation term of this row: what OFFSETS_B adds to each of its sums.
+  lane_t *compensation;
+} cursor_t;
 
-INLINE place_t moved(place_t place, size_t m, size_t n) {
+INLINE cursor_t advance(cursor_t c, size_t m, size_t n) {
   const size_t offset = m * C_STRIDE_M + n * C_STRIDE_N;
-  return (place_t){place.result + offset, place.rest + m * REST_STRIDE_M + n * REST_STRIDE_N,
-                   place.initial + offset, place.bias + m * BIAS_STRIDE_M + n * BIAS_STRIDE_N,
-                   place.excess + m};
+  return (cursor_t){c.result + offset, c.partial + m * PARTIAL_STRIDE_M + n * PARTIAL_STRIDE_N,
+                    c.initial + offset, c.bias + m * BIAS_STRIDE_M + n * BIAS_STRIDE_N,
+                    c.compensation + m};
 }
 
 INLINE int is_last_block(size_t k) { return k + BLOCK_K >= SIZE_K; }
 
-// It is the product of A's rows with a raised column of zeros. Call it before load_sums.
-INLINE void find_excess(place_t c, const input_t *a, size_t rows, size_t depth) {
-  if (!RAISES_B) return;
-  const vector_t zeros = raised((vector_t){0});
+// Computes the compensation terms of `rows` rows, as A times an offset column of zeros. Call it
+// before load_sums.
+INLINE void compute_compensation(cursor_t c, const input_t *a, size_t rows, size_t depth) {
+  if (!OFFSETS_B) return;
+  const vector_t zeros = offset_b((vector_t){0});
   NO_UNROLL for (size_t m = 0; m < rows; m += A_STRIDE_K == 1 ? 1 : LANES) {
     const input_t *row = a + m * A_STRIDE_M;
     vector_t sums = {0};
     if (A_STRIDE_K == 1) {
       for (size_t k = 0; k < depth; k += VECTOR_DEPTH)
         sums = multiply_add(sums, load_along_depth(row + k, depth - k), zeros);
-      c.excess[m] = sum_lanes(sums);
+      c.compensation[m] = sum_lanes(sums);
     } else {
       for (size_t k = 0; k < depth; k += DEPTH_GROUP)
         sums = multiply_add(
             sums, load_across_depth(row + k * A_STRIDE_K, rows - m, A_STRIDE_K, depth - k), zeros);
-      store_first(c.excess + m, sums, rows - m);
+      store_first(c.compensation + m, sums, rows - m);
     }
   }
 }
 
-// Up to LANES sums along N, ready for the products from `k` on.
-INLINE vector_t load_sums(place_t c, size_t count, size_t k) {
-  vector_t sums = k            ? load_strided(c.rest, REST_STRIDE_N, count)
+// Loads up to LANES sums along N, to which the products from `k` on will be added.
+INLINE vector_t load_sums(cursor_t c, size_t count, size_t k) {
+  vector_t sums = k            ? load_strided(c.partial, PARTIAL_STRIDE_N, count)
                   : ACCUMULATE ? load_strided(c.initial, C_STRIDE_N, count)
                                : (vector_t){0};
-  return RAISES_B ? sums - *c.excess : sums;
+  return OFFSETS_B ? sums - *c.compensation : sums;
 }
 
-INLINE void finish_sums(place_t c, vector_t sums, size_t count) {
+INLINE void finish_sums(cursor_t c, vector_t sums, size_t count) {
   if (HAS_BIAS) sums += load_strided(c.bias, BIAS_STRIDE_N, count);
   if (SHIFT) sums = (vector_t)((ints_t)sums >> SHIFT);
   store_outputs(c.result, C_STRIDE_N, sums, count);
 }
 
-// After the block that begins at `k`.
-INLINE void store_sums(place_t c, vector_t sums, size_t count, size_t k) {
+// Stores the sums after the block of K that begins at `k`.
+INLINE void store_sums(cursor_t c, vector_t sums, size_t count, size_t k) {
   if (HAS_EPILOGUE && is_last_block(k))
     finish_sums(c, sums, count);
   else
-    store_strided(c.rest, REST_STRIDE_N, sums, count);
+    store_strided(c.partial, PARTIAL_STRIDE_N, sums, count);
 }

@@ -1,10 +1,11 @@
 // The inner loop of the packed kernels: a sliver of A times a panel of B, summed in registers.
 //
-// The loop runs in parts of PART_STEPS, and each fetches a few lines that later tiles need. A burst
-// of prefetches would take all of L1's fill buffers, and stall until the first had arrived.
+// The loop runs in parts of PART_STEPS steps, and each part prefetches a few cache lines that later
+// tiles need. A burst of prefetches would take all of L1's fill buffers, and stall until the first
+// line had arrived.
 //
-// The including file defines panel_t, load_panel, and ahead_t: what prefetch_in_part and
-// prefetch_in_step need to fetch its operands.
+// The including file defines panel_t, load_panel and ahead_t. An ahead_t holds what
+// prefetch_in_part and prefetch_in_step need to find the next operands.
 #pragma once
 
 #include "pack.h"
@@ -16,7 +17,7 @@
 INLINE void prefetch_in_part(ahead_t ahead, size_t part);
 INLINE void prefetch_in_step(ahead_t ahead, size_t step);
 
-// One of `shares` shares of the first `length` elements of TILE_M rows.
+// Prefetches part `share` out of `shares` of a block of TILE_M rows by `length` elements.
 INLINE void prefetch_share(const void *first, size_t element_bytes, size_t stride, size_t length,
                            size_t share, size_t shares) {
   const size_t width = CEIL_DIV(length * element_bytes, CACHE_LINE);
@@ -26,18 +27,19 @@ INLINE void prefetch_share(const void *first, size_t element_bytes, size_t strid
     prefetch(first, line / width * stride * element_bytes + line % width * CACHE_LINE);
 }
 
-INLINE void prefetch_tile(place_t c, size_t k, size_t part) {
-  if (RESTS_APART) prefetch_share(c.rest, sizeof *c.rest, REST_STRIDE_M, TILE_N, part, PARTS);
-  if (C_STRIDE_N == 1 && (!RESTS_APART || is_last_block(k)))
+INLINE void prefetch_tile(cursor_t c, size_t k, size_t part) {
+  if (SUMS_IN_SCRATCH)
+    prefetch_share(c.partial, sizeof *c.partial, PARTIAL_STRIDE_M, TILE_N, part, PARTS);
+  if (C_STRIDE_N == 1 && (!SUMS_IN_SCRATCH || is_last_block(k)))
     prefetch_share(c.result, sizeof *c.result, C_STRIDE_M, TILE_N, part, PARTS);
   if (BIAS_STRIDE_M && BIAS_STRIDE_N == 1 && is_last_block(k))
     prefetch_share(c.bias, sizeof *c.bias, BIAS_STRIDE_M, TILE_N, part, PARTS);
 }
 
-// As many of these rows as are packed at once.
-INLINE void prepare_a(lane_t *slivers, const input_t *a, place_t c, size_t rows, size_t depth) {
+// Packs up to SLIVERS slivers of A, and computes their compensation terms.
+INLINE void prepare_a(lane_t *slivers, const input_t *a, cursor_t c, size_t rows, size_t depth) {
   if (!A_IN_PLACE) pack_a(slivers, a, MIN(SLIVERS * TILE_M, rows), depth);
-  find_excess(c, a, MIN(SLIVERS * TILE_M, rows), depth);
+  compute_compensation(c, a, MIN(SLIVERS * TILE_M, rows), depth);
 }
 
 INLINE void add_steps(vector_t sums[TILE_M][TILE_VECTORS], const lane_t *restrict sliver,
@@ -59,13 +61,13 @@ INLINE size_t steps_from(size_t k) { return CEIL_DIV(MIN(BLOCK_K, SIZE_K - k), D
 
 // `rows` and `columns` are constants at every call, so an edge tile is as tight as a full one.
 INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict panel,
-                          ahead_t ahead, place_t c, place_t next_c, size_t rows, size_t columns,
+                          ahead_t ahead, cursor_t c, cursor_t next_c, size_t rows, size_t columns,
                           size_t k) {
   const size_t vectors = CEIL_DIV(columns, LANES), steps = steps_from(k);
   vector_t sums[TILE_M][TILE_VECTORS];
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; n += LANES)
-      sums[m][n / LANES] = load_sums(moved(c, m, n), columns - n, k);
+      sums[m][n / LANES] = load_sums(advance(c, m, n), columns - n, k);
   size_t part = 0;
   NO_UNROLL for (; part < steps / PART_STEPS; ++part) {
     prefetch_in_part(ahead, part);
@@ -79,5 +81,5 @@ INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict
   }
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; n += LANES)
-      store_sums(moved(c, m, n), sums[m][n / LANES], columns - n, k);
+      store_sums(advance(c, m, n), sums[m][n / LANES], columns - n, k);
 }

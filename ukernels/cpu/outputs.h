@@ -34,14 +34,15 @@ INLINE outputs_t narrow(vector_t value) {
   bits_t magnitude = (bits_t)value & 0x7fffffff;
   vector_t absolute = (vector_t)magnitude;
   bits_t half = (magnitude - ((127 - 15) << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
-  // Beside 0.5, the last bit of an f32 is worth the smallest f16, so the addition rounds.
+  // Between 0.5 and 1, the last bit of an f32 is worth the smallest f16, so adding 0.5 rounds a
+  // subnormal f16.
   half = select_bits(absolute < 0x1p-14f, (bits_t)(absolute + 0.5f) & 0xffff, half);
   half = select_bits(absolute < 65520, half, 0x7c00 | ((bits_t)(value != value) & 0x200));
   return __builtin_convertvector(half | ((bits_t)value >> 16 & 0x8000), outputs_t);
 #endif
 }
 
-// Up to LANES values that lie `stride` apart.
+// Narrows up to LANES values, and stores them `stride` apart.
 INLINE void store_outputs(output_t *target, size_t stride, vector_t value, size_t count) {
   outputs_t values = narrow(value);
   if (stride == 1 && count >= LANES)

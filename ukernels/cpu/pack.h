@@ -1,17 +1,21 @@
 // Copies blocks of A and B into the order in which matmul_packed.c reads them. Widening and
 // transposes happen here, so its inner loop is the same for every type and layout.
+//
+// As in GotoBLAS, a sliver is TILE_M rows of a block of A, and a panel is TILE_N columns of a block
+// of B.
 #pragma once
 
 #include "vector.h"
 
-// Lanes along K in a packed block.
+// The number of lanes along K in a packed block.
 #define BLOCK_STEPS (BLOCK_K / DEPTH_GROUP)
 
-// B becomes panels of [step][TILE_N]. The spare line puts each panel in other cache sets.
+// B is packed into panels of [step][TILE_N]. A cache line of padding maps each panel to different
+// cache sets.
 #define PANEL_LANES (BLOCK_STEPS * TILE_N + CACHE_LINE / 4)
 
-// A becomes slivers of TILE_M rows, which keep the order they have in memory: the inner loop
-// broadcasts single lanes, so neither order is faster. With A_IN_PLACE they are A's own rows.
+// A is packed into slivers, which keep A's order in memory: the inner loop broadcasts single lanes,
+// so neither order is faster. With A_IN_PLACE nothing is packed, and a sliver is A's own rows.
 #if A_IN_PLACE
 #define SLIVER_ROW_STRIDE (A_STRIDE_M / DEPTH_GROUP)
 #define SLIVER_STEP_STRIDE 1
@@ -30,7 +34,7 @@
 #define SLIVERS 8
 #endif
 
-// Lines along K to prefetch ahead when they lie far apart, which the hardware cannot follow.
+// How far along K to prefetch when K is strided, which the hardware prefetcher cannot follow.
 #define PREFETCH_DEPTH 8
 
 INLINE void prefetch_line(const input_t *line, size_t stride, size_t length) {
@@ -54,7 +58,7 @@ INLINE void pack_a(lane_t *restrict slivers, const input_t *restrict a, size_t r
     for (size_t i = 0; i < DEPTH_GROUP; ++i)
       prefetch_line(line, (PREFETCH_DEPTH + i) * A_STRIDE_K, rows);
     lane_t *step = slivers + k / DEPTH_GROUP * TILE_M;
-    // Whole vectors spill into the next step, which is written later, or into the spare line.
+    // A whole vector overruns into the next step, which is written later, or into the padding.
     for (size_t m = 0; m < rows; m += TILE_M, step += SLIVER_LANES)
       UNROLL for (size_t row = 0; row < TILE_M; row += LANES)
         if (m + row < rows)
@@ -75,11 +79,11 @@ INLINE void pack_b_step(lane_t *restrict step, const input_t *restrict line, siz
   for (; n + TILE_N <= columns; n += TILE_N)
     UNROLL for (size_t i = 0; i < TILE_N; i += LANES)
       store(panel_column(step, n) + i,
-            raised(load_across_depth(line + n + i, LANES, B_STRIDE_K, depth)));
+            offset_b(load_across_depth(line + n + i, LANES, B_STRIDE_K, depth)));
   if (SIZE_N % TILE_N)
     for (; n < columns; n += LANES)
       store(panel_column(step, n),
-            raised(load_across_depth(line + n, columns - n, B_STRIDE_K, depth)));
+            offset_b(load_across_depth(line + n, columns - n, B_STRIDE_K, depth)));
 }
 
 INLINE void pack_b(lane_t *restrict panels, const input_t *restrict b, size_t columns,
@@ -101,7 +105,7 @@ INLINE void pack_b_square(lane_t *restrict step, const input_t *restrict b, size
     square[n] = n < columns ? load_along_depth(b + n * B_STRIDE_N, depth) : (vector_t){0};
   }
   transpose(square);
-  UNROLL for (size_t i = 0; i < LANES; ++i) store(step + i * TILE_N, raised(square[i]));
+  UNROLL for (size_t i = 0; i < LANES; ++i) store(step + i * TILE_N, offset_b(square[i]));
 }
 
 INLINE void pack_b_strip(lane_t *restrict strip, const input_t *restrict b, size_t columns,

@@ -1,8 +1,9 @@
 // A whole decode step where a KV head has few query heads, so that memory is the limit.
 //
-// A workgroup takes SPAN neighbouring KV heads of one sequence, which makes its reads of each token
-// long. K and V are read in place, with the lanes along the depth, BLOCK_KEYS tokens at a time and
-// while the next are fetched. Only the softmax gives each query head a lane.
+// A workgroup takes SPAN neighbouring KV heads of one sequence, so that it reads a long contiguous
+// run of each token. K and V are read in place, vectorised along the head dimension, BLOCK_KEYS
+// tokens at a time while the next block is prefetched. Only the softmax gives each query head a
+// lane.
 #include "paging.h"
 
 #define ROWS (SPAN * GROUP)
@@ -12,14 +13,15 @@
 #include "depth_vectors.h"
 #include "softmax.h"
 
-// A tile of scores is up to 4 rows by SCORE_KEYS, and one of totals VALUE_ROWS by VALUE_VECTORS.
+// A tile of scores is up to 4 rows by SCORE_KEYS keys. A tile of totals is VALUE_ROWS rows by
+// VALUE_VECTORS vectors.
 #define SCORE_KEYS (GROUP < 3 ? 4 : 3)
 #define SCORE_TILES CEIL_DIV(GROUP, 4)
 #define VALUE_ROWS 6
 #define VALUE_VECTORS (GROUP < 3 && DEPTH_VECTORS % 4 == 0 ? 4 : 2)
 #define VALUE_TILES CEIL_DIV(GROUP, VALUE_ROWS)
 #define DEPTH_VECTORS (DEPTH / LANES)
-// The steps of either loop between two prefetches. Longer bursts of those stall.
+// Both inner loops prefetch once in this many steps. Rarer and longer bursts of prefetches stall.
 #define PART 4
 
 _Static_assert(DEPTH_VECTORS % 2 == 0 && KV_HEADS % SPAN == 0, "the plan chose the wrong kernel");
@@ -35,18 +37,19 @@ typedef struct {
 
 #include "scratch.h"
 
-// Where this block's tokens, and the next one's, start in K or V.
+// The offsets in K or V of the tokens of this block and of the next.
 typedef struct {
   const input_t *pool;
   const size_t *tokens, *next_tokens;
 } block_t;
 
-// With the fewest rows, memory gains more from several streams than their arithmetic costs.
+// For up to 4 query heads, prefetching several streams gains more bandwidth than their address
+// arithmetic costs.
 #define STREAMS (GROUP <= 4 ? 4 : 1)
 #define TOKEN_LINES CEIL_DIV(SPAN * DEPTH * sizeof(input_t), CACHE_LINE)
 #define BLOCK_LINES (BLOCK_KEYS * TOKEN_LINES)
 
-INLINE void fetch_share(block_t block, size_t share, size_t shares) {
+INLINE void prefetch_share(block_t block, size_t share, size_t shares) {
   const size_t count = CEIL_DIV(BLOCK_LINES, shares);
   if (share * count >= BLOCK_LINES) return;
   for (size_t i = 0; i < count; ++i) {
@@ -62,17 +65,17 @@ INLINE void score_tile(scratch_t *restrict scratch, block_t keys, size_t key, si
   const size_t tile = (key / SCORE_KEYS * SPAN + head) * SCORE_TILES + row / 4;
   const size_t tiles = BLOCK_KEYS / SCORE_KEYS * SPAN * SCORE_TILES;
   const size_t parts = CEIL_DIV(DEPTH_VECTORS, PART);
-  const input_t *own[SCORE_KEYS];
+  const input_t *key_rows[SCORE_KEYS];
   vector_t sums[SCORE_KEYS][4];
   UNROLL for (size_t i = 0; i < SCORE_KEYS; ++i) {
-    own[i] = keys.pool + keys.tokens[key + i] + head * DEPTH;
+    key_rows[i] = keys.pool + keys.tokens[key + i] + head * DEPTH;
     UNROLL for (size_t r = 0; r < 4; ++r) sums[i][r] = (vector_t){0};
   }
   _Pragma("clang loop unroll_count(16)") for (size_t v = 0; v < DEPTH_VECTORS; ++v) {
-    if (v % PART == 0) fetch_share(keys, tile * parts + v / PART, tiles * parts);
+    if (v % PART == 0) prefetch_share(keys, tile * parts + v / PART, tiles * parts);
     const vector_t *queries = scratch->queries[head][v] + row;
     vector_t values[SCORE_KEYS];
-    UNROLL for (size_t i = 0; i < SCORE_KEYS; ++i) values[i] = load_vector(own[i], v);
+    UNROLL for (size_t i = 0; i < SCORE_KEYS; ++i) values[i] = load_vector(key_rows[i], v);
     UNROLL for (size_t r = 0; r < rows; ++r)
       UNROLL for (size_t i = 0; i < SCORE_KEYS; ++i)
         sums[i][r] = multiply_add_in_order(sums[i][r], queries[r], values[i]);
@@ -101,7 +104,8 @@ INLINE void add_token(vector_t sums[VALUE_VECTORS][VALUE_ROWS], const input_t *r
       sums[v][r] = multiply_add_in_order(sums[v][r], broadcast(weights[r]), values[v]);
 }
 
-// `strip` counts VALUE_VECTORS of the depth, through all heads. The tiles are of even height.
+// A strip is VALUE_VECTORS vectors of the head dimension, and `strip` counts them through all
+// heads. The rows are split evenly among the tiles.
 INLINE void add_tile(scratch_t *restrict scratch, block_t values, size_t count,
                      const float *rescale, size_t strip, size_t tile) {
   const size_t strips = DEPTH_VECTORS / VALUE_VECTORS, parts = BLOCK_KEYS / PART;
@@ -114,7 +118,7 @@ INLINE void add_tile(scratch_t *restrict scratch, block_t values, size_t count,
     UNROLL for (size_t r = 0; r < rows; ++r) sums[v][r] = totals[v][row + r] * rescale[lane + r];
   size_t key = 0;
   NO_UNROLL for (size_t part = 0; part < count / PART; ++part) {
-    fetch_share(values, (strip * VALUE_TILES + tile) * parts + part,
+    prefetch_share(values, (strip * VALUE_TILES + tile) * parts + part,
                 SPAN * strips * VALUE_TILES * parts);
     UNROLL for (size_t i = 0; i < PART; ++i, ++key)
       add_token(sums, pool + values.tokens[key], (float *)scratch->scores[key] + lane, rows);
@@ -143,7 +147,7 @@ INLINE void attend(scratch_t *restrict scratch, const input_t *keys, const input
     size_t *tokens = scratch->offsets[turn], *next_tokens = scratch->offsets[!turn];
     list_tokens(next_tokens, sequence, key + BLOCK_KEYS, limit);
     score_block(scratch, (block_t){keys, tokens, next_tokens}, count);
-    weigh_scores(scratch->scores, count, maxima, sums, rescale);
+    online_softmax(scratch->scores, count, maxima, sums, rescale);
     block_t block = {values, tokens, next_tokens};
     NO_UNROLL for (size_t strip = 0; strip < SPAN * DEPTH_VECTORS / VALUE_VECTORS; ++strip)
       UNROLL for (size_t tile = 0; tile < VALUE_TILES; ++tile)
@@ -169,7 +173,7 @@ void KERNEL_NAME(const input_t *q, size_t q_offset, const input_t *keys, size_t 
   attend(scratch, keys + keys_offset, values + values_offset, &sequence, sums);
   NO_UNROLL for (size_t row = 0; row < ROWS; ++row) {
     const rows_t *totals = scratch->totals[row / GROUP];
-    vector_t factor = inverse(broadcast(sums[row / LANES][row % LANES]));
+    vector_t factor = reciprocal(broadcast(sums[row / LANES][row % LANES]));
     for (size_t v = 0; v < DEPTH_VECTORS; v += 2)
       store_pair(out + row * DEPTH + v * LANES, totals[v][row % GROUP] * factor,
                  totals[v + 1][row % GROUP] * factor);

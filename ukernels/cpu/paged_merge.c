@@ -11,15 +11,15 @@ void KERNEL_NAME(const float *totals, size_t totals_offset, const float *maxima,
   out += out_offset + first_sequence * KV_HEADS * GROUP * DEPTH;
   NO_UNROLL for (size_t row = 0; row < GROUP; row += LANES) {
     size_t at = workgroup * GROUP + row, rows = MIN(LANES, rows_from(row));
-    vector_t own = load_first(maxima + maxima_offset + at, rows);
+    vector_t current = load_first(maxima + maxima_offset + at, rows);
     vector_t old = load_first(old_maxima + old_maxima_offset + at, rows);
-    vector_t largest = maximum(old, own), factor = exponential(own - largest);
+    vector_t largest = maximum(old, current), factor = exponential(current - largest);
     vector_t old_share = load_first(old_sums + old_sums_offset + at, rows);
     old_share *= exponential(old - largest);
     vector_t sum = load_first(sums + sums_offset + at, rows) * factor + old_share;
     store_first(new_maxima + new_maxima_offset + at, largest, rows);
     store_first(new_sums + new_sums_offset + at, sum, rows);
-    factor *= inverse(sum), old_share *= inverse(sum);
+    factor *= reciprocal(sum), old_share *= reciprocal(sum);
     NO_UNROLL for (size_t lane = 0; lane < rows; ++lane) {
       const float *restrict total = totals + totals_offset + (at + lane) * DEPTH;
       float *restrict mean = out + (at + lane) * DEPTH;

@@ -38,13 +38,13 @@ void KERNEL_NAME(const input_t *q, size_t q_offset, const input_t *keys, size_t 
                  const int32_t *table, size_t table_offset, const int32_t *lengths,
                  size_t lengths_offset, size_t first_sequence, size_t first_page, float *scores,
                  size_t scores_offset, size_t workgroup) {
-  size_t own = workgroup / (SPANS * BLOCKS), index = first_sequence * KV_HEADS + own;
+  size_t task_head = workgroup / (SPANS * BLOCKS), index = first_sequence * KV_HEADS + task_head;
   size_t row = workgroup % BLOCKS * BLOCK_ROWS, rows = MIN(BLOCK_ROWS, GROUP - row);
   size_t base = first_page * PAGE_TOKENS, start = base + workgroup / BLOCKS % SPANS * SPAN;
   size_t end = MIN(start + SPAN, base + TOKENS);
   sequence_t sequence = find_sequence(table + table_offset, lengths + lengths_offset, index);
   size_t limit = MIN(MAX(sequence.length, start), end);
-  scores += scores_offset + own * TOKENS * GROUP;
+  scores += scores_offset + task_head * TOKENS * GROUP;
   keys += keys_offset;
 
   size_t slot = take_scratch_slot();
@@ -59,5 +59,5 @@ void KERNEL_NAME(const input_t *q, size_t q_offset, const input_t *keys, size_t 
   }
   release_scratch_slot(slot);
   for (size_t token = limit; token < end; ++token)
-    for (size_t i = 0; i < rows; ++i) scores[(token - base) * GROUP + row + i] = HIDDEN;
+    for (size_t i = 0; i < rows; ++i) scores[(token - base) * GROUP + row + i] = MASKED;
 }

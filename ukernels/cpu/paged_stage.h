@@ -3,17 +3,17 @@
 #pragma once
 
 #include "paging.h"
-// After paging.h, which defines its depths.
+// This comes after paging.h, which defines the KEY_DEPTH and VALUE_DEPTH that it needs.
 #include "attention_tiles.h"
 
 #define BLOCKS CEIL_DIV(GROUP, BLOCK_ROWS)
 
-// How many of the rows from `row` on exist, as far as a vector cares.
+// Returns how many rows exist from `row` on. Any result of LANES or more means a full vector.
 INLINE size_t rows_from(size_t row) {
   return GROUP % TILE_ROWS == 0 ? LANES : row < GROUP ? GROUP - row : 0;
 }
 
-// The next block of tokens to stage: those from `token` on that lie below `limit`.
+// Lists the next block of tokens to stage: those from `token` on that lie below `limit`.
 INLINE void list_tokens(lookahead_t *ahead, const input_t *pool, const sequence_t *sequence,
                         size_t token, size_t limit) {
   start_block(ahead, token, limit);

@@ -1,5 +1,5 @@
-// The PV task: the values under their weights. Its sums run along the tokens, so to share one
-// sequence among threads, a workgroup takes SPAN columns of it.
+// The PV task: the weighted sum of the values. The sums run along the tokens, so threads share a
+// sequence by columns: a workgroup takes SPAN columns of V.
 #include "paged_stage.h"
 
 _Static_assert(DEPTH % SPAN == 0, "the columns are shared evenly");
@@ -46,12 +46,12 @@ void KERNEL_NAME(const float *weights, size_t weights_offset, const input_t *val
                  size_t values_offset, const int32_t *table, size_t table_offset,
                  const int32_t *lengths, size_t lengths_offset, size_t first_sequence,
                  size_t first_page, float *totals, size_t totals_offset, size_t workgroup) {
-  size_t own = workgroup / (SPANS * BLOCKS), column = workgroup % SPANS * SPAN;
+  size_t task_head = workgroup / (SPANS * BLOCKS), column = workgroup % SPANS * SPAN;
   size_t row = workgroup / SPANS % BLOCKS * BLOCK_ROWS, rows = MIN(BLOCK_ROWS, GROUP - row);
   sequence_t sequence = find_sequence(table + table_offset, lengths + lengths_offset,
-                                      first_sequence * KV_HEADS + own);
+                                      first_sequence * KV_HEADS + task_head);
   size_t start = first_page * PAGE_TOKENS, limit = MIN(sequence.length, start + TOKENS);
-  weights += weights_offset + own * TOKENS * GROUP;
+  weights += weights_offset + task_head * TOKENS * GROUP;
   values += values_offset + column;
 
   size_t slot = take_scratch_slot();
@@ -65,6 +65,6 @@ void KERNEL_NAME(const float *weights, size_t weights_offset, const input_t *val
     add_block(scratch, weights + (token - start) * GROUP, row, rows,
               MIN(BLOCK_KEYS, limit - token));
   }
-  write_block(totals + totals_offset + (own * GROUP + row) * DEPTH + column, scratch, rows);
+  write_block(totals + totals_offset + (task_head * GROUP + row) * DEPTH + column, scratch, rows);
   release_scratch_slot(slot);
 }

@@ -1,7 +1,8 @@
-// The most multiply-adds that the CPU can do: PRODUCTS in each workgroup, all in registers.
+// Measures the CPU's peak rate of multiply-adds. Each workgroup does PRODUCTS of them, all in
+// registers.
 //
-// The generated source defines KERNEL_NAME, PRODUCTS, SUMS, what vector.h needs, and for an
-// instruction that the family's kernels may not use PEAK_F64 or PEAK_BF16.
+// The generated source defines KERNEL_NAME, PRODUCTS, SUMS and what vector.h needs. It also defines
+// PEAK_F64 or PEAK_BF16 to measure an instruction that the family's kernels may not use.
 #include "vector.h"
 
 #if defined(PEAK_F64)
@@ -33,7 +34,7 @@ typedef VECTOR_OF(sum_t, VECTOR_BYTES / sizeof(sum_t)) sums_t;
 #define IN_REGISTER "+w"
 #endif
 
-INLINE sums_t spread(int32_t value) {
+INLINE sums_t splat(int32_t value) {
 #ifdef PEAK_BF16
   factor_t factor = __builtin_bit_cast(uint32_t, (float)value) >> 16;
 #else
@@ -56,10 +57,10 @@ INLINE sums_t step(sums_t sum, sums_t a, sums_t b) {
 void KERNEL_NAME(const int32_t *factors, size_t factors_offset, int32_t *totals,
                  size_t totals_offset, size_t workgroup) {
   factors += factors_offset + 2 * workgroup;
-  sums_t a = spread(factors[0]), b = spread(factors[1]), sums[SUMS] = {0};
+  sums_t a = splat(factors[0]), b = splat(factors[1]), sums[SUMS] = {0};
   NO_UNROLL for (size_t i = 0; i < PRODUCTS / (SUMS * FACTORS); ++i)
     UNROLL for (size_t n = 0; n < SUMS; ++n) {
-      // Otherwise clang would multiply once.
+      // Otherwise clang would hoist the multiplication out of the loop.
       __asm__ volatile("" : IN_REGISTER(a));
       sums[n] = step(sums[n], a, b);
       __asm__ volatile("" : IN_REGISTER(sums[n]));

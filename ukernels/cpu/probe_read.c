@@ -1,4 +1,4 @@
-// The fastest that the CPU can read: each workgroup sums its BLOCK values, PASSES times.
+// Measures the CPU's read bandwidth. Each workgroup sums its BLOCK values, PASSES times.
 //
 // The generated source defines KERNEL_NAME, BLOCK, PASSES and what vector.h needs.
 #include "vector.h"

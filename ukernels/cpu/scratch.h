@@ -9,8 +9,8 @@
 
 #include "vector.h"
 
-// With more workers than slots, a worker waits for the next workgroup to end. The pools of all
-// of a module's kernels must fit in the 2 GiB that its code can address.
+// When all slots are taken, a worker spins until a workgroup ends. The pools of all of a module's
+// kernels must fit in the 2 GiB that its code can address.
 #define SCRATCH_SLOTS MIN(WORKGROUPS, MIN(256, MAX((64ul << 20) / sizeof(scratch_t), 1)))
 
 static struct {

@@ -9,9 +9,9 @@
 // One value for each row of a tile.
 typedef vector_t column_t[TILE_VECTORS];
 
-// One step: turns scores into weights under the new running maximum.
-// `rescale` becomes what the sums under the old maximum must be multiplied by.
-INLINE void weigh_scores(column_t *restrict scores, size_t count, column_t maxima, column_t sums,
+// Turns a block of scores into weights, and updates the running maxima and sums. `rescale` is set
+// to the factor that brings totals from the old maximum to the new one.
+INLINE void online_softmax(column_t *restrict scores, size_t count, column_t maxima, column_t sums,
                          column_t rescale) {
   column_t largest, added;
   EACH_VECTOR(v) largest[v] = maxima[v], added[v] = (vector_t){0};
@@ -26,5 +26,5 @@ INLINE void weigh_scores(column_t *restrict scores, size_t count, column_t maxim
   }
 }
 
-// Of the sum of a row's weights. A row with no visible key gives 0.
-INLINE vector_t inverse(vector_t sum) { return select(sum == 0, sum, 1 / sum); }
+// Returns 1 / sum for the sum of a row's weights, and 0 for a fully masked row.
+INLINE vector_t reciprocal(vector_t sum) { return select(sum == 0, sum, 1 / sum); }

@@ -5,7 +5,7 @@
 //   COUNT, BLOCK   the elements of a buffer, and those that a workgroup covers
 //   SCALAR         if A is scaled
 //   ADDS           1 if B is added
-//   BYPASSES       1 for stores that go around the cache, and so do not first read their line
+//   BYPASSES       1 for non-temporal stores, which do not first read their cache line
 //   PASSES         how often a workgroup does its work; more than once only to measure a cache
 #define INPUT_F32
 #include "vector.h"
@@ -44,7 +44,7 @@ void KERNEL_NAME(const ELEMENT *a, size_t a_offset, const ELEMENT *b, size_t b_o
     __asm__ volatile("" ::: "memory");
   }
 #if BYPASSES && defined(__x86_64__)
-  // Such stores are outside the order that IREE's barrier relies on.
+  // Non-temporal stores are weakly ordered, so IREE's barrier would not cover them.
   __builtin_ia32_sfence();
 #endif
 }

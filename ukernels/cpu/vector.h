@@ -40,13 +40,15 @@ typedef int8_t input_t;
 typedef uint32_t lane_t;
 #endif
 
-// How many consecutive values along K share one lane: 2 as bf16 or i16, or 4 as i8, for the
-// instructions that multiply and add neighbours.
+// DEPTH_GROUP is how many consecutive values along K share one lane, for the dot-product
+// instructions: 2 as bf16 or i16, or 4 as i8. A "step" along K is one such group, and "depth" is a
+// length along K.
 #ifndef DEPTH_GROUP
 #define DEPTH_GROUP 1
 #endif
 
-// Such a vector_t holds bits, which only multiply_add makes sense of.
+// With BF16_PAIRS, each lane of an operand holds two bf16 values. Such a vector_t is not a vector
+// of floats, and only multiply_add can use it.
 #if defined(INPUT_BF16) && DEPTH_GROUP == 2
 #define BF16_PAIRS 1
 #else
@@ -172,25 +174,27 @@ INLINE vector_t load_across_depth(const input_t *source, size_t count, size_t st
 #endif
 }
 
-// vpdpbusd takes one factor as unsigned, so B is raised by 128. matmul_sums.h takes that off again.
-#define RAISES_B (DEPTH_GROUP == 4 && VECTOR_BYTES == 64)
+// vpdpbusd multiplies unsigned by signed bytes, so 128 is added to every value of B. That adds 128
+// times the sum of A's row to each result, which matmul_sums.h subtracts as a compensation term.
+#define OFFSETS_B (DEPTH_GROUP == 4 && VECTOR_BYTES == 64)
 
-INLINE vector_t raised(vector_t b) { return RAISES_B ? (vector_t)((bits_t)b ^ 0x80808080) : b; }
+INLINE vector_t offset_b(vector_t b) { return OFFSETS_B ? (vector_t)((bits_t)b ^ 0x80808080) : b; }
 
-// `b` is raised. Without VNNI, i8 on x86 takes pmaddwd: pmaddubsw is twice as wide, but saturates.
+// Returns sum + a * b, where `b` has been through offset_b. Without VNNI, i8 on x86 uses pmaddwd:
+// pmaddubsw multiplies twice as many values, but saturates.
 INLINE vector_t multiply_add(vector_t sum, vector_t a, vector_t b) {
 #if DEPTH_GROUP == 1
   sum += a * b;
 #elif BF16_PAIRS && defined(__AVX512BF16__)
   __asm__ volatile("vdpbf16ps %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
 #elif BF16_PAIRS
-  // The same, for testing on a CPU without it.
+  // Emulates vdpbf16ps, for testing on a CPU without it.
   sum += (vector_t)((bits_t)a & 0xffff0000) * (vector_t)((bits_t)b & 0xffff0000);
   sum += (vector_t)((bits_t)a << 16) * (vector_t)((bits_t)b << 16);
-#elif RAISES_B && defined(__AVX512VNNI__)
+#elif OFFSETS_B && defined(__AVX512VNNI__)
   __asm__ volatile("vpdpbusd %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
-#elif RAISES_B
-  // The same, for testing on a CPU without it.
+#elif OFFSETS_B
+  // Emulates vpdpbusd, for testing on a CPU without it.
   UNROLL for (size_t i = 0; i < 32; i += 8)
     sum += (((a >> i & 0xff) ^ 0x80) - 0x80) * (b >> i & 0xff);
 #elif DEPTH_GROUP == 4
@@ -199,7 +203,8 @@ INLINE vector_t multiply_add(vector_t sum, vector_t a, vector_t b) {
   typedef VECTOR_OF(int16_t, VECTOR_DEPTH) pairs_t;
   sum += (vector_t)__builtin_ia32_pmaddwd128((pairs_t)a, (pairs_t)b);
 #else
-  // The tile leaves hardly a register free. Given intrinsics, clang reorders them and spills.
+  // The tile leaves hardly a register free. With intrinsics, clang reorders these two instructions
+  // and spills.
   vector_t product;
   __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
                    : "+v"(sum), "=&v"(product)
@@ -208,8 +213,9 @@ INLINE vector_t multiply_add(vector_t sum, vector_t a, vector_t b) {
   return sum;
 }
 
-// For a tile that fills the registers. Left alone, clang may run the unrolled steps of one sum back
-// to back, and spill what the others need.
+// This multiply_add keeps its place in program order, for a tile that fills the registers.
+// Otherwise clang may run the unrolled steps of one sum back to back, and spill what the others
+// need.
 INLINE vector_t multiply_add_in_order(vector_t sum, vector_t a, vector_t b) {
   sum = multiply_add(sum, a, b);
 #if VECTOR_BYTES == 32 && defined(__AVX2__)
@@ -218,7 +224,8 @@ INLINE vector_t multiply_add_in_order(vector_t sum, vector_t a, vector_t b) {
   return sum;
 }
 
-// For an `a` that no other sum takes. clang cannot fold its broadcast into assembly by itself.
+// This multiply_add broadcasts `a` from memory, for an `a` that is used only once. clang cannot
+// fold a broadcast into inline assembly by itself.
 INLINE vector_t multiply_add_once(vector_t sum, const lane_t *a, vector_t b) {
 #if BF16_PAIRS && defined(__AVX512BF16__)
   __asm__("vdpbf16ps %1%{1to16%}, %2, %0" : "+v"(sum) : "m"(*a), "v"(b));

@@ -18,7 +18,8 @@ constexpr size_t TILES_M = (M + TILE_M - 1) / TILE_M, TILES_N = (N + TILE_N - 1)
 constexpr size_t STEPS = (K + TILE_K - 1) / TILE_K, C_SIZE = BATCH * M * N;
 constexpr int WARP_M = TILE_M / 2, WARP_N = TILE_N / 2;
 constexpr int STAGE_ELEMENTS = A::ELEMENTS + B::ELEMENTS;
-// Blocks that run together then cover a patch of C, and find each other's operands in L2.
+// Tiles are numbered in bands of this many rows, so that concurrent blocks cover a patch of C and
+// find each other's operands in L2.
 constexpr size_t BAND_TILES = 8;
 constexpr bool ADDS_INITIAL = ACCUMULATES && SPLITS == 1;
 
@@ -44,15 +45,15 @@ DEVICE void multiply_tiles(Sums &sums, const Bits16 *stage, int warp_row, int wa
 
 DEVICE void store_pair(float *c, const float *initial, size_t row, size_t column, float x, float y) {
   if (row >= M || column >= N) return;
-  size_t place = row * C_ROW + column * C_COLUMN;
+  size_t offset = row * C_ROW + column * C_COLUMN;
   bool has_both = column + 1 < N;
-  if (ADDS_INITIAL) x += initial[place], y += has_both ? initial[place + C_COLUMN] : 0;
+  if (ADDS_INITIAL) x += initial[offset], y += has_both ? initial[offset + C_COLUMN] : 0;
   if (has_both && C_COLUMN == 1 && C_ROW % 2 == 0 && is_aligned(c, 8)) {
-    *(Wide<float, 2> *)(c + place) = {{x, y}};
+    *(Wide<float, 2> *)(c + offset) = {{x, y}};
     return;
   }
-  c[place] = x;
-  if (has_both) c[place + C_COLUMN] = y;
+  c[offset] = x;
+  if (has_both) c[offset + C_COLUMN] = y;
 }
 
 DEVICE void store(const Sums &sums, float *c, const float *initial, size_t row, size_t column) {
@@ -94,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL_NAME(const Bits16 *
       a.fetch(stage, (first_step + step) * TILE_K);
       b.fetch(stage + A::ELEMENTS, (first_step + step) * TILE_K);
     }
-    // Even an empty group, so that the count of those pending stays the same.
+    // An empty group is committed too, so that the number of pending groups stays the same.
     commit_copies();
   };
 
@@ -117,14 +118,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) SUM_NAME(const float *part
                                                                const float *initial,
 #endif
                                                                float *c) {
-  size_t place = (size_t)blockIdx.x * THREADS + threadIdx.x;
-  if (place >= C_SIZE) return;
-  float sum = parts[place];
+  size_t offset = (size_t)blockIdx.x * THREADS + threadIdx.x;
+  if (offset >= C_SIZE) return;
+  float sum = parts[offset];
 #pragma unroll
-  for (int split = 1; split < SPLITS; ++split) sum += parts[split * C_SIZE + place];
+  for (int split = 1; split < SPLITS; ++split) sum += parts[split * C_SIZE + offset];
 #if ACCUMULATES
-  sum += initial[place];
+  sum += initial[offset];
 #endif
-  c[place] = sum;
+  c[offset] = sum;
 }
 #endif

@@ -1,4 +1,5 @@
-// The instructions that CUDA C++ has no spelling for. The tests stand in for this one file.
+// Wraps the PTX instructions that CUDA C++ has no intrinsic for. The tests replace this one file
+// with an emulation.
 #pragma once
 
 #define DEVICE __device__ __forceinline__
@@ -25,8 +26,8 @@ DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-// Lane 8 j + i gives row i of the 8 x 8 matrix j. Of each matrix, or of its transpose, a lane gets
-// the two elements in row lane / 4 from column 2 (lane % 4) on.
+// Lane 8 j + i passes the address of row i of the 8 x 8 matrix j. From each matrix, or its
+// transpose, a lane gets the two elements in row lane / 4 that start at column 2 (lane % 4).
 template <bool TRANSPOSES>
 DEVICE void load_matrices(unsigned (&pairs)[4], const void *row) {
 #define LOAD_MATRICES(form)                                                          \
