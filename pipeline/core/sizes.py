@@ -22,7 +22,7 @@ def round_up(size: int, multiple: int) -> int:
 
 
 def halvings(tile: Tile, smallest: int) -> Iterator[Tile]:
-    """Ever smaller tiles, which keep K longest since it is tiled only once."""
+    """Yield ever smaller tiles. K stays the longest side, since it is tiled only once."""
     m, n, k = tile
     while min(m, n, k) >= smallest:
         yield Tile(m, n, k)

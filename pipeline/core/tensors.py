@@ -44,7 +44,7 @@ class TensorType:
 
     @property
     def shape_and_dtype(self) -> str:
-        """As IREE's tools take it: `4x8xf32`."""
+        """The type in the form that IREE's tools take: `4x8xf32`."""
         return "x".join([*map(str, self.shape), self.dtype])
 
     def __str__(self) -> str:
@@ -53,22 +53,22 @@ class TensorType:
 
 @dataclass(frozen=True)
 class Signature:
-    """What a function takes and gives. Storage for caller-owned results follows the inputs."""
+    """A function's inputs and results. Storage for caller-owned results follows the inputs."""
 
     inputs: tuple[TensorType, ...]
     results: tuple[TensorType, ...]
     outputs: Outputs = "caller-owned"
-    # Results that are a new value of an input, each with that input. A caller-owned one is
-    # written in place, so it has no storage of its own.
+    # Maps each result that is an updated input to that input. A caller-owned one is written in
+    # place, so it has no storage of its own.
     updates: Mapping[int, int] = field(default_factory=dict)
     function: str = "main"
-    # The arguments that are no tensors, by their place among all arguments.
+    # The values of the scalar arguments, by their position among all arguments.
     scalars: Mapping[int, int | float] = field(default_factory=dict)
-    # An archive of IREE's, from which the module loads the parameters of WEIGHTS_SCOPE.
+    # The IREE parameter archive from which the module loads the parameters of WEIGHTS_SCOPE.
     weights: str | None = None
 
     def with_scalars(self, tensors: Sequence[T]) -> list[T | int | float]:
-        """All arguments in their order, given something for each tensor among them."""
+        """Insert the scalar arguments among `tensors`, which has an item for each tensor."""
         arguments: list[T | int | float] = [*tensors]
         for place, value in sorted(self.scalars.items()):
             arguments.insert(place, value)

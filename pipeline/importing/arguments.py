@@ -1,4 +1,4 @@
-"""Joins what a function declares with what its user gives: sizes, values and files."""
+"""Combines the types that a function declares with the sizes, values and files its user gives."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import UsageError
 from ..core.parameters import integer, number, shape
 from ..core.tensors import Array, Outputs, Signature, TensorType
-from ..ir.entry import Entry, Port
+from ..ir.entry import DeclaredValue, EntryPoint
 from ..verify.datasets import map_tensor
 from ..workloads.imported import Given
 
@@ -18,7 +18,7 @@ NOTHING = Given("", None)
 _COMMENT = re.compile(rb"^[ \t]*// *input +((?:[0-9]+x)+[a-z]+[0-9]+)", re.MULTILINE)
 
 
-def commented_inputs(content: bytes, entry: Entry) -> list[Given]:
+def commented_inputs(content: bytes, entry: EntryPoint) -> list[Given]:
     """The sizes in iree-amd-aie's `// input 8x4xf32` comments, for the dynamic arguments."""
     shapes = _COMMENT.findall(content)
     if len(shapes) != len(entry.arguments):
@@ -27,64 +27,64 @@ def commented_inputs(content: bytes, entry: Entry) -> list[Given]:
     return [Given(x.decode(), None) if None in (y.shape or ()) else NOTHING for x, y in pairs]
 
 
-def storage_of(entry: Entry) -> tuple[Sequence[Port], dict[int, int]]:
-    """The arguments that are no mere storage, and the input that each result updates."""
-    marked = sorted(port.stores for port in entry.arguments if port.stores is not None)
+def storage_of(entry: EntryPoint) -> tuple[Sequence[DeclaredValue], dict[int, int]]:
+    """Return the true inputs, without output-only storage, and the input each result updates."""
+    marked = sorted(value.stores for value in entry.arguments if value.stores is not None)
     count = len(entry.arguments)
     while count and (last := entry.arguments[count - 1]).stores is not None and not last.is_used:
         count -= 1
     inputs, storage = (
         entry.arguments[:count],
-        [port.stores or 0 for port in entry.arguments[count:]],
+        [value.stores or 0 for value in entry.arguments[count:]],
     )
     if marked and (marked != list(range(len(entry.results))) or storage != sorted(storage)):
         raise UsageError(
             f"@{entry.name} marks storage with iree.abi.output, so it must mark it once for every "
             "result, in their order"
         )
-    tensors = [port for port in inputs if port.shape is not None]
+    tensors = [value for value in inputs if value.shape is not None]
     return inputs, {x.stores: index for index, x in enumerate(tensors) if x.stores is not None}
 
 
 def bind_inputs(
-    entry: Entry, givens: Sequence[Given], root: Path
+    entry: EntryPoint, givens: Sequence[Given], root: Path
 ) -> tuple[Signature, list[Array | None]]:
-    """A signature that has no results yet, and each tensor's values if a file has them."""
-    ports, updates = storage_of(entry)
+    """Return a signature without results, and each tensor's values if a file has them."""
+    values, updates = storage_of(entry)
     if len(givens) > len(entry.arguments):
-        raise UsageError(f"{len(givens)} inputs are given, but @{entry.name} takes {len(ports)}")
+        raise UsageError(f"{len(givens)} inputs are given, but @{entry.name} takes {len(values)}")
     tensors, arrays, scalars = [], [], {}
-    for index, port in enumerate(ports):
+    for index, value in enumerate(values):
         given = givens[index] if index < len(givens) else NOTHING
         try:
-            if port.shape is None:
-                scalars[index] = _scalar(port, given)
+            if value.shape is None:
+                scalars[index] = _scalar(value, given)
             else:
-                tensor, array = bind_tensor(port, given, root)
+                tensor, array = bind_tensor(value, given, root)
                 tensors.append(tensor)
                 arrays.append(array)
         except UsageError as error:
             raise UsageError(
-                f"input {index} of @{entry.name} is {port.mlir_type}: {error}"
+                f"input {index} of @{entry.name} is {value.mlir_type}: {error}"
             ) from None
-    is_owned = any(port.stores is not None for port in entry.arguments)
+    is_owned = any(value.stores is not None for value in entry.arguments)
     outputs: Outputs = "caller-owned" if is_owned else "allocated"
     return Signature(tuple(tensors), (), outputs, updates, entry.name, scalars), arrays
 
 
-def _scalar(port: Port, given: Given) -> int | float:
+def _scalar(value: DeclaredValue, given: Given) -> int | float:
     if not given.text or given.file:
         raise UsageError("give its value, with an --input for each argument (_ leaves one out)")
-    if port.dtype == "f32":
+    if value.dtype == "f32":
         return number(-3.4e38, 3.4e38)(given.text)
-    bits = 32 if port.dtype == "index" else ELEMENT_TYPES[port.dtype].bits
+    bits = 32 if value.dtype == "index" else ELEMENT_TYPES[value.dtype].bits
     half = 2 ** (bits - 1)
     return (integer(0, 1) if bits == 1 else integer(-half, half - 1))(given.text)
 
 
-def bind_tensor(port: Port, given: Given, root: Path) -> tuple[TensorType, Array | None]:
-    assert port.shape is not None
-    sides = _spelled_shape(given.text, port) if given.text else port.shape
+def bind_tensor(value: DeclaredValue, given: Given, root: Path) -> tuple[TensorType, Array | None]:
+    assert value.shape is not None
+    sides = _parse_shape(given.text, value) if given.text else value.shape
     path = root / given.file if given.file else None
     if path and path.suffix.lower() == ".npz":
         raise UsageError(f"{path} is an archive of arrays; save the one that is meant as .npy")
@@ -99,24 +99,24 @@ def bind_tensor(port: Port, given: Given, root: Path) -> tuple[TensorType, Array
             f"give its sizes, as in --input {example}, with an --input for each argument "
             "(_ leaves one out)"
         )
-    tensor = TensorType(tuple(side or 0 for side in sides), port.dtype)
+    tensor = TensorType(tuple(side or 0 for side in sides), value.dtype)
     if path is None:
         return tensor, None
     return tensor, _read_raw(path, tensor) if array is None else _converted(array, tensor, path)
 
 
-def _spelled_shape(text: str, port: Port) -> tuple[int | None, ...]:
+def _parse_shape(text: str, value: DeclaredValue) -> tuple[int | None, ...]:
     *sides, last = text.split("x")
-    if last[0].isalpha() and last != port.dtype:
+    if last[0].isalpha() and last != value.dtype:
         raise UsageError(f"it is given as {text}")
     sides += [last] * (not last[0].isalpha())
     try:
-        spelled = tuple(shape(sides))
+        parsed = tuple(shape(sides))
     except UsageError as error:
         raise UsageError(f"{text} is no shape: each side {error}") from None
-    if not _fits(spelled, port.shape or ()):
+    if not _fits(parsed, value.shape or ()):
         raise UsageError(f"it is given as {text}")
-    return spelled
+    return parsed
 
 
 def _fits(sides: Sequence[int], declared: Sequence[int | None]) -> bool:
@@ -146,7 +146,7 @@ def _read_raw(path: Path, tensor: TensorType) -> Array:
 
 
 def _converted(array: Array, tensor: TensorType, path: Path) -> Array:
-    """NumPy's default types are f64 and i64, and its files have no bf16."""
+    """Convert a .npy file's array: NumPy defaults to f64 and i64, and cannot save bf16 as such."""
     element = tensor.element
     may_be_bits = element.from_ml_dtypes and array.itemsize == element.numpy.itemsize
     if may_be_bits and array.dtype.kind == "V":

@@ -37,7 +37,7 @@ def export_model(path: Path, function: str, forms: Collection[str], folder: Path
             write_tensor(folder / f"{kind}{index}.bin", _array(tensor))
     program = capture(model, path)
     has_attention = any(node.target == ATTENTION for node in program.graph.nodes)
-    # Without attention the forms are one module.
+    # Without attention, both forms are the same module.
     needed = {form: has_attention and form == "fused" for form in forms}
     lower = cache(partial(_lower, program))
     lowered, note = {}, ""
@@ -160,14 +160,14 @@ def _normalise_attention(module: Any) -> None:
 
 
 def _weights(program: Any) -> dict[str, Any]:
-    """In the order of their arguments, under names that MLIR takes as they are."""
+    """The weights in the order of their arguments, under names that are valid in MLIR."""
     tensors = {**program.state_dict, **program.constants}
     specs = [each for each in program.graph_signature.input_specs if each.target]
     return {re.sub(r"\W", "_", x.arg.name, flags=re.ASCII): tensors[x.target] for x in specs}
 
 
 def _read_bytes(program: Any) -> int:
-    """Of the weights that every call reads in full. A table is only looked up in."""
+    """The bytes of the weights that every call reads in full, which leaves out lookup tables."""
     names = {each.arg.name for each in program.graph_signature.input_specs if each.target}
     lookups = re.compile(r"embedding|index|gather|slice|select")
     read = (

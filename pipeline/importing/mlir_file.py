@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.errors import RowError, UsageError
 from ..core.tensors import Array, TensorType
-from ..ir.entry import Census, Entry
+from ..ir.entry import EntryPoint, FunctionAnalysis
 from ..ir.sources import Source, ask_mlir, check_source, converted_text, read_source
 from ..toolchain.context import Context
 from ..workloads.imported import Given, MlirFile, unescape
@@ -21,7 +21,7 @@ from .plain_build import PlainBuild
 def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> UserProgram:
     source = read_source(root / unescape(op.file))
     wanted = op.function and unescape(op.function)
-    entry: Entry = check_source(source, context, "ir.entry_points:read_entry", wanted)
+    entry: EntryPoint = check_source(source, context, "ir.entry_points:read_entry", wanted)
     givens = [*map(Given.parse, op.given or ())] or commented_inputs(source.content, entry)
     try:
         signature, arrays = bind_inputs(entry, givens, root)
@@ -39,15 +39,15 @@ def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> User
         for each in signature.with_scalars([*signature.inputs, *storage])
     ]
     source = _isolated(source, entry, shapes if op.static else [], context)
-    census = _census(source, entry, shapes, context)
-    if census.changes_globals:
+    analysis = _analyse(source, entry, shapes, context)
+    if analysis.changes_globals:
         raise RowError("unsupported", "it changes a global as it runs, so no two calls are alike")
-    source = replace(source, keeps_f64=source.keeps_f64 or census.computes_in_f64)
+    source = replace(source, keeps_f64=source.keeps_f64 or analysis.computes_in_f64)
     plain = PlainBuild(_without_overwriting(source, entry, context), scratch, context)
     opened = UserProgram(
         sources={None: source},
         entry=signature,
-        census=census,
+        analysis=analysis,
         given=arrays,
         compute=lambda inputs: expected or plain.results(opened.entry, inputs),
         reference_kind="given" if expected else "iree",
@@ -64,7 +64,7 @@ def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> User
 
 
 def _bind_results(
-    op: MlirFile, entry: Entry, inputs: Sequence[Array | None], root: Path
+    op: MlirFile, entry: EntryPoint, inputs: Sequence[Array | None], root: Path
 ) -> tuple[tuple[TensorType, ...] | None, list[Array]]:
     """Their types, unless only a run can tell, and their values if they are given."""
     givens = [*map(Given.parse, op.expected or ())]
@@ -87,7 +87,7 @@ def _bind_results(
 
 
 def _isolated(
-    source: Source, entry: Entry, shapes: Sequence[tuple[int, ...] | None], context: Context
+    source: Source, entry: EntryPoint, shapes: Sequence[tuple[int, ...] | None], context: Context
 ) -> Source:
     """Another function's kernels would pass for this one's, and its errors would fail it."""
     ports = (*entry.arguments, *entry.results)
@@ -102,7 +102,7 @@ def _isolated(
     )
 
 
-def _without_overwriting(source: Source, entry: Entry, context: Context) -> Source:
+def _without_overwriting(source: Source, entry: EntryPoint, context: Context) -> Source:
     """IREE's own code may overwrite a result's storage before it has read it."""
     if not any(port.is_used and port.stores is not None for port in entry.arguments):
         return source
@@ -111,16 +111,16 @@ def _without_overwriting(source: Source, entry: Entry, context: Context) -> Sour
     return replace(source, content=content)
 
 
-def _census(
-    source: Source, entry: Entry, shapes: Sequence[tuple[int, ...] | None], context: Context
-) -> Census:
+def _analyse(
+    source: Source, entry: EntryPoint, shapes: Sequence[tuple[int, ...] | None], context: Context
+) -> FunctionAnalysis:
     """A module that cannot be converted will fail in its rows, with the compiler's log."""
     try:
         is_plain = context.toolchain.is_bundled and not source.needs_conversion
         content = source.content if is_plain else converted_text(source, context)
-        census: Census = ask_mlir(
-            context, "ir.counting:take_census", content, source.name, entry.name, shapes
+        analysis: FunctionAnalysis = ask_mlir(
+            context, "ir.counting:analyse_function", content, source.name, entry.name, shapes
         )
     except RowError:
-        return Census()
-    return census
+        return FunctionAnalysis()
+    return analysis

@@ -9,7 +9,7 @@ from typing import Any
 from ..core.errors import RowError, UsageError
 from ..core.packages import installed_version
 from ..core.tensors import Array, Signature, TensorType
-from ..ir.entry import Census
+from ..ir.entry import FunctionAnalysis
 from ..ir.sources import Source, ask_mlir
 from ..process.child import Child
 from ..toolchain.context import Context
@@ -41,24 +41,26 @@ def open_model(
     }
     shapes = [each.shape for each in (*exported.inputs, *exported.results)]
     counted = texts.get("fused") or texts["decomposed"]
-    census: Census = ask_mlir(
-        context, "ir.counting:take_census", counted, str(path), "main", shapes
+    analysis: FunctionAnalysis = ask_mlir(
+        context, "ir.counting:analyse_function", counted, str(path), "main", shapes
     )
 
     def stored(kind: str, tensors: Sequence[TensorType]) -> list[Array]:
         return [map_tensor(scratch / f"{kind}{i}.bin", each) for i, each in enumerate(tensors)]
 
     eager = partial(_eager, path.absolute(), function)
-    keeps_f64 = signature.has_f64 or census.computes_in_f64
+    keeps_f64 = signature.has_f64 or analysis.computes_in_f64
     return UserProgram(
         sources={form: Source(text, keeps_f64=keeps_f64) for form, text in texts.items()},
         entry=signature,
-        census=census,
+        analysis=analysis,
         given=stored("input", exported.inputs),
         compute=lambda _: stored("result", exported.results),
         reference_kind="torch",
         tolerance=op.tolerance,
-        peers=[Baseline("torch", "torch", "eager", exported.results, eager, allocates=True)],
+        library_baselines=[
+            Baseline("torch", "torch", "eager", exported.results, eager, allocates=True)
+        ],
         weight_bytes=exported.weight_bytes,
         read_bytes=exported.read_bytes,
     )

@@ -11,7 +11,7 @@ from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import RowError
 from ..core.parameters import Values
 from ..core.tensors import Array, Signature, TensorType
-from ..ir.entry import Census
+from ..ir.entry import FunctionAnalysis
 from ..ir.sources import Source, SourceModule
 from ..workloads.base import Baseline, Expected, Fill, Reference, Workload
 from ..workloads.fills import real_values
@@ -24,17 +24,17 @@ NOT_INDEPENDENT = "the reference is IREE's plainest CPU build, so it is not inde
 class UserProgram(Workload):
     family = "imported"
 
-    # For each form, or else for None.
+    # The source for each form of attention. A program without forms has the single key None.
     sources: Mapping[str | None, Source]
     entry: Signature
-    census: Census
-    # None for each input that is generated.
+    analysis: FunctionAnalysis
+    # The inputs that the user gave, with None for each one that is to be generated.
     given: Sequence[Array | None]
     compute: Callable[[Sequence[Array]], Sequence[Array]]
     reference_kind: Reference
     tolerance: float | None = None
-    peers: Sequence[Baseline] = ()
-    # Of the weights: all of them, and those that every call reads in full.
+    library_baselines: Sequence[Baseline] = ()
+    # The bytes of all the weights, and of those that every call reads in full.
     weight_bytes: int = 0
     read_bytes: int = 0
     fills: tuple[Fill, ...] = field(init=False)
@@ -56,16 +56,16 @@ class UserProgram(Workload):
 
     @property
     def flops(self) -> int:
-        return self.census.flops
+        return self.analysis.flops
 
     @property
     def compute_type(self) -> str | None:
-        return self.census.compute_type
+        return self.analysis.compute_type
 
     @property
     def traffic_bytes(self) -> int:
         inputs = enumerate(self.entry.inputs)
-        tables = sum(each.nbytes for index, each in inputs if index in self.census.looked_up)
+        tables = sum(each.nbytes for index, each in inputs if index in self.analysis.lookup_tables)
         return self.entry.nbytes - tables + self.read_bytes
 
     def subject(self, form: str | None) -> SourceModule:
@@ -82,8 +82,8 @@ class UserProgram(Workload):
         return [_generated(tensor, rng) if array is None else array for tensor, array in pairs]
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
-        roughest = chain(self.census.roughest_floats, repeat(None))
-        expected = [*map(self._with_bound, self.compute(inputs), self.entry.results, roughest)]
+        narrowest = chain(self.analysis.narrowest_floats, repeat(None))
+        expected = [*map(self._with_bound, self.compute(inputs), self.entry.results, narrowest)]
         if all(np.isnan(each.values).all() for each in expected):
             advice = (
                 "give inputs that suit it, with --input" if fill == "real" else "see its inputs"
@@ -93,17 +93,18 @@ class UserProgram(Workload):
             )
         return expected
 
-    def _with_bound(self, result: Array, tensor: TensorType, roughest: str | None) -> Expected:
+    def _with_bound(self, result: Array, tensor: TensorType, narrowest: str | None) -> Expected:
         tolerance = self.tolerance
-        if tensor.element.is_integer and not (tolerance and roughest):
+        if tensor.element.is_integer and not (tolerance and narrowest):
             return Expected(np.array(result, tensor.numpy))
         if tolerance is None:
-            floats = (tensor.element, ELEMENT_TYPES[roughest or tensor.dtype])
+            floats = (tensor.element, ELEMENT_TYPES[narrowest or tensor.dtype])
             tolerance = max(each.tolerance or 0.0 for each in floats)
         values = np.array(result, np.float64)
         sizes = np.where(np.isfinite(values), np.abs(values), 0)
-        # A result near zero is a difference of terms the size of a typical one. A mask's huge
-        # constant counts once among the distinct values, however often it stands there.
+        # A result near zero is a difference of terms as large as a typical result, so its bound
+        # includes that size. Taking distinct values keeps a mask's huge constant from counting as
+        # typical.
         distinct = np.unique(sizes.reshape(-1)[:: sizes.size // _SAMPLED | 1])
         typical = distinct[(len(distinct) - 1) * 9 // 10]
         bound = np.asarray(tolerance * (sizes + typical))
@@ -113,19 +114,19 @@ class UserProgram(Workload):
 
     def known_cause(self, form: str | None, variant: str) -> str:
         notes = [NOT_INDEPENDENT] * (self.reference_kind == "iree")
-        if narrow := self.census.narrow_sums:
+        if narrow := self.analysis.narrow_accumulator:
             notes.append(f"it keeps sums in {narrow}, so their order changes the result")
-        if any(self.census.roughest_floats):
+        if any(self.analysis.narrowest_floats):
             notes.append("if this program is only that inexact, raise --tolerance")
         text = "; ".join(notes)
         return text[:1].upper() + text[1:]
 
     def baselines(self) -> list[Baseline]:
-        return list(self.peers)
+        return list(self.library_baselines)
 
 
 def _generated(tensor: TensorType, rng: np.random.Generator) -> Array:
-    """A wide integer is often an index or a divisor, so it is small and never zero."""
+    """Random data. Wide integers are small and nonzero, as they are often indices or divisors."""
     if tensor.element.is_integer and tensor.element.bits >= 32:
         return np.asarray(rng.integers(1, 4, tensor.shape, tensor.numpy))
     return np.asarray(real_values(tensor, rng))

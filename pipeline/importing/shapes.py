@@ -14,7 +14,7 @@ _MATMULS = (_aten.mm.default, _aten.addmm.default, _aten.bmm.default, _aten._int
 
 
 def find_shapes(path: Path, function: str) -> list[dict[str, Any]]:
-    """As tables of a matrix, in the order of the calls."""
+    """The cases as tables for the tracked matrix, in the order that the model calls them."""
     table = torch.export.default_decompositions()
     table.pop(ATTENTION)
     program = capture(build(path, function), path).run_decompositions(table)
@@ -31,7 +31,7 @@ def _matmul(node: Any) -> dict[str, Any]:
     is_transposed = {
         name: x.stride(-1) != 1 and min(x.shape[-2:]) > 1 for name, x in (("a", a), ("b", b))
     }
-    # One matrix for the whole batch is one taller matmul.
+    # A batch that shares one B is a single matmul with more rows.
     if batch > 1 and b.stride(0) == 0 and not is_transposed["a"]:
         batch, m = 1, batch * m
     sizes = {"B": batch, "M": m, "N": n, "K": k}

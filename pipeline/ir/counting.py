@@ -1,4 +1,4 @@
-"""Counts the arithmetic of one call of a user's function."""
+"""Analyses a user's function: the arithmetic of one call, and the precision that it runs in."""
 
 import math
 from typing import Any
@@ -7,8 +7,8 @@ from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
 from ..core.dtypes import ELEMENT_TYPES
-from .dataflow import changes_globals, looked_up, roughest_floats
-from .entry import Census
+from .dataflow import changes_globals, lookup_tables, narrowest_floats
+from .entry import FunctionAnalysis
 from .entry_points import Shapes, specialise
 from .matching import attention as attention_matching
 from .matching.contraction import is_contraction
@@ -20,8 +20,8 @@ _CONVOLUTIONS = ("linalg.conv", "linalg.depthwise_conv")
 _NARROW_FLOATS = {name for name, each in ELEMENT_TYPES.items() if each.is_float and each.bits < 32}
 
 
-def take_census(content: bytes, name: str, function: str, shapes: Shapes) -> Census:
-    """It counts contractions, convolutions and attention, outside loops and branches."""
+def analyse_function(content: bytes, name: str, function: str, shapes: Shapes) -> FunctionAnalysis:
+    """Only contractions, convolutions and attention outside loops and branches count as flops."""
     with open_module(content, name) as module:
         specialise(module, name, function, shapes)
         run_passes(module, "cse")
@@ -37,13 +37,13 @@ def take_census(content: bytes, name: str, function: str, shapes: Shapes) -> Cen
         sums = {
             str(x.results[0].type.element_type) for x, _ in counted if x.name.startswith("linalg.")
         }
-        return Census(
+        return FunctionAnalysis(
             flops=sum(flops for _, flops in counted),
             compute_type=next(iter(known), None),
-            narrow_sums=min(sums & _NARROW_FLOATS, default=None),
-            roughest_floats=roughest_floats(module, entry),
+            narrow_accumulator=min(sums & _NARROW_FLOATS, default=None),
+            narrowest_floats=narrowest_floats(module, entry),
             computes_in_f64=computes_in_f64(module),
-            looked_up=looked_up(entry),
+            lookup_tables=lookup_tables(entry),
             changes_globals=changes_globals(module),
         )
 
@@ -65,7 +65,7 @@ def _flops(op: Any) -> int:
 
 
 def _attention_flops(op: Any) -> int:
-    """A causal one needs only about half of them."""
+    """Counts only the visible keys, which under a causal mask are about half."""
     try:
         work, _ = attention_matching.describe_attention(op)
     except LeftToCompilerError:

@@ -1,4 +1,4 @@
-"""Follows a user's values: what each result was rounded to, and what is only looked up in."""
+"""Dataflow in a user's function: how its results were rounded, and which inputs are tables."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -21,19 +21,22 @@ _VIEWS = ("tensor.cast", "tensor.collapse_shape", "tensor.expand_shape")
 _STORES = ("util.global.store", "ml_program.global_store")
 
 
-def roughest_floats(module: Any, function: Any) -> tuple[str | None, ...]:
-    """For each result. Where calls or branches hide the flow, anything may reach it."""
+def narrowest_floats(module: Any, function: Any) -> tuple[str | None, ...]:
+    """The least precise float that each result depends on a rounding to.
+
+    Where calls or branches hide the dataflow, every rounding in the module counts.
+    """
     blocks = function.regions[0].blocks
     if len(blocks) > 1 or find_ops(function, lambda op: op.name.endswith(".call")):
         count = len(function.attributes["function_type"].value.results)
-        return (_roughest(find_ops(module, _rounds)),) * count
+        return (_narrowest(find_ops(module, _rounds)),) * count
     *body, terminator = blocks[0].operations
-    roughest: dict[Any, str | None] = {}
+    narrowest: dict[Any, str | None] = {}
     for op in body:
         inner = find_ops(op, lambda _: True)
-        found = {roughest.get(value) for each in inner for value in each.operands}
-        roughest |= dict.fromkeys(op.results, _roughest(filter(_rounds, inner), found))
-    return tuple(roughest.get(value) for value in terminator.operands)
+        found = {narrowest.get(value) for each in inner for value in each.operands}
+        narrowest |= dict.fromkeys(op.results, _narrowest(filter(_rounds, inner), found))
+    return tuple(narrowest.get(value) for value in terminator.operands)
 
 
 def _rounds(op: Any) -> bool:
@@ -43,25 +46,25 @@ def _rounds(op: Any) -> bool:
 
 
 def _rounded(op: Any) -> list[Any]:
-    """Values of the types that it rounds to. IREE's attention rounds its weights to V's."""
+    """The values whose types an op rounds to. IREE's attention rounds its weights to V's type."""
     return [*op.results, *(op.operands[:3] if op.name == "iree_linalg_ext.attention" else ())]
 
 
-def _roughest(ops: Iterable[Any], others: Iterable[str | None] = ()) -> str | None:
+def _narrowest(ops: Iterable[Any], others: Iterable[str | None] = ()) -> str | None:
     types = {str(getattr(x.type, "element_type", x.type)) for op in ops for x in _rounded(op)}
     types.update(filter(None, others))
     return min((x for x in _PRECISIONS if x in types), key=_PRECISIONS.__getitem__, default=None)
 
 
-def looked_up(function: Any) -> frozenset[int]:
+def lookup_tables(function: Any) -> frozenset[int]:
     arguments = function.regions[0].blocks[0].arguments
     tensors = [each for each in arguments if isinstance(each.type, ir.RankedTensorType)]
-    return frozenset(index for index, each in enumerate(tensors) if _is_looked_up(each))
+    return frozenset(index for index, each in enumerate(tensors) if _is_only_indexed(each))
 
 
-def _is_looked_up(value: Any) -> bool:
+def _is_only_indexed(value: Any) -> bool:
     return all(
-        _is_looked_up(use.owner.results[0])
+        _is_only_indexed(use.owner.results[0])
         if use.owner.name in _VIEWS
         else use.owner.name in _LOOKUPS and use.operand_number == 0
         for use in value.uses
@@ -69,6 +72,6 @@ def _is_looked_up(value: Any) -> bool:
 
 
 def changes_globals(module: Any) -> bool:
-    """In a call, not when the module loads."""
+    """Whether a function stores to a global. Initialisers, which run at load, do not count."""
     functions = functions_of(module).values()
     return any(find_ops(each, lambda op: op.name.startswith(_STORES)) for each in functions)

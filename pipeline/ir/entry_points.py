@@ -11,7 +11,7 @@ from iree.compiler import ir
 
 from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import UsageError
-from .entry import Entry, Port
+from .entry import DeclaredValue, EntryPoint
 from .modules import first_diagnostic, functions_of, is_public, open_module, run_passes
 
 Shapes = Sequence[tuple[int, ...] | None]
@@ -21,7 +21,7 @@ _SCALARS = ("i1", "i8", "i16", "i32", "i64", "index", "f32")
 _TORCH_TENSOR = re.compile(r"!torch\.vtensor<\[([0-9?,]*)\],(\w+)>")
 
 
-def read_entry(content: bytes, name: str, wanted: str | None) -> Entry:
+def read_entry(content: bytes, name: str, wanted: str | None) -> EntryPoint:
     with open_module(content, name) as module:
         public = {key: op for key, op in functions_of(module).items() if is_public(op)}
         chosen = _choose(list(public), wanted, name)
@@ -29,17 +29,21 @@ def read_entry(content: bytes, name: str, wanted: str | None) -> Entry:
         marks = function.attributes.get("arg_attrs")
         arguments = []
         for index, value in enumerate(function.regions[0].blocks[0].arguments):
-            port = _port(value.type, f"{name}: argument {index} of @{chosen}", _SCALARS)
+            declared = _declared_value(
+                value.type, f"{name}: argument {index} of @{chosen}", _SCALARS
+            )
             is_storage = marks is not None and "iree.abi.output" in marks[index]
             stores = marks[index]["iree.abi.output"].value if marks and is_storage else None
-            arguments.append(replace(port, stores=stores, is_used=any(True for _ in value.uses)))
+            arguments.append(
+                replace(declared, stores=stores, is_used=any(True for _ in value.uses))
+            )
         results = [
-            _port(each, f"{name}: result {index} of @{chosen}", ())
+            _declared_value(each, f"{name}: result {index} of @{chosen}", ())
             for index, each in enumerate(function.attributes["function_type"].value.results)
         ]
     if not results:
         raise UsageError(f"{name}: @{chosen} returns nothing, so there is nothing to check")
-    return Entry(chosen, tuple(arguments), tuple(results), len(public) == 1)
+    return EntryPoint(chosen, tuple(arguments), tuple(results), len(public) == 1)
 
 
 def _choose(public: list[str], wanted: str | None, name: str) -> str:
@@ -53,11 +57,11 @@ def _choose(public: list[str], wanted: str | None, name: str) -> str:
     return wanted or ("main" if "main" in public else public[0])
 
 
-def _port(value_type: Any, place: str, scalars: Sequence[str]) -> Port:
+def _declared_value(value_type: Any, place: str, scalars: Sequence[str]) -> DeclaredValue:
     mlir_type = str(value_type)
     shape: list[int | None]
     if mlir_type in scalars:
-        return Port(mlir_type, mlir_type, None)
+        return DeclaredValue(mlir_type, mlir_type, None)
     if found := _TORCH_TENSOR.fullmatch(mlir_type):
         shape = [None if side == "?" else int(side) for side in found[1].split(",") if side]
         dtype = found[2]
@@ -72,11 +76,14 @@ def _port(value_type: Any, place: str, scalars: Sequence[str]) -> Port:
         raise UsageError(f"{place} is {mlir_type}; elements may be {', '.join(ELEMENT_TYPES)}")
     if 0 in shape:
         raise UsageError(f"{place} is {mlir_type}, which is empty")
-    return Port(mlir_type, dtype, tuple(shape))
+    return DeclaredValue(mlir_type, dtype, tuple(shape))
 
 
 def isolate(content: bytes, name: str, function: str, shapes: Shapes, generic_form: bool) -> bytes:
-    """Without the other public functions, and for any `shapes`. Locations stay the file's."""
+    """Drop the other public functions, and specialise this one to `shapes` if any are given.
+
+    Locations still point into the user's file.
+    """
     with open_module(content, name) as module:
         for key, op in functions_of(module).items():
             if key != function:
@@ -88,7 +95,7 @@ def isolate(content: bytes, name: str, function: str, shapes: Shapes, generic_fo
 
 
 def unmark_storage(content: bytes, name: str, function: str, generic_form: bool) -> bytes:
-    """Each result then gets a new buffer, and its storage is a plain argument."""
+    """Remove iree.abi.output, so that each result gets a new buffer instead of its argument."""
     with open_module(content, name) as module:
         del functions_of(module)[function].attributes["arg_attrs"]
         return _printed(module, name, generic_form)
@@ -102,7 +109,7 @@ def _printed(module: Any, name: str, generic_form: bool) -> bytes:
 
 def specialise(module: Any, file: str, name: str, shapes: Shapes) -> None:
     """Give a function's dynamic tensors these shapes, and spread them through its body."""
-    # A module that cannot be inlined is still for the compiler to judge.
+    # If inlining fails, the module is kept as it is, and the compiler reports any error.
     with contextlib.suppress(ir.MLIRError):
         run_passes(module, "inline")
     function = functions_of(module)[name]

@@ -37,7 +37,7 @@ def open_module(content: bytes, name: str) -> Iterator[Any]:
 
 
 def first_diagnostic(error: Any) -> str:
-    """As it follows a file's name."""
+    """The first error as `:LINE: message`, to follow a file's name."""
     diagnostic = error.error_diagnostics[0]
     return f"{line_suffix(diagnostic.location)}: {diagnostic.message}"
 
@@ -49,7 +49,7 @@ def line_suffix(location: Any) -> str:
 
 
 def functions_of(module: Any) -> dict[str, Any]:
-    """Those that have a body, by name."""
+    """The module's functions that have a body, by name."""
     return {
         op.attributes["sym_name"].value: op.operation
         for op in module.body.operations
@@ -104,7 +104,7 @@ def _read_main(module: Any, name: str) -> _Function:
 
 
 def computes_in_f64(module: Any) -> bool:
-    """A constant alone does not count: front ends write those in f64, and narrow them."""
+    """Whether an op has an f64 result. Constants do not count, since front ends narrow those."""
     makers = find_ops(module, lambda op: any("f64" in str(each.type) for each in op.results))
     return any(not op.name.endswith(".constant") for op in makers)
 

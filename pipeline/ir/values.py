@@ -63,7 +63,7 @@ def producer(value: Any, *names: str) -> Any:
 
 
 def constant(value: Any) -> float | None:
-    """The number that a scalar is, or that every element of a tensor is."""
+    """The value of a constant scalar or of a splat tensor, and None for anything else."""
     if fill := producer(value, "linalg.fill"):
         value = fill.operands[0]
     op = producer(value, "arith.constant")

@@ -1,4 +1,4 @@
-"""Finds calls that pass a task the tensor that it updates as another operand too."""
+"""Finds calls in which the tensor that a task updates is also another of its operands."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ class Aliasing:
 
 
 def _function_of(value: Any) -> Any:
-    """If it is a function's argument."""
+    """The function that a value is an argument of, or None."""
     if not isinstance(value, ir.BlockArgument):
         return None
     owner = value.owner.owner.operation

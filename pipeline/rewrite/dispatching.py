@@ -90,7 +90,7 @@ def _free_symbol(name: str, scope: Any, taken: set[str]) -> str:
 
 
 def _elementwise_positions(call: Any, interface: Interface) -> set[int]:
-    """Among the operands of the dispatch that gives the results."""
+    """The positions of the interface's elementwise arguments among the dispatch's operands."""
     block = call.regions[0].blocks[0]
     names = dict(zip(block.arguments, interface.arguments, strict=True))
     operands = yielded(block).owner.operands
@@ -98,7 +98,10 @@ def _elementwise_positions(call: Any, interface: Interface) -> set[int]:
 
 
 def _keep_results_apart(module: Any, dispatches: Sequence[tuple[Any, set[int]]]) -> None:
-    """Behind a barrier, a result gets a buffer of its own, and is copied to any storage later."""
+    """Put a barrier after each result that could overwrite an operand of its own dispatch.
+
+    The result then gets a buffer of its own, and is copied to its destination afterwards.
+    """
     flow = StorageFlow(module)
     for dispatch, elementwise in dispatches:
         tied = tied_operands(dispatch)
@@ -110,7 +113,7 @@ def _keep_results_apart(module: Any, dispatches: Sequence[tuple[Any, set[int]]])
 
 
 def _replace_ops(match: Match, call: Any) -> Any:
-    """Returns the dispatch, as _replace_body does."""
+    """Replace the matched ops with the body of `call`, and return the dispatch."""
     last, operands = match.ops[-1], list(match.operands)
     for index, order in match.orders.items():
         operands[index] = _transpose(operands[index], order, before=last)

@@ -12,7 +12,7 @@ from iree.compiler import ir
 
 from ..ir.values import CALLS, FUNCTIONS, find_ops, producer
 
-# The operands that are the stored value and its storage.
+# For each op that stores into a tensor, the positions of the stored value and of its destination.
 _UPDATES = {
     "tensor.insert_slice": (0, 1),
     "tensor.parallel_insert_slice": (0, 1),
@@ -23,7 +23,10 @@ _SLICES = ("tensor.extract_slice", "flow.tensor.slice")
 
 
 class StorageFlow:
-    """Any op but a dispatch is taken to pass its operands' memory on, since it may fold away."""
+    """Tracks which values may share memory.
+
+    Any op but a dispatch is assumed to pass its operands' memory on, since it may fold away.
+    """
 
     def __init__(self, module: Any) -> None:
         self._later: dict[Any, list[Any]] = defaultdict(list)
@@ -37,7 +40,10 @@ class StorageFlow:
                 self._storage[value].append(storage)
 
     def may_overwrite(self, dispatch: Any, result: Any, elementwise: Collection[int]) -> bool:
-        """Operands at the `elementwise` positions may lie under the result, unless shifted."""
+        """Whether a result may be placed in the memory of an operand of its dispatch.
+
+        That is safe for the operands at the `elementwise` positions, unless they come from a slice.
+        """
         stored = _reach([result], self._later) & self._storage.keys()
         storage = _reach((x for value in stored for x in self._storage[value]), self._earlier)
         for index, operand in enumerate(dispatch.operands if storage else ()):
@@ -66,7 +72,10 @@ def _reach(starts: Iterable[Any], edges: Mapping[Any, list[Any]]) -> set[Any]:
 
 
 def _flows(op: Any) -> Iterator[tuple[Any, Any]]:
-    """Between values, and the ops, globals and functions' ports that stand between them."""
+    """Yield an edge (source, target) for each way that this op may pass memory on.
+
+    A node is a value, an op, a global, or a function's argument or result.
+    """
     if op.name == "flow.dispatch":
         yield from ((operand, result) for result, operand in tied_operands(op).items())
     elif op.name in CALLS:
@@ -105,7 +114,7 @@ def _has_memory(value: Any) -> bool:
 
 
 def _tensors(values: Iterable[Any]) -> Iterator[tuple[int, Any]]:
-    """With their positions. An empty one has nothing to lose, and is often shared."""
+    """Enumerate the values that have memory. A tensor.empty has no contents to lose."""
     for index, value in enumerate(values):
         if _has_memory(value) and not producer(value, "tensor.empty"):
             yield index, value

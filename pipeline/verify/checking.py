@@ -1,4 +1,4 @@
-"""Holds outputs to the reference, and says how many are wrong, where and by how much."""
+"""Compares outputs with the reference, and says how many are wrong, where and by how much."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,19 +12,19 @@ from ..core.tensors import Array
 from ..workloads.base import Expected
 from .datasets import Dataset
 
-# Elements compared at once, which bounds the temporaries.
+# This many elements are compared at once, which bounds the temporaries.
 _CHUNK = 1 << 18
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """On one call's outputs. `mismatch` is empty if they are right."""
+    """The result of checking one call's outputs. `mismatch` is empty if they are right."""
 
     mismatch: str = ""
     max_error: float = 0.0
     # The largest error as a share of what its element was allowed.
     max_share_of_bound: float = 0.0
-    # The norm of the errors over that of the reference.
+    # The norm of the errors divided by the norm of the reference.
     relative_error: float = 0.0
 
 
@@ -42,7 +42,10 @@ def _is_integral(array: Array) -> bool:
 
 
 def allowed_range(expected: Expected, dtype: np.dtype[np.generic]) -> tuple[Array, Array]:
-    """Rounding keeps order, so a sum within the bound rounds to between the rounded ends."""
+    """The lowest and highest right value of each element, once it is rounded to `dtype`.
+
+    Rounding is monotonic, so a sum within the bound rounds to between the bound's rounded ends.
+    """
     values, bound = expected.values, expected.bound
     ends = (values, values) if bound is None else (values - bound, values + bound)
     rounding = np.dtype(np.float64) if dtype.kind in "iub" else dtype
@@ -70,7 +73,7 @@ def widest_range(expected: Expected, dtype: np.dtype[np.generic]) -> float:
 
 
 def _is_identical(got: Array, expected: Expected, signed_zeros: bool) -> bool:
-    """Most of a buffer that is updated in place stays as it was, and STREAM's data is exact."""
+    """A fast path: most of a buffer that is updated in place is unchanged, and STREAM is exact."""
     if _is_integral(got) or signed_zeros:
         return got.dtype == expected.values.dtype and got.tobytes() == expected.values.tobytes()
     return np.array_equal(got, expected.values)
@@ -78,7 +81,8 @@ def _is_identical(got: Array, expected: Expected, signed_zeros: bool) -> bool:
 
 def _wrong(got: Array, expected: Expected, low: Array, high: Array, signed_zeros: bool) -> Array:
     if _is_integral(got) and expected.bound is None:
-        # As bits: f64 cannot hold every i64, and a bool may be a byte that was never written.
+        # Integers are compared as bits: f64 cannot hold every i64, and a bool may be a byte that
+        # was never written.
         bits = f"u{got.itemsize}"
         return np.asarray(got.view(bits) != expected.values.astype(got.dtype).view(bits))
     got = got.astype(np.float64)
@@ -114,7 +118,7 @@ def compare(output: Array, expected: Expected, signed_zeros: bool = False) -> Ve
     return Verdict(mismatch, float(max_error), float(max_share), relative_error)
 
 
-def _spell(value: Array) -> str:
+def _format_value(value: Array) -> str:
     return str(int(value)) if _is_integral(value) else f"{float(value):.10g}"
 
 
@@ -130,8 +134,8 @@ def _describe(output: Array, expected: Expected, wrong: Array, max_error: float)
     within = "exactly" if expected.bound is None else f"within {expected.bound[first]:.3g}"
     text = (
         f"{count} of {wrong.size} elements are wrong, in [{', '.join(spans)}]; "
-        f"at {list(first)} got {_spell(output[first])}, "
-        f"expected {_spell(expected.values[first])} {within}"
+        f"at {list(first)} got {_format_value(output[first])}, "
+        f"expected {_format_value(expected.values[first])} {within}"
     )
     not_finite = 0 if _is_integral(output) else np.count_nonzero(wrong & ~np.isfinite(output))
     if not_finite < count:

@@ -20,7 +20,7 @@ class Dataset:
     signed_zeros: bool = False
 
     def input_file(self, index: int) -> Path:
-        # Raw bytes: bf16 does not pass through .npy.
+        # The file holds raw bytes, since .npy cannot store bf16.
         return self.folder / f"input{index}.bin"
 
     def inputs(self) -> list[Array]:
@@ -45,7 +45,7 @@ def write_tensor(path: Path, array: Array) -> None:
 def create_dataset(
     workload: Workload, fill: Fill, seed: int, folder: Path, arithmetic: Arithmetic = "ieee"
 ) -> Dataset:
-    """`arithmetic` changes the bounds alone."""
+    """Write the inputs and the reference results. `arithmetic` affects only the error bounds."""
     folder.mkdir(parents=True, exist_ok=True)
     dataset = Dataset(folder, fill, seed, workload.signature.inputs, workload.signed_zeros)
     inputs = workload.inputs(fill, np.random.default_rng([seed, FILLS.index(fill)]))

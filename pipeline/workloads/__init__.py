@@ -20,7 +20,7 @@ _KINDS: tuple[type[Workload], ...] = (
     *(Matmul, Attention, PagedAttention, Bgemm, AlternatingMatmulAdd, Qwen3Decode, Stream),
     *ELEMENTWISE,
 )
-# Those whose MLIR we generate.
+# The ops whose MLIR ukbench generates.
 WORKLOADS: dict[str, type[Workload]] = {kind.name: kind for kind in _KINDS}
 OPS: dict[str, type[Op]] = {**WORKLOADS, MlirFile.name: MlirFile, Model.name: Model}
 _ALIASES = {alias: kind.name for kind in OPS.values() for alias in (*kind.aliases, *kind.presets)}
@@ -31,7 +31,7 @@ def find_op(name: str) -> type[Op]:
 
 
 def implied_parameters(name: str) -> Values:
-    """What a spelling of an op sets, as batch_paged_attention sets cut=batch."""
+    """The parameters that an op's alias sets, as batch_paged_attention sets cut=batch."""
     kind = find_op(name)
     plain: dict[str, Values] = {each: {} for each in (kind.name, *kind.aliases)}
     return look_up("op", name, {**plain, **kind.presets})

@@ -35,10 +35,10 @@ class AlternatingMatmulAdd(TaskGraph):
     }
 
     batch: int = 1
-    # Tiles in each entry of the batch, of the products and of the sums.
+    # For each entry of the batch, M tiles are multiplied and N tiles are added.
     M: int = 1
     N: int = 1
-    # Tiles in a task.
+    # How many tiles one task multiplies or adds.
     matmul_batch: int = 1
     add_batch: int = 1
 
@@ -51,7 +51,7 @@ class AlternatingMatmulAdd(TaskGraph):
                 raise UsageError(
                     f"{size}={in_a_task} does not divide batch x {count} = {tiles} tiles"
                 )
-        op.require_bearable_size()
+        op.require_task_limit()
         return op
 
     @property
@@ -85,7 +85,7 @@ class AlternatingMatmulAdd(TaskGraph):
         each_tile = (-1, 1, 1, TILE, TILE)
         c = summed_products(a.reshape(each_tile), b.reshape(each_tile), None, fill)
         bound = None if c.bound is None else c.bound.reshape(a.shape)
-        # One addition has one right answer.
+        # A single addition is correctly rounded, so its result must match exactly.
         return [Expected(c.values.reshape(a.shape), bound), Expected(x + y)]
 
     def baselines(self) -> list[Baseline]:

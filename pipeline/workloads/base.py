@@ -13,7 +13,7 @@ from .op import Op
 
 # `integers` are chosen so that every term shows: small enough for sums to be exact, and in
 # attention with queries that single keys out. `real` values use the type's full precision.
-# `special` ones are a type's corners, and `given` ones are the user's own.
+# `special` ones are a type's specials, and `given` ones are the user's own.
 Fill = Literal["integers", "real", "special", "given"]
 FILLS: tuple[Fill, ...] = get_args(Fill)
 # Whose results a row is held to.

@@ -48,7 +48,7 @@ class Bgemm(TaskGraph):
         op = cls(**{"T": 128, "L": 4, "Gk": 2, **given})
         if op.tasks % op.Gk:
             raise UsageError(f"tasks={op.tasks} is not a multiple of Gk={op.Gk}")
-        op.require_bearable_size()
+        op.require_task_limit()
         return op
 
     @property

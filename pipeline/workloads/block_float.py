@@ -10,7 +10,7 @@ import numpy as np
 from ..core.tensors import Array
 
 BLOCK = 8
-# Beside the sign, and the leading bit of the block's largest value.
+# Of the 8 bits, one is the sign and one is the leading bit of the block's largest value.
 _FRACTION_BITS = 6
 # An error of up to one step has a root mean square of 0.58 steps, so this is some 7 deviations.
 ERROR_MARGIN = 4
@@ -32,7 +32,10 @@ def rounded_down(values: Array) -> Array:
 
 
 def product_allowance(slices: Iterable[tuple[Array, Array]]) -> Array:
-    """What rounding A and B, given in slices of K, can add to A B in any rounding mode."""
+    """The error that rounding A and B can add to A B, in any rounding mode.
+
+    `slices` holds the parts of A and B for each slice of K.
+    """
     squares = drift = np.zeros((), np.float32)
     for a, b in slices:
         a_steps, b_steps = steps(a), steps(b.mT).mT

@@ -7,19 +7,20 @@ import numpy as np
 from ..core.dtypes import BOOL, ELEMENT_TYPES
 from ..core.tensors import Array, TensorType
 
-# Drawn at once, which keeps the f32 values of a narrower tensor small and in the cache.
+# This many values are drawn at once, so that the f32 temporaries of a narrower tensor stay in
+# cache.
 _CHUNK = 1 << 18
 
 
 def small_integers(tensor: TensorType, rng: np.random.Generator, largest: int) -> Array:
-    """Signed and never zero, so that every dropped or repeated term changes a sum."""
+    """Random nonzero integers, so that every dropped or repeated term changes a sum."""
     values = rng.integers(-largest, largest, tensor.shape, np.int8)
     values += values >= 0
     return values.astype(tensor.numpy)
 
 
-def corner_values(dtype: str) -> Array:
-    """No two of them give a subnormal, which a device may flush."""
+def special_values(dtype: str) -> Array:
+    """A type's special values. No pair of them gives a subnormal, which a device may flush."""
     element = ELEMENT_TYPES[dtype]
     if dtype == BOOL:
         return np.array([False, True])

@@ -1,4 +1,4 @@
-"""The libraries behind the few calls in which they differ, so a baseline is written once."""
+"""Wraps the few calls in which the libraries differ, so that a baseline is written once."""
 
 import os
 from abc import ABC, abstractmethod
@@ -73,7 +73,7 @@ class NumPy(Library):
 
 
 class OnnxRuntime(NumPy):
-    """It runs on NumPy's arrays."""
+    """ONNX Runtime reads and writes NumPy's arrays."""
 
     def __init__(self) -> None:
         import onnxruntime
@@ -83,7 +83,7 @@ class OnnxRuntime(NumPy):
         os.sched_setaffinity(0, self._cpus[:1])
 
     def session(self, graph: str) -> Any:
-        """Of a graph in ONNX's text syntax, with a thread on each of the process's CPUs."""
+        """Open a session for a graph in ONNX's text syntax, with a thread on each allowed CPU."""
         import onnx.parser
 
         options = self._runtime.SessionOptions()
@@ -122,7 +122,7 @@ class Torch(Library):
 
 
 class TorchOnDevice(Torch):
-    """What it wraps stays on the host, to be copied from."""
+    """Allocates tensors on a device. `wrap` still gives a host tensor, to be copied from."""
 
     def __init__(self, device: str) -> None:
         super().__init__()

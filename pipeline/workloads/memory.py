@@ -4,13 +4,13 @@ from ..core.errors import RowError
 from ..process.host import available_memory
 from . import Workload
 
-# A worker process, and the slices of the inputs that a reference widens.
+# This covers a worker process, and the slices of the inputs that a reference widens.
 _FIXED_BYTES = 256 << 20
 
 
 def memory_needed(workload: Workload, baselines: bool = False) -> int:
-    """At the peak, in bytes. Rows load one at a time, so their number does not count."""
-    # An input is in a file, in a device buffer and packed.
+    """The peak memory in bytes. Rows run one at a time, so their number does not matter."""
+    # Each input exists three times: in a file, in a device buffer, and packed.
     inputs = 3 * sum(each.nbytes for each in workload.signature.inputs)
     return _FIXED_BYTES + inputs + workload.working_bytes(baselines)
 

@@ -16,7 +16,7 @@ from .base import Baseline, BaselineCall, Expected, Fill, Workload
 from .libraries import Library
 
 SCALAR = 11
-# Each with the operations for one element.
+# The floating-point operations that each kernel does for one element.
 KERNELS = {"copy": 0, "scale": 1, "add": 1, "triad": 2}
 # b + 11 a is then below 2^24, so it is exact in f32 with or without a fused multiply-add.
 _LARGEST = 1 << 20
@@ -42,7 +42,7 @@ class Stream(Workload):
     )
 
     kernel: str
-    # Of each buffer.
+    # The bytes in each buffer.
     size: int
     dtype: str = "f64"
 
@@ -72,7 +72,7 @@ class Stream(Workload):
 
     @property
     def compute_type(self) -> None:
-        """Two operations for 12 bytes never meet the limit on multiply-adds."""
+        """None: at two operations for 12 bytes, memory is always the limit."""
 
     def mlir(self, form: str | None = None) -> str:
         return render_mlir("workloads/stream", op=self, scalar=SCALAR, more="")

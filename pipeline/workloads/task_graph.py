@@ -19,6 +19,6 @@ class TaskGraph(Workload):
     def time_allowance(self) -> float:
         return max(self.task_count / _TASKS_IN_A_TIMEOUT, 1)
 
-    def require_bearable_size(self) -> None:
+    def require_task_limit(self) -> None:
         if self.task_count > MAX_TASKS:
             raise UsageError(f"the graph has {self.task_count} tasks; the limit is {MAX_TASKS}")

@@ -21,9 +21,9 @@ def random_tiles(
 
 
 def summed_products(a: Array, b: Array, start: Array | None, fill: Fill) -> Expected:
-    """A and B are [G, Gk, L, T, T]. Gives start + the sum over Gk, as [G * L, T, T].
+    """Compute start + the sum over Gk of A B, as [G * L, T, T]. A and B are [G, Gk, L, T, T].
 
-    Each is a matmul of depth Gk * T, and has that op's reference and bound.
+    Each tile of the result is a matmul with K = Gk * T, and has that op's reference and bound.
     """
     groups, depth, tiles, side, _ = a.shape
     values = np.empty((groups * tiles, side, side))

@@ -7,7 +7,7 @@ import pytest
 
 import ukbench
 from support import check, command
-from ukbench.ir.counting import take_census
+from ukbench.ir.counting import analyse_function
 
 
 def saved(text):
@@ -16,7 +16,7 @@ def saved(text):
 
 
 def census(text, *shapes):
-    return take_census(text.encode(), "a.mlir", "main", shapes)
+    return analyse_function(text.encode(), "a.mlir", "main", shapes)
 
 
 @pytest.mark.parametrize("option", ["", "--static"])
@@ -57,7 +57,7 @@ def test_each_result_has_the_tolerance_of_its_own_roundings():
   %twice = arith.addi %i, %i : tensor<4xi32>
   return %sum, %square, %twice : tensor<4xf32>, tensor<4xf32>, tensor<4xi32>
 }"""
-    assert census(text, (4,), (4,)).roughest_floats == ("bf16", "f32", None)
+    assert census(text, (4,), (4,)).narrowest_floats == ("bf16", "f32", None)
 
 
 def test_a_tolerance_reaches_integers_that_come_from_floats():
@@ -108,7 +108,7 @@ def test_a_table_that_is_only_looked_up_in_is_no_traffic():
   %sum = arith.addf %row, %x : tensor<4xf32>
   return %sum : tensor<4xf32>
 }"""
-    assert census(text, None, (999, 4), (4,)).looked_up == {0}
+    assert census(text, None, (999, 4), (4,)).lookup_tables == {0}
 
 
 def test_a_matmul_that_sums_into_its_operand_has_a_reference():

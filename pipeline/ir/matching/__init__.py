@@ -1,1 +1,1 @@
-"""Recognises that work in a module's ops."""
+"""Recognises contractions, attention and marked tasks among a module's ops."""

@@ -17,15 +17,16 @@ OP_NAME = "iree_linalg_ext.attention"
 _FLOATS = ("f32", "bf16", "f16")
 _MASKS = (*_FLOATS, BOOL, "i8")
 _INDICES = ("linalg.index", "iree_linalg_ext.index")
-# For each of arith.cmpi's signed orders: the sign of left - right, and what a strict one adds.
+# Each signed predicate of arith.cmpi (slt, sle, sgt, sge) as (sign, offset), such that it means
+# sign * (left - right) + offset >= 0.
 _ORDERS = {2: (-1, -1), 3: (-1, 0), 4: (1, -1), 5: (1, 0)}
 _UNSIGNED_TO_SIGNED = {6: 2, 7: 3, 8: 4, 9: 5}
-# Where a linear sum keeps its constant.
+# The key of the constant term in a linear expression, whose other keys are loops.
 _ONE = -1
 
 
 def describe_attention(op: Any) -> tuple[Attention, list[Any]]:
-    """Also returns the operands that the kernel needs: Q, K, V, the scale and maybe the mask."""
+    """Describe the op, and list the kernel's operands: Q, K, V, the scale and maybe the mask."""
     require_host_scope(op)
     q, k, v, scale, *masks, out = op.operands
     maps = [loops_of(each.value) for each in op.attributes["indexing_maps"]]
@@ -54,21 +55,24 @@ def _region_diagonal(body: Any) -> Diagonal | None:
         raise LeftToCompilerError("its scores are f64")
     if yielded(body) == score:
         return None
-    kept, diagonal = _hiding(yielded(body))
+    kept, diagonal = _match_masking(yielded(body))
     if diagonal is None or kept != score:
         raise LeftToCompilerError("its region does more to a score than hide future keys")
     return diagonal
 
 
 def _causal_part(mask: Any, loops: list[int]) -> tuple[Diagonal, Operand | None]:
-    """Of a mask that a linalg.generic computes from its indices, and maybe from another mask."""
+    """Split a mask into a causal diagonal and, if it has one, another mask that it is applied to.
+
+    The mask must come from a linalg.generic that computes the diagonal from its indices.
+    """
     not_causal = LeftToCompilerError("the mask is not causal")
     op = producer(mask, "linalg.generic")
     if op is None or len(op.results) != 1:
         raise not_causal
     *input_maps, output_map = (each.value for each in op.attributes["indexing_maps"])
     body = op.regions[0].blocks[0]
-    kept, diagonal = _hiding(yielded(body))
+    kept, diagonal = _match_masking(yielded(body))
     if diagonal is None or not output_map.is_permutation:
         raise not_causal
     ours = dict(zip(loops_of(output_map), loops, strict=True))
@@ -81,15 +85,20 @@ def _causal_part(mask: Any, loops: list[int]) -> tuple[Diagonal, Operand | None]
     raise not_causal
 
 
-def _hiding(value: Any) -> tuple[Any, Diagonal | None]:
-    """For a value that is -inf or false beyond a diagonal: what else it is, and that diagonal."""
+def _match_masking(value: Any) -> tuple[Any, Diagonal | None]:
+    """Match a value that is -inf or false beyond a diagonal.
+
+    Returns the value on the visible side, if there is one, and the diagonal.
+    """
     if both := producer(value, "arith.andi"):
         left, right = both.operands
-        return (left, rule) if (rule := _half_plane(right)) else (right, _half_plane(left))
+        return (
+            (left, rule) if (rule := _match_inequality(right)) else (right, _match_inequality(left))
+        )
     if producer(value, "arith.cmpi"):
-        return None, _half_plane(value)
+        return None, _match_inequality(value)
     select = producer(value, "arith.select")
-    diagonal = select and _half_plane(select.operands[0])
+    diagonal = select and _match_inequality(select.operands[0])
     if diagonal:
         _, if_true, if_false = select.operands
         if constant(if_false) == -math.inf:
@@ -100,9 +109,9 @@ def _hiding(value: Any) -> tuple[Any, Diagonal | None]:
     return None, None
 
 
-def _half_plane(condition: Any) -> Diagonal | None:
+def _match_inequality(condition: Any) -> Diagonal | None:
     compare = producer(condition, "arith.cmpi")
-    left, right = map(_linear, compare.operands) if compare else (None, None)
+    left, right = map(_match_linear, compare.operands) if compare else (None, None)
     if left is None or right is None:
         return None
     predicate = ir.IntegerAttr(compare.attributes["predicate"]).value
@@ -116,8 +125,8 @@ def _half_plane(condition: Any) -> Diagonal | None:
     return Diagonal(weights, offset)
 
 
-def _linear(value: Any, depth: int = 8) -> Counter[int] | None:
-    """As a weight for each loop, if the value is a short sum of indices and constants."""
+def _match_linear(value: Any, depth: int = 8) -> Counter[int] | None:
+    """Match a short sum of loop indices and constants, and return each one's coefficient."""
     # A narrower integer could wrap.
     if depth == 0 or str(value.type) not in ("index", "i64", "i32"):
         return None
@@ -126,9 +135,9 @@ def _linear(value: Any, depth: int = 8) -> Counter[int] | None:
     if (number := constant(value)) is not None:
         return Counter({_ONE: int(number)}) if abs(number) < 2**30 else None
     if cast := producer(value, "arith.index_cast"):
-        return _linear(cast.operands[0], depth - 1)
+        return _match_linear(cast.operands[0], depth - 1)
     if op := producer(value, "arith.addi", "arith.subi"):
-        left, right = (_linear(each, depth - 1) for each in op.operands)
+        left, right = (_match_linear(each, depth - 1) for each in op.operands)
         if left is not None and right is not None:
             (left.update if op.name == "arith.addi" else left.subtract)(right)
             return left

@@ -20,7 +20,7 @@ from ..values import (
 from ..work.contraction import Contraction, Epilogue, from_loops, group_loops, strides_along
 from ..work.interface import LeftToCompilerError
 from ..work.regrouping import matrix_orders, transposed
-from .epilogue import Tail, find_tail
+from .epilogue import EpilogueOps, find_epilogue
 from .match import Match
 from .operands import WIDENINGS, Operand, is_weight, sources_of
 
@@ -33,9 +33,9 @@ def is_contraction(op: Any) -> bool:
 
 
 def describe_contraction(op: Any) -> Iterator[Match]:
-    """Each way to see it: first those that leave the least work in front and behind.
+    """Yield each way for a kernel to take the op, starting with those that absorb the most ops.
 
-    Raises LeftToCompilerError if it is no static matmul.
+    Raises LeftToCompilerError if the op is not a matmul of static shape.
     """
     require_host_scope(op)
     if op.name.startswith(_QUANTISED):
@@ -46,11 +46,12 @@ def describe_contraction(op: Any) -> Iterator[Match]:
         require_static(operand.type)
     loops = [loops_of(attribute.value) for attribute in linalg.get_indexing_maps(op)]
     a, b, c = zip(op.operands, loops, strict=True)
-    tail = find_tail(op, loops[2])
+    tail = find_epilogue(op, loops[2])
     views = [
         [left, right, c]
         for left, right in itertools.product(sources_of(*a)[::-1], sources_of(*b)[::-1])
-        # A loop that both operands are broadcast along still repeats each term.
+        # A loop that both operands are broadcast along repeats each term, so it must not be
+        # dropped.
         if {*left[1], *right[1]} == {*a[1], *b[1]}
     ]
     for view in views:
@@ -62,7 +63,7 @@ def describe_contraction(op: Any) -> Iterator[Match]:
 
 
 def _matches(
-    op: Any, operands: Sequence[Operand], tail: Tail | None, orders: dict[int, list[int]]
+    op: Any, operands: Sequence[Operand], tail: EpilogueOps | None, orders: dict[int, list[int]]
 ) -> Iterator[Match]:
     values, loops = [value for value, _ in operands], [loops for _, loops in operands]
     tensors = [tensor_type(value.type) for value in values]
@@ -78,9 +79,9 @@ def _matches(
 
 
 def _with_epilogue(
-    work: Contraction, tail: Tail, sides: Sequence[Sequence[int]]
+    work: Contraction, tail: EpilogueOps, sides: Sequence[Sequence[int]]
 ) -> Iterator[tuple[Contraction, list[Any]]]:
-    """With the bias, if there is one."""
+    """Yield the contraction with its epilogue fused, and the bias operand if there is one."""
     epilogue = Epilogue(str(tail.ops[-1].result.type.element_type), tail.shift)
     if not tail.bias:
         yield replace(work, epilogue=epilogue), []

@@ -11,12 +11,12 @@ from .operands import RESHAPES, Operand, sources_of
 
 _ADDS, _SHIFT = ("arith.addf", "arith.addi"), "arith.shrsi"
 _NARROWINGS = ("arith.truncf", "arith.trunci")
-# A kernel does them in this order, each at most once.
+# A kernel does these stages in this order, each at most once.
 _STAGES = {**dict.fromkeys(_ADDS, 0), _SHIFT: 1, **dict.fromkeys(_NARROWINGS, 2)}
 
 
-class Tail(NamedTuple):
-    # Each is the only user of the one before.
+class EpilogueOps(NamedTuple):
+    # Each op is the only user of the one before it.
     ops: list[Any]
     bias: Operand | None
     shift: int
@@ -24,13 +24,16 @@ class Tail(NamedTuple):
 
 class _Step(NamedTuple):
     name: str
-    # What is added, or the number that is shifted by.
+    # An addition has an addend, and a shift has a number of bits.
     addend: Operand | None = None
     number: float | None = None
 
 
-def find_tail(op: Any, loops: list[int]) -> Tail | None:
-    """`loops` index the result. None if IREE needs a pass over the sums anyway."""
+def find_epilogue(op: Any, loops: list[int]) -> EpilogueOps | None:
+    """Match the ops that follow a contraction whose result is indexed by `loops`.
+
+    Returns None if IREE needs a pass over the sums anyway, since fusing would then gain nothing.
+    """
     ops, steps = [], list[_Step]()
     last = op
     while (user := _only_user(last)) and (more := _steps_of(user, last.result, loops)):
@@ -46,7 +49,9 @@ def find_tail(op: Any, loops: list[int]) -> Tail | None:
         or str(last.result.type.element_type) not in UKERNEL_DTYPES
     ):
         return None
-    return Tail(ops, next((step.addend for step in steps if step.name in _ADDS), None), int(shift))
+    return EpilogueOps(
+        ops, next((step.addend for step in steps if step.name in _ADDS), None), int(shift)
+    )
 
 
 def _only_user(op: Any) -> Any:
@@ -69,7 +74,7 @@ def _maps_of_elementwise(op: Any) -> list[list[int]] | None:
 
 
 def _steps_of(op: Any, sums: Any, loops: list[int]) -> Sequence[_Step]:
-    """Empty unless the op does nothing else, and keeps each sum in its place."""
+    """The epilogue steps in an op. There are none if it does anything else, or moves elements."""
     if op.name in _STAGES:
         return [*_walk([op], sums, {x: (x, loops) for x in op.operands})]
     maps = _maps_of_elementwise(op)
@@ -89,7 +94,7 @@ def _steps_of(op: Any, sums: Any, loops: list[int]) -> Sequence[_Step]:
 
 
 def _walk(ops: Sequence[Any], value: Any, operands: dict[Any, Operand]) -> Iterator[_Step]:
-    """As far as each op is a step on the result of the one before."""
+    """Yield steps for as long as each op is one, applied to the result of the op before it."""
     for op in ops:
         others = [x for x in op.operands if x != value]
         if op.name not in _STAGES or len(others) != len(op.operands) - 1:

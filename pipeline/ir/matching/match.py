@@ -10,8 +10,8 @@ from ..work.kinds import Work
 class Match(NamedTuple):
     work: Work
     operands: Sequence[Any]
-    # The ops that a kernel would stand for. The last has its results.
+    # The ops that a kernel would replace. The last one's results become the kernel's.
     ops: Sequence[Any]
-    # By an operand's index: the order of dimensions that `work` has it in, where that is another.
-    # A contraction's result has the order of its third operand.
+    # For each operand that must be transposed first, by its index: the order of its dimensions in
+    # `work`. A contraction's result has the order of its third operand.
     orders: Mapping[int, Sequence[int]] = MappingProxyType({})

@@ -45,7 +45,7 @@ def _source(value: Any, loops: list[int]) -> Operand | None:
 
 
 def is_weight(value: Any) -> bool:
-    """Whether it is the same at every call, and is more than one number."""
+    """Whether a value is a weight: a constant or an immutable global, and not a splat."""
     for _ in range(2 * _MAX_DEPTH):
         value = sources_of(value, [])[-1][0]
         if not (reshape := producer(value, *RESHAPES)) or len(reshape.operands) > 1:

@@ -11,7 +11,7 @@ from .interface import LeftToCompilerError
 
 
 class Loop(NamedTuple):
-    """Strides are in elements, and 0 for an operand that the loop does not index."""
+    """A loop's size, and each operand's stride along it in elements: 0 if it is not indexed."""
 
     size: int
     q: int = 0
@@ -24,7 +24,7 @@ class Loop(NamedTuple):
 
 
 class Diagonal(NamedTuple):
-    """The keys that are visible: those where `offset` plus the weighted loops is at least 0."""
+    """A causal rule: a key is visible where offset + sum(weights[loop] * loop) >= 0."""
 
     weights: Mapping[int, int]
     offset: int

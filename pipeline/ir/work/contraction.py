@@ -11,7 +11,7 @@ from .interface import LeftToCompilerError
 
 
 class Strides(NamedTuple):
-    """In elements. A stride along a side of length 1 is 1, so that it counts as contiguous."""
+    """Strides in elements. A dimension of size 1 has stride 1, so that it counts as contiguous."""
 
     batch: int
     row: int
@@ -26,12 +26,12 @@ _REPEATED = Strides(0, 0, 0)
 
 @dataclass(frozen=True)
 class Epilogue:
-    """What becomes of the finished sums: a bias is added, then they are shifted and narrowed."""
+    """The steps after the contraction: a bias is added, then the sums are shifted and narrowed."""
 
     dtype: str
     shift: int = 0
     bias: TensorType | None = None
-    # 0 along a side that it is repeated over.
+    # The bias has stride 0 along a dimension that it is broadcast over.
     bias_strides: Strides = _REPEATED
 
 
@@ -52,7 +52,7 @@ class Contraction:
     accumulate: bool
     # Whether A is the op's second operand.
     swapped: bool = False
-    # Whether each is the same at every call.
+    # Whether the operand is constant from call to call.
     a_is_weight: bool = False
     b_is_weight: bool = False
     epilogue: Epilogue | None = None
@@ -77,7 +77,7 @@ class Contraction:
 
 
 class Groups(NamedTuple):
-    """The loops that make up each side, outermost first. None has a length of 1."""
+    """The loops that make up batch, M, N and K, outermost first. Loops of size 1 are left out."""
 
     batch: list[int]
     m: list[int]
@@ -91,7 +91,7 @@ def _steps(tensor: TensorType, loops: Sequence[int]) -> dict[int, int]:
 
 
 def group_loops(tensors: Sequence[TensorType], loops: Sequence[Sequence[int]]) -> Groups:
-    """Each group has the order of the largest operand that it indexes."""
+    """Sort the loops into batch, M, N and K, each in the order of its largest operand."""
     a, b, c = operands = [*map(_steps, tensors, loops)]
     by_size = sorted(range(3), key=lambda index: -tensors[index].nbytes)
     ordered = dict.fromkeys(loop for index in by_size for loop in operands[index])

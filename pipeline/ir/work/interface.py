@@ -18,12 +18,12 @@ class LeftToCompilerError(Exception):
 class Interface:
     """How the values of an op reach its kernel."""
 
-    # In the op's order.
+    # The arguments, in the order of the op's operands.
     arguments: Mapping[str, ValueType]
-    # One with the name of an argument is written in place.
+    # A result with the name of an argument is written in place.
     results: Mapping[str, TensorType]
-    # What the C function takes before its workgroup: a base and an offset in elements for a
-    # tensor, a size_t for an index, and a float for any float.
+    # The names of the C function's parameters before its workgroup. A tensor is passed as a base
+    # and an offset in elements, an index as a size_t, and any float as a float.
     passed: Sequence[str]
     # Arguments of which a workgroup reads only what it then writes, so a result may overwrite them.
     elementwise: Sequence[str] = ()
@@ -46,8 +46,8 @@ K = TypeVar("K", bound=Kernel)
 
 class Rewritten(NamedTuple, Generic[K]):
     text: str
-    # By symbol.
+    # The kernels to build, by symbol.
     kernels: dict[str, K]
-    # Why each other piece of work was left.
+    # The reason for each piece of work that was left to the compiler.
     left: list[str]
     taken: int

@@ -8,7 +8,8 @@ from ...core.tensors import TensorType
 from .contraction import group_loops, operand_groups, strides_along
 from .interface import LeftToCompilerError
 
-# Multiply-adds for each value that is copied. Below this, the copies cost more than a kernel saves.
+# The least multiply-adds for each value that is copied. Below this, the copies cost more than a
+# kernel saves.
 _MIN_REUSE = 16
 
 
@@ -19,7 +20,7 @@ def transposed(tensor: TensorType, order: Sequence[int]) -> TensorType:
 def matrix_orders(
     tensors: Sequence[TensorType], loops: Sequence[Sequence[int]]
 ) -> dict[int, list[int]]:
-    """The new order of its dimensions, for each of A, B and C that needs one."""
+    """For each of A, B and C that must be transposed, the new order of its dimensions."""
     sides = operand_groups(group_loops(tensors, loops))
     orders = {
         index: _matrix_order(loops[index], sides[index])
@@ -41,7 +42,7 @@ def _is_matrix(tensor: TensorType, loops: Sequence[int], sides: Sequence[list[in
 
 
 def _matrix_order(loops: Sequence[int], sides: Sequence[list[int]]) -> list[int]:
-    """The innermost dimension stays there if it can, so that the copy moves whole runs."""
+    """The innermost dimension stays innermost if it can, so that the copy moves whole rows."""
     batch, rows, columns = sides
     grouped = batch + (columns + rows if loops[-1] in rows else rows + columns)
     return [loops.index(x) for x in [*(x for x in loops if x not in grouped), *grouped]]

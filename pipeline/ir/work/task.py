@@ -15,11 +15,11 @@ class Task:
     numbers: tuple[tuple[str, float], ...]
 
     @property
-    def misfit(self) -> LeftToCompilerError:
+    def signature_mismatch(self) -> LeftToCompilerError:
         return LeftToCompilerError(f"its types or attributes are not those of {self.name}")
 
     def require(self, interface: Interface, *attributes: str) -> None:
-        """That the function has exactly a kernel's types and attributes."""
+        """Raise unless the function has exactly the kernel's types and attributes."""
         wanted = ((*interface.arguments.values(),), (*interface.results.values(),), {*attributes})
         if (self.arguments, self.results, set(dict(self.numbers))) != wanted:
-            raise self.misfit
+            raise self.signature_mismatch

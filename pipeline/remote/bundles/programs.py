@@ -11,7 +11,7 @@ from msgspec import Struct
 from ...core.tensors import Signature
 from ...importing.exported import WEIGHTS_FILE
 from ...importing.opened import UserProgram
-from ...ir.entry import Census
+from ...ir.entry import FunctionAnalysis
 from ...ir.sources import Source
 from ...verify.datasets import map_tensor, write_tensor
 from ...workloads.base import Reference
@@ -31,7 +31,7 @@ class _Module(Struct, frozen=True):
 class _Program(Struct, frozen=True, kw_only=True):
     modules: list[_Module]
     entry: Signature
-    census: Census
+    census: FunctionAnalysis
     reference: Reference
     tolerance: float | None
     weight_bytes: int
@@ -56,7 +56,7 @@ def save_program(opened: UserProgram, folder: Path, seed: int) -> None:
     program = _Program(
         modules=modules,
         entry=replace(opened.entry, weights=None),
-        census=opened.census,
+        census=opened.analysis,
         reference=opened.reference_kind,
         tolerance=opened.tolerance,
         weight_bytes=opened.weight_bytes,
@@ -81,7 +81,7 @@ def load_program(folder: Path) -> UserProgram:
             for x in program.modules
         },
         entry=entry,
-        census=program.census,
+        analysis=program.census,
         given=inputs,
         compute=lambda _: results,
         reference_kind=program.reference,

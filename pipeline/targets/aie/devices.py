@@ -14,15 +14,15 @@ PROGRAM_BYTES = 16 << 10
 @dataclass(frozen=True)
 class Device:
     name: str
-    # As --iree-amdaie-target-device spells it.
+    # The device's name for --iree-amdaie-target-device.
     plugin_name: str
     products: str
     rows: int
     cols: int
     clock_ghz: float
-    # By the types of the operands and of the sums.
+    # The matrix instruction's tile, by the types of the operands and of the sums.
     instructions: Mapping[tuple[str, str], Tile]
-    # What builds the ukernels by default.
+    # The compiler that builds the ukernels by default.
     ukernel_compiler: str
     # How its bf16 ukernels multiply.
     bf16_arithmetic: Arithmetic

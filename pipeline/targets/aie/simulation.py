@@ -24,7 +24,7 @@ from .planning import ArrayPlan, Product
 from .tiling import Tiling
 from .ukernels import Ukernel
 
-# So that a stand-in is never taken for the plugin's own ukernel.
+# The prefix keeps a simulated ukernel from being mistaken for the plugin's own.
 _PREFIX = "ukbench_sim_"
 
 

@@ -17,7 +17,7 @@ _SCALAR_PACKING = Tile(4, 4, 8)
 # Generated code has a fixed step along K, and twice that in the 4-level pipeline.
 _GENERATED_K = 32
 # Every operand is double-buffered.
-_DEPTH = 2
+_BUFFERS = 2
 
 
 class RefusedError(Exception):
@@ -66,7 +66,7 @@ class Tiling:
 
 
 def largest_factor(size: int, limit: int, multiple: int = 1) -> int:
-    """That is also a multiple of `multiple`, if any is."""
+    """The largest factor of `size` up to `limit`, preferring one that `multiple` divides."""
     factors = [each for each in range(1, min(size, limit) + 1) if size % each == 0]
     return max([each for each in factors if each % multiple == 0] or factors)
 
@@ -122,11 +122,11 @@ def _instruction(op: Matmul, device: Device) -> Tile:
 
 def _buffer_bytes(op: Matmul, tile: Tile) -> int:
     operands = ELEMENT_TYPES[op.dtype].nbytes((tile.m + tile.n) * tile.k)
-    return _DEPTH * (operands + ELEMENT_TYPES[op.out].nbytes(tile.m * tile.n))
+    return _BUFFERS * (operands + ELEMENT_TYPES[op.out].nbytes(tile.m * tile.n))
 
 
 def _l1_bytes(op: Matmul, tile: Tile) -> int:
-    """With an epilogue the sums need a buffer of their own, and so does a bias."""
+    """A core's buffers in bytes. An epilogue needs one more for the sums, and a bias another."""
     extra = op.has_epilogue + (op.bias != "none")
     return _buffer_bytes(op, tile) + extra * ELEMENT_TYPES[op.acc].nbytes(tile.m * tile.n)
 
@@ -144,7 +144,7 @@ def _largest_in_l1(op: Matmul, instruction: Tile) -> Tile:
 
 
 def _share(side: int, cores: int, instruction: int, name: str, option: str) -> int:
-    """A side that does not split into whole instructions goes to one core."""
+    """One core's share of a side. A side that does not split into instructions stays whole."""
     if side < cores:
         raise RefusedShapeError(
             f"the array tile has {side} along {name}, too few for {option}={cores}"

@@ -16,7 +16,7 @@ _PAGE_BYTES = 4096
 _CHANNEL_BYTES = 4
 _COLUMN_CHANNELS = 2
 _ROUND_TRIP_US = 66
-# A new hardware context, which every call needs without control packets.
+# The time to create a hardware context, which every call needs without control packets.
 _CONTEXT_US = 75_000
 
 
@@ -25,13 +25,13 @@ class _Published:
     """Figures that are read or derived from publications, and stay out of the fit."""
 
     reconfigure_us: float
-    # To load and store one element of the accumulator in each call of a kernel.
+    # The cycles to load and store one element of the accumulator, in each call of a kernel.
     accumulator_cycles: float
-    # MACs in a cycle, of the best hand-tuned kernel for each type.
+    # The MACs in a cycle of the best hand-tuned kernel for each type.
     best_rates: Mapping[str, float]
     # The type that the rates are fitted on.
     fitted_dtype: str
-    # The plugin's ukernel on the whole array, for _SOFTMAX_ELEMENTS.
+    # The time of the plugin's softmax ukernel on the whole array, for _SOFTMAX_ELEMENTS.
     softmax_us: float
 
 
@@ -43,14 +43,14 @@ _PUBLISHED = {
 
 
 class Parameters(Struct, frozen=True):
-    """What is fitted."""
+    """The parameters of the model that are fitted to published timings."""
 
-    # For each device.
+    # The DRAM bandwidth of each device.
     bandwidth_gbs: dict[str, float]
-    # For each run of contiguous bytes that a DMA moves, and each page that it enters.
+    # The cost of each run of contiguous bytes that a DMA moves, and of each page that it enters.
     run_ns: float
     page_ns: float
-    # In a kernel's inner loop, by device and by what built the kernel.
+    # The rate of a kernel's inner loop, by device and by what built the kernel.
     macs_per_cycle: dict[str, float]
 
 
@@ -59,7 +59,7 @@ class Cost:
     compute_us: float
     dma_us: float
     fixed_us: float
-    # Less than their sum, since compute and DMA overlap.
+    # The total is less than the sum of the parts, since compute and DMA overlap.
     total_us: float
     dma_bytes: int
 
@@ -160,7 +160,7 @@ class TimeModel:
 
 @dataclass(frozen=True)
 class _Transfer:
-    """In bytes: all that moves, in runs that are contiguous and start a stride apart."""
+    """A DMA of `size` bytes, in contiguous runs of `run` bytes that start `stride` bytes apart."""
 
     size: int
     run: int
@@ -176,7 +176,7 @@ class _Transfer:
 
 
 def _transfers(product: Product, array_tiles: int) -> Iterator[_Transfer]:
-    """Between DRAM and the memory tiles. Each array tile reads its A and its B again."""
+    """The DMAs between DRAM and the memory tiles. Each array tile reads its A and its B again."""
     op, array, (m, n, k) = product.tiling.op, product.tiling.array, product.tiling.core
     a_runs = (m, op.M) if op.transpose_a else (array.k, op.K)
     b_runs = (array.k, op.K) if op.transpose_b else (n, op.N)

@@ -10,7 +10,8 @@ from .devices import Device
 from .options import Options
 from .tiling import RefusedError, RefusedShapeError, Tiling
 
-# By device and compiler, then by kind and the type of the first operand.
+# The tiles that have a ukernel: by device and compiler, then by kind and the type of the first
+# operand.
 _TILES = {
     ("npu1", "chess"): {
         ("matmul", "bf16"): "16x16x32 16x16x64 32x32x32 32x32x64 32x32x128 64x32x128 64x64x64",
@@ -42,7 +43,7 @@ class Ukernel:
     kind: str
     dtype: str
     tile: str
-    # As the plugin spells it.
+    # The symbol's name in the plugin.
     symbol: str
 
 
@@ -51,13 +52,13 @@ def has_ukernels(device: Device, options: Options) -> bool:
 
 
 def require_kinds(op: Matmul, device: Device, options: Options) -> None:
-    """Refuses what no size would help."""
+    """Refuse an op that needs a kind of ukernel that the plugin lacks at every size."""
     if options.enables("matmul") and (op.transpose_a or op.transpose_b):
         raise RefusedError("the matmul ukernels take no transposed operand")
     kinds = _kinds(op, options)
     tiles = _TILES[device.name, options.ukernel_compiler]
     if missing := [kind for kind, dtype in kinds.items() if (kind, dtype) not in tiles]:
-        raise RefusedError(_lacks(device, options, kinds, missing))
+        raise RefusedError(_describe_missing(device, options, kinds, missing))
 
 
 def ukernels_for(tiling: Tiling, device: Device, options: Options) -> list[Ukernel]:
@@ -66,27 +67,29 @@ def ukernels_for(tiling: Tiling, device: Device, options: Options) -> list[Ukern
     if missing := [x for x in called if x.tile not in tiles[x.kind, x.dtype].split()]:
         first = missing[0]
         sizes = f" {first.tile}, only {tiles[first.kind, first.dtype].replace(' ', ', ')}"
-        raise RefusedShapeError(_lacks(device, options, kinds, [x.kind for x in missing], sizes))
+        raise RefusedShapeError(
+            _describe_missing(device, options, kinds, [x.kind for x in missing], sizes)
+        )
     return called
 
 
 def _kinds(op: Matmul, options: Options) -> dict[str, str]:
-    """That a matmul calls, each with the type of its first operand."""
+    """The kinds of ukernel that a matmul calls, each with the type of its first operand."""
     kinds = {"matmul": op.dtype, "zero_fill": op.acc}
     if op.out == "i8" and op.bias == "none":
         kinds["trunci"] = op.acc
     return {kind: dtype for kind, dtype in kinds.items() if options.enables(kind)}
 
 
-def _lacks(
+def _describe_missing(
     device: Device, options: Options, kinds: dict[str, str], missing: list[str], sizes: str = ""
 ) -> str:
-    kind, rest = missing[0], ",".join(each for each in kinds if each not in missing)
+    kind, others = missing[0], ",".join(each for each in kinds if each not in missing)
     cause = (
         f"{device.name} has no {options.ukernel_compiler} {kind} ukernel for {kinds[kind]}{sizes}"
     )
-    has_remedy = rest and kind != "matmul"
-    return f"{cause} (ukernel_set={rest} leaves it to generated code)" if has_remedy else cause
+    has_remedy = others and kind != "matmul"
+    return f"{cause} (ukernel_set={others} leaves it to generated code)" if has_remedy else cause
 
 
 def _ukernel(kind: str, dtype: str, tiling: Tiling) -> Ukernel:

@@ -6,30 +6,31 @@ from dataclasses import dataclass
 from ...results.rows import LowerBound
 from ...workloads import Workload
 
-# The cube works on squares of this side.
+# The cube (the matrix unit) works on square "fractals" with this side.
 FRACTAL = 16
-# Of L0A, and of L0B.
+# The size of each of the cube's operand buffers, L0A and L0B.
 STAGING_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
 class Chip:
     name: str
-    # As bishengir-compile spells it, and as the files of its library do.
+    # The chip's name for bishengir-compile, and its architecture's name in that compiler's library
+    # files.
     compiler_target: str
     architecture: str
-    # What turns its IR into a device object.
+    # The tool that turns the compiler's IR into a device object.
     back_end: str
     cube_cores: int
-    # In bytes, for one core.
+    # The size in bytes of each of one core's buffers.
     buffers: Mapping[str, int]
     clock_ghz: float
-    # For one cube core in a cycle, for the types that it is published for.
+    # The MACs of one cube core in a cycle, for the types that have a published figure.
     macs: Mapping[str, int]
     bandwidth_gbs: float = 1600
 
     def lower_bound(self, workload: Workload) -> LowerBound:
-        """The roofline's. Without a published rate, the memory alone still bounds the time."""
+        """The roofline's least time. Without a published compute rate, memory alone bounds it."""
         macs = self.macs.get(workload.signature.inputs[0].dtype)
         compute_us = macs and workload.flops / (2 * macs * self.cube_cores * self.clock_ghz * 1e3)
         memory_us = workload.traffic_bytes / self.bandwidth_gbs / 1e3

@@ -12,7 +12,7 @@ from ...core.tensors import Signature, TensorType
 
 @dataclass(frozen=True)
 class Buffer:
-    """A tensor in global memory. One with a `start` is a temporary, filled with that."""
+    """A tensor in global memory. A temporary has a `start`: the literal that it is filled with."""
 
     name: str
     tensor: TensorType
@@ -34,10 +34,10 @@ class Buffer:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    # Also that of its template.
+    # The kernel's name, which is also its template's.
     name: str
     tile: Tile
-    # By their names in the template.
+    # The buffers, by their names in the template.
     buffers: Mapping[str, Buffer]
     writes: tuple[str, ...]
     # What else the template needs.
@@ -50,7 +50,7 @@ class Kernel:
         return "mix" if self.has_matmul else "aiv"
 
     def mlir(self) -> str:
-        """Lines that begin with //host are guards, which only the host runs."""
+        """The kernel's MLIR. Lines that begin with //host are bounds checks for the host only."""
         return render_mlir(f"ascend/{self.name}", kernel=self, **self.values)
 
 
@@ -60,7 +60,7 @@ def without_guards(text: str) -> str:
 
 @dataclass(frozen=True)
 class Launch:
-    """Its programs are independent of each other."""
+    """One launch of a kernel, as `programs` independent instances (a grid, in CUDA's terms)."""
 
     kernel: Kernel
     programs: int

@@ -38,8 +38,8 @@ def _squares(count: int, side: int) -> Matmul:
 def _additions(
     tiler: Tiler, buffers: Mapping[str, Buffer], slab: int, slabs: int, terms: int
 ) -> list[Launch]:
-    """Each term of a slab of the sum is a launch, since they write the same elements."""
-    tile, values = tiler.run(slab), {"slab": slab, "x_stride": terms}
+    """Launch once for each term of the sum, since all terms write the same elements."""
+    tile, values = tiler.addition(slab), {"slab": slab, "x_stride": terms}
     kernel = Kernel("add", tile, buffers, ("sum",), values, ("x_first",), has_matmul=False)
     return [Launch(kernel, slabs * ceil_div(slab, tile.n), (term,)) for term in range(terms)]
 

@@ -16,8 +16,8 @@ _ATTENTION_SIDES = (128, 64, 32, 16)
 # Smaller tiles would keep more cores busy, but each would spend its time on loads.
 _SMALLEST_FOR_CORES = 64
 # There is room to double-buffer whether or not that is on, so that the option changes no tile.
-_DEPTH = 2
-# The f32 tiles of each kind that the compiler keeps in UB at once: the most seen in 1.2.0.
+_BUFFERS = 2
+# How many f32 tiles of each kind the compiler keeps in UB at once: the most seen in release 1.2.0.
 _LIVE_SUMS, _LIVE_SCORES, _LIVE_TOTALS, _LIVE_RUNS = 3, 8, 3, 4
 
 
@@ -34,7 +34,7 @@ class Tiler:
 
         def needs(tile: Tile) -> Mapping[str, int]:
             sums = 4 * tile.m * tile.n
-            operands = _DEPTH * element.nbytes((tile.m + tile.n) * tile.k)
+            operands = _BUFFERS * element.nbytes((tile.m + tile.n) * tile.k)
             return {"L1": operands, "L0C": sums, "UB": _LIVE_SUMS * sums * op.has_epilogue}
 
         def fills_the_cores(tile: Tile) -> bool:
@@ -48,15 +48,15 @@ class Tiler:
         return tile
 
     def attention(self, queries: int, keys: int, depth: int, dtype: str) -> Tile:
-        """Its k is the whole of a head."""
+        """The tile for attention: m queries by n keys. Its k covers the whole head dimension."""
         limits = Tile(*(round_up(size, FRACTAL) for size in (queries, keys, depth)))
         element = ELEMENT_TYPES[dtype]
 
         def needs(tile: Tile) -> Mapping[str, int]:
             scores, totals = 4 * tile.m * tile.n, 4 * tile.m * tile.k
             return {
-                "L1": _DEPTH * element.nbytes((tile.m + 2 * tile.n) * tile.k + tile.m * tile.n),
-                "L0C": _DEPTH * (scores + totals),
+                "L1": _BUFFERS * element.nbytes((tile.m + 2 * tile.n) * tile.k + tile.m * tile.n),
+                "L0C": _BUFFERS * (scores + totals),
                 "UB": _LIVE_SCORES * scores + _LIVE_TOTALS * totals,
             }
 
@@ -65,9 +65,9 @@ class Tiler:
         _require_staging(max(tile), element)
         return tile
 
-    def run(self, elements: int) -> Tile:
-        """For an addition: one row, as long as UB has room for."""
-        longest = 2 ** int(math.log2(self.chip.buffers["UB"] / (4 * _DEPTH * _LIVE_RUNS)))
+    def addition(self, elements: int) -> Tile:
+        """The tile for an addition: one row, as long as UB has room for."""
+        longest = 2 ** int(math.log2(self.chip.buffers["UB"] / (4 * _BUFFERS * _LIVE_RUNS)))
         return Tile(1, min(longest, round_up(elements, FRACTAL)), 1)
 
     def _largest(
@@ -78,13 +78,13 @@ class Tiler:
         needs: Callable[[Tile], Mapping[str, int]],
         is_wanted: Callable[[Tile], bool] = lambda _: True,
     ) -> Tile:
-        """If none fits it is the smallest, whose overflow the compiler then reports."""
+        """The largest tile that fits, or else the smallest, whose overflow the compiler reports."""
 
         def clamp(tile: Tile) -> Tile:
             sides = zip("mnk", tile, limits, strict=True)
             return Tile(*(fixed.get(f"tile_{x}") or min(side, limit) for x, side, limit in sides))
 
-        # Of two with one area, the wider reduces its rows in fewer steps.
+        # Of two tiles with the same area, the wider reduces its rows in fewer steps.
         tiles = sorted(map(clamp, candidates), key=lambda x: (x.m * x.n, x.n, x.k), reverse=True)
 
         def fits(tile: Tile) -> bool:
@@ -95,11 +95,12 @@ class Tiler:
 
 
 def _require_staging(side: int, element: ElementType) -> None:
-    """The library stages a slice of K in L0A and L0B, which are in no plan of the compiler's.
+    """Refuse a tile that overflows L0A or L0B, which the compiler does not check.
 
-    If not even one fractal's depth fits, its slice is empty and it divides by zero.
+    Its library stages a slice of K there. If not even one fractal's depth fits, that slice is empty
+    and the library divides by zero.
     """
-    needed = _DEPTH * side * max(element.nbytes(FRACTAL), 32)
+    needed = _BUFFERS * side * max(element.nbytes(FRACTAL), 32)
     if needed > STAGING_BYTES:
         raise RowError(
             "compile-error",

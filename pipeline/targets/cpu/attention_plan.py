@@ -69,7 +69,7 @@ class AttentionPlan(Tunable):
             f"INPUT_{work.q.dtype.upper()}": "",
             f"OUTPUT_{work.out.dtype.upper()}": "",
             "VECTOR_BYTES": self.family.vector_bytes,
-            # Pairs round the weights, which a wider result would show.
+            # vdpbf16ps needs the weights rounded to bf16, which a wider result would show.
             "DEPTH_GROUP": self.family.depth_group(work.q.dtype) if work.out.dtype == "bf16" else 1,
             "KEY_LIMIT(i)": f"({work.first_limit}l + {_offset(work.rows, 'keys_gained')})",
         }
@@ -93,7 +93,7 @@ class AttentionPlan(Tunable):
 
 
 def _offset(loops: Sequence[Loop], stride: str) -> str:
-    """A C expression of i, which counts the steps of all the loops together."""
+    """The offset along these loops, as a C expression of their linearised index i."""
     terms: list[str] = []
     inner = 1
     for loop in reversed(loops):

@@ -10,15 +10,15 @@ from ...results.rows import KernelParameters
 from .families import Family
 from .plan import MAX_SCRATCH_LANES, even_block, read_sizes, scaled
 
-# Each scratch slot holds some hundred rows of this length.
+# The longest head. Each scratch slot holds some hundreds of rows of this length.
 _MAX_DEPTH = 4096
 # More keys or columns at once would run out of address registers.
 _MAX_TILE_SCALARS = 12
 # A tile's queries and scores share L1 with the keys.
 _MAX_TILE_ROWS = 32
-# Of Q and of the output for a workgroup's rows, which then take half of a typical L2.
+# The most values of Q and of the output in a workgroup, which then take half of a typical L2.
 _RESIDENT_VALUES = 1 << 16
-# Enough for the threads to end at about the same time.
+# This many blocks for each thread let the threads end at about the same time.
 _BLOCKS_PER_THREAD = 4
 
 
@@ -60,7 +60,7 @@ def fit_tiling(
 def choose_tiling(
     heads: int, rows: int, depths: tuple[int, int], family: Family, threads: int
 ) -> Tiling:
-    """`heads` counts whatever else the work is already split by."""
+    """`heads` is the number of independent pieces that the work is already split into."""
     if max(depths) > _MAX_DEPTH:
         raise LeftToCompilerError(f"its heads are longer than {_MAX_DEPTH}")
     tile_rows = even_block(rows, min(family.tile_n, _MAX_TILE_ROWS), family.lanes)

@@ -17,20 +17,22 @@ class Family:
     # The tile of C that the registers hold beside one row of B and one value of A.
     tile_m: int
     tile_n: int
-    # Lanes along K in a packed block: a sliver of A then takes under half of L1.
+    # The lanes along K in a packed block. A sliver of A then takes under half of L1.
     block_steps: int = 256
     # Columns in a packed block of B, which then takes about half of a typical L2.
     block_n: int = 256
-    # Where that was measured to pay: the lanes along K of a block that packs no more of A for it.
+    # A deeper alternative to block_steps, used when it causes no extra packing of A. It is set only
+    # where it was measured to be faster.
     deep_steps: int | None = None
-    # Whether memory was measured to follow 32 rows side by side, and not just 16.
+    # Whether the hardware prefetcher was measured to follow 32 rows at once, and not just 16.
     many_streams: bool = False
-    # With that: how many are read fastest when there is next to no arithmetic.
+    # With many_streams, the number of rows at once that is read fastest when there is almost no
+    # arithmetic.
     fastest_streams: int = 16
     # How many i8 or bf16 values along K one lane multiplies at once.
     i8_depth_group: int = 1
     bf16_depth_group: int = 1
-    # Further features, which mark the CPUs on which it is the best choice.
+    # The family is chosen by default only on CPUs that also have these features.
     best_with: frozenset[str] = frozenset()
 
     def depth_group(self, dtype: str) -> int:
@@ -50,13 +52,13 @@ class Family:
 
     @property
     def tiles(self) -> list[tuple[int, int]]:
-        """Every shape of as many registers that leaves room for a row of B."""
+        """The tiles that use as many registers as the default, and leave room for a row of B."""
         widths = range(2, 4 if self.tile_registers <= 12 else 5)
         return [(self.tile_registers // x, x * self.lanes) for x in widths]
 
 
 def _extended(base: Family, name: str, feature: str, **changes: Any) -> Family:
-    """With one more feature, which the CPU must have and clang may use."""
+    """A family like `base` with one more feature, which the CPU must have and clang may use."""
     cpu, *others = base.flags
     features, flags = base.features | {feature}, (f"{cpu}+{feature}", *others)
     return replace(base, name=name, features=features, flags=flags, **changes)
@@ -99,7 +101,7 @@ _NEON = Family(
     "neon", "aarch64", frozenset(), ("-mcpu=generic+reserve_x18",), 16, tile_m=6, tile_n=16
 )
 _NEON_DOT = _extended(_NEON, "neondot", feature="dotprod", i8_depth_group=4)
-# Needs nothing beyond an architecture's baseline, and fits 16 registers without an FMA.
+# This family needs only an architecture's baseline, and fits 16 registers without an FMA.
 _PORTABLE = Family(
     "portable", "x86_64", frozenset(), ("-mcpu=baseline",), 16, 4, 8, i8_depth_group=2
 )

@@ -10,33 +10,34 @@ from .plan import MAX_SCRATCH_LANES, even_block
 
 Kernel = Literal["packed", "prepacked", "rows", "dots", "columns"]
 
-# Up to here, reading B in place is faster than packing it, even once for all calls.
+# Up to this M, reading B in place is faster than packing it, even once for all calls.
 _FEW_ROWS = 8
-# Up to here, dot products are faster than transposing B.
+# Up to this M, dot products are faster than transposing B.
 _SMALL_M = 32
-# And up to here, any other way to read it in place is faster than packing it at each call.
+# Up to this M, the other kernels that read B in place are faster than packing it at each call.
 _MEDIUM_M = 96
-# Beyond this, not even tuning tries.
+# Beyond this M, not even tuning tries a kernel that reads B in place.
 _MAX_UNPACKED_M = 256
-# Multiply-adds that take about as long as waking another worker.
+# This many multiply-adds take about as long as waking another worker.
 _WORK_PER_THREAD = 1 << 19
 # The cost of packing one value of A or of B, in multiply-adds.
 _PACK_A_COST, _PACK_B_COST = 8, 12
-# And of reading one of B from memory, where it is already packed.
+# The cost of reading one value of a prepacked B from memory, in multiply-adds.
 _STREAM_B_COST = 20
-# In a tile's loop: the cost of a load in vector multiply-adds, and how many hide their latency.
+# The cost of a load in a tile's loop, in vector multiply-adds, and the number of independent sums
+# that hides a multiply-add's latency.
 _LOAD_COST, _SUMS_IN_FLIGHT = 0.6, 8
 # The share of one block's time by which the slowest worker is expected to end late.
-_STRAGGLE = 0.04
-# Keeps a block of C, which is revisited for each block of K, near 1 MiB.
+_EXPECTED_IMBALANCE = 0.04
+# This keeps a block of C, which is revisited for each block of K, near 1 MiB.
 _MAX_BLOCK_M = 1056
-# Keeps a packed block of A within half of L2.
+# This keeps a packed block of A within half of L2.
 _MAX_RESIDENT_M = 240
 # What the small-M kernels keep in L2 while B streams past, in lanes.
 _RESIDENT_LANES = 1 << 16
-# Rows of A that stream from memory are best left whole, up to this length.
+# Rows of A that stream from memory are best not split along K, up to this many lanes.
 _STREAMED_STEPS = 4096
-# And as long as the packed B for them stays in L2.
+# They are split sooner if the packed B would exceed this many lanes, and so leave L2.
 _STREAMED_B_LANES = 1 << 17
 # Addresses this far apart share a set of L1, which has 8 ways or more.
 _L1_WAY_BYTES = 4096
@@ -53,7 +54,7 @@ class Blocking(NamedTuple):
 
 
 def oriented(work: Contraction, kernel: Kernel) -> Contraction:
-    """`columns` is `packed` on the transposed problem, which its blocking is of."""
+    """The problem that a blocking applies to: `columns` runs `packed` on the transpose."""
     return work.transposed() if kernel == "columns" else work
 
 
@@ -73,29 +74,30 @@ def default_kernel(work: Contraction, family: Family) -> Kernel:
     possible = possible_kernels(work)
     is_small = work.m <= (_FEW_ROWS if "prepacked" in possible else _MEDIUM_M)
     fills_lanes = work.m > family.lanes and 5 * work.m >= 4 * round_up(work.m, family.lanes)
-    # Beyond 8 lanes, transposing a 4-byte B slows as much as summing across them does.
+    # Beyond 8 lanes, transposing a 32-bit B slows down as much as a horizontal sum does, so wider
+    # vectors do not move the threshold.
     summed_lanes = min(family.lanes, 8) if work.b.element.bits == 32 else family.lanes
     pays = {
-        # Its tiles of C are stored one value at a time.
+        # This kernel stores its tiles of C one value at a time, which only a long K repays.
         "columns": is_small
         and fills_lanes
         and work.k >= family.block_steps
         and work.n >= 4 * work.m
-        and _has_free_sets(work.transposed(), family, family.tile_m, 0),
+        and _a_fits_l1_in_place(work.transposed(), family, family.tile_m, 0),
         # A dot product of a few vectors is mostly its final sum across lanes.
         "dots": is_small and work.m <= _SMALL_M and work.k >= 4 * work.m * summed_lanes,
-        "rows": is_small and (work.m <= 2 * _FEW_ROWS or _repays_many_rows(work, family)),
+        "rows": is_small and (work.m <= 2 * _FEW_ROWS or _rows_kernel_pays(work, family)),
     }
     return next(kernel for kernel in possible if pays.get(kernel, True))
 
 
-def _repays_many_rows(work: Contraction, family: Family) -> bool:
-    # Short rows of B are no streams, and packing i8 costs little.
+def _rows_kernel_pays(work: Contraction, family: Family) -> bool:
+    # Short rows of B gain nothing from stream prefetching, and packing i8 costs little.
     if family.many_streams and (
         work.n < family.tile_n or (work.b.dtype == "i8" and work.m > _SMALL_M)
     ):
         return False
-    # Its sums make a further pass, into C, which only a long K repays.
+    # The rows kernel copies its sums to C in a separate pass, which only a long K repays.
     return work.k >= 8 * work.m
 
 
@@ -108,7 +110,7 @@ def default_blocking(work: Contraction, kernel: Kernel, family: Family, threads:
     if kernel == "rows":
         return _rows_blocking(work, family, threads)
     if kernel == "prepacked":
-        # A few slivers of A can be deep, which makes B's reads long.
+        # With few rows of A, a block can be deeper along K, which makes the reads of B longer.
         steps = family.block_steps * (4 if work.m <= _SMALL_M else 1)
         return _packed_blocking(work, family, threads, steps, _MAX_RESIDENT_M, _STREAM_B_COST)
     work = oriented(work, kernel)
@@ -119,13 +121,16 @@ def default_blocking(work: Contraction, kernel: Kernel, family: Family, threads:
 
 def reads_a_in_place(work: Contraction, kernel: Kernel, blocking: Blocking, family: Family) -> bool:
     is_streamed = blocking.block_n <= 2 * blocking.tile_n
-    return kernel in ("packed", "columns") and _has_free_sets(
+    return kernel in ("packed", "columns") and _a_fits_l1_in_place(
         oriented(work, kernel), family, blocking.tile_m, 0 if is_streamed else blocking.block_k
     )
 
 
-def _has_free_sets(work: Contraction, family: Family, rows: int, kept_depth: int) -> bool:
-    """Whether A's own rows can be a sliver, of which L1 keeps this much of K while B passes."""
+def _a_fits_l1_in_place(work: Contraction, family: Family, rows: int, kept_depth: int) -> bool:
+    """Whether `rows` rows of A can be read in place without conflict misses in L1.
+
+    `kept_depth` is how much of K must stay in L1 while B passes, or 0 if A is only streamed.
+    """
     element, group = work.a.element, depth_group(work, family)
     is_whole_lanes = (
         element.bits * group == 32 and work.k % group == work.a_strides.row % group == 0
@@ -155,7 +160,7 @@ def tiles_of(work: Contraction, kernel: Kernel, family: Family) -> list[tuple[in
 def fit_blocking(
     wanted: Blocking, work: Contraction, kernel: Kernel, family: Family
 ) -> Blocking | None:
-    """The nearest that the kernel can have, with blocks of even size."""
+    """The valid blocking nearest to `wanted`, with blocks of equal size, or None."""
     block_m, block_n, block_k, tile_m, tile_n = wanted
     if (tile_m, tile_n) not in tiles_of(work, kernel, family):
         return None
@@ -175,7 +180,7 @@ def fit_blocking(
 
 
 def scratch_lanes(blocking: Blocking, work: Contraction, kernel: Kernel, group: int) -> int:
-    """Of the largest part of a workgroup's scratch."""
+    """The size in lanes of the largest buffer in a workgroup's scratch memory."""
     rows, columns, steps = blocking.block_m, blocking.block_n, blocking.block_k // group
     narrows = work.epilogue and work.epilogue.dtype != work.c.dtype
     keeps_sums = kernel == "rows" or (narrows and work.k > blocking.block_k)
@@ -186,17 +191,20 @@ def scratch_lanes(blocking: Blocking, work: Contraction, kernel: Kernel, group: 
 
 
 def _streams_a(work: Contraction, family: Family) -> bool:
-    return work.n <= 2 * family.tile_n and _has_free_sets(work, family, family.tile_m, 0)
+    return work.n <= 2 * family.tile_n and _a_fits_l1_in_place(work, family, family.tile_m, 0)
 
 
 def _packed_steps(work: Contraction, family: Family) -> int:
-    """A deeper block revisits C less, but is narrower, so A is packed more often."""
+    """Choose the lanes along K in a packed block.
+
+    A deeper block revisits C less often, but is narrower, so A is packed more often.
+    """
     if _streams_a(work, family):
         return min(_STREAMED_STEPS, _STREAMED_B_LANES // round_up(work.n, family.tile_n // 2))
     deep = family.deep_steps or family.block_steps
     group = depth_group(work, family)
     block_k = even_block(work.k, deep * group, family.lanes * group)
-    in_place = _has_free_sets(work, family, family.tile_m, block_k)
+    in_place = _a_fits_l1_in_place(work, family, family.tile_m, block_k)
     return deep if block_k >= work.k or in_place else family.block_steps
 
 
@@ -215,7 +223,7 @@ def _packed_blocking(
         rows, columns = min(block.block_m, work.m), min(block.block_n, work.n)
         blocks = work.batch * ceil_div(work.m, rows) * ceil_div(work.n, columns)
         each = _products_cost(block, rows, columns, family) + _PACK_A_COST * rows + b_cost * columns
-        return each * (ceil_div(blocks, threads) + (_STRAGGLE if threads > 1 else 0))
+        return each * (ceil_div(blocks, threads) + (_EXPECTED_IMBALANCE if threads > 1 else 0))
 
     def candidates(size: int, largest: int, tile: int) -> list[int]:
         fewest = ceil_div(size, largest)
@@ -226,7 +234,7 @@ def _packed_blocking(
         Blocking(rows, columns, block_k, tile_m, tile_n)
         for tile_m, tile_n in reversed(family.tiles)
         if tile_n <= family.tile_n
-        and (_has_free_sets(work, family, tile_m, 0) or not _streams_a(work, family))
+        and (_a_fits_l1_in_place(work, family, tile_m, 0) or not _streams_a(work, family))
         for rows in candidates(work.m, max_rows, tile_m)
         for columns in candidates(work.n, max_columns, tile_n)
     ]
@@ -234,7 +242,7 @@ def _packed_blocking(
 
 
 def _products_cost(block: Blocking, rows: int, columns: int, family: Family) -> float:
-    """Of one step along K, in multiply-adds. A narrow or low tile loads more for each."""
+    """The cost of one step along K, in multiply-adds. A smaller tile needs more loads for each."""
 
     def split(size: int, tile: int) -> list[tuple[int, int]]:
         return [(tile, size // tile), (size % tile, size % tile > 0)]
@@ -249,12 +257,12 @@ def _products_cost(block: Blocking, rows: int, columns: int, family: Family) -> 
 
 def _rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
     tiles = tiles_of(work, "rows", family)
-    # The widest that holds all rows, in whole cache lines and with registers to spare.
+    # These tiles hold all rows with registers to spare. The widest is the last.
     single = [(m, n) for m, n in tiles if m == work.m and m * n <= 8 * family.lanes and n <= work.n]
     tile_m, tile_n = single[-1] if single and work.m < 3 else tiles[0]
     group = depth_group(work, family)
     if tile_m == work.m or (work.m <= 12 and group == 1):
-        # Few rows at once, in wide blocks, keep the reads of B long.
+        # Reading few rows of B at once, in wide blocks, keeps each read long.
         block_k, widest = 8 if tile_m == work.m else 16, min(_RESIDENT_LANES // 2 // work.m, 8192)
     else:
         # The sums, B's rows and the next ones together take under half of L2.
@@ -265,8 +273,8 @@ def _rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
 
 
 def _streamed_rows_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
-    """For a family with `many_streams`."""
-    # Three vectors of a narrow type are no whole number of cache lines.
+    """The rows kernel's blocking for a family with `many_streams`."""
+    # Three vectors of a narrow type are not a whole number of cache lines.
     wanted = 3 if work.m > family.tile_m and work.b.element.bits == 32 else 4
     vectors = min(wanted, max(ceil_div(work.n, family.lanes), 2))
     tile_m, tile_n = min(work.m, family.tile_registers // vectors), vectors * family.lanes

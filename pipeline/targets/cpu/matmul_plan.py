@@ -36,7 +36,7 @@ class MatmulPlan(Tunable):
 
     @property
     def _work(self) -> Contraction:
-        """As the kernel sees it."""
+        """The contraction as the kernel sees it, which for `columns` is transposed."""
         return oriented(self.contraction, self.kernel)
 
     @property
@@ -64,7 +64,7 @@ class MatmulPlan(Tunable):
         arguments = {name: types[name] for name in order}
         if last.bias:
             arguments["bias"] = last.bias
-        # C stands in for what the kernel does not read.
+        # C is passed in place of an operand that the kernel does not read.
         optional = ["initial" if work.accumulate else "c", "bias" if last.bias else "c"]
         passed = ["a", "b", "c", *optional]
         result = work.c.of(last.dtype)
@@ -124,7 +124,7 @@ class MatmulPlan(Tunable):
     def c_source(self, symbol: str) -> str:
         work, last = self._work, self._epilogue
         if packing := self.packings.get("b"):
-            # From the first column of one panel to that of the next, for each column between.
+            # A panel that starts at column n then starts n times this stride into the packed B.
             _, steps, _, group = packing.packed.shape
             work = replace(work, b_strides=Strides(0, 1, steps * group))
         constants = {

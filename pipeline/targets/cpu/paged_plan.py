@@ -17,7 +17,7 @@ from .families import Family
 from .plan import Tunable, even_block, read_sizes, scaled
 
 _PAGING = ("table", "lengths", "first", "first_page")
-# The arguments and the results of each.
+# The names of each task's arguments and results.
 PAGED_TASKS = {
     "paged_attention": (("q", "keys", "values", "table", "lengths"), ("totals",)),
     "paged_scores": (("q", "keys", *_PAGING), ("scores",)),
@@ -30,7 +30,8 @@ PAGED_TASKS = {
 }
 _ATTRIBUTES = {"paged_attention": ("scale", "pages"), "paged_scores": ("scale",)}
 _ROUNDS = "rounds_weights"
-# For each tensor: the property of PagedShapes that is its type, and the fields along its sides.
+# Each tensor has the PagedShapes property that gives its type, and the fields that give its
+# dimensions.
 _SCORES = ("scores", ("sequences", "Hkv", "tokens", "group"))
 _POOL = ("pool", ("pool_pages", "P", "Hkv", "D"))
 _ROWS = ("rows", ("sequences", "Hkv", "group"))
@@ -44,12 +45,12 @@ _TENSORS = {
     **dict.fromkeys(("scores", "weights"), _SCORES),
     **{f"{age}{name}": _ROWS for age in ("", "old_", "new_") for name in ("maxima", "sums")},
 }
-# Thinner strips of V would leave half of each pair of cache lines, which are fetched together.
+# Narrower strips of V would waste half of each pair of cache lines, which are fetched together.
 _MIN_STRIP_BYTES = 128
 _SPANS_PER_THREAD = 4
 _MIN_SPAN_TOKENS = 512
-# With few rows: the most values of Q in a workgroup, the keys that fill whole tiles, and a block
-# of K that shares L1 with Q.
+# For paged_few_rows.c: the most values of Q in a workgroup, the multiple of keys that fills whole
+# tiles, and the size of a block of K that fits in L1 beside Q.
 _MAX_ROW_VALUES, _KEY_STEP, _BLOCK_BYTES = 1 << 13, 12, 12 << 10
 
 
@@ -62,7 +63,7 @@ class PagedPlan(Tunable):
     scale: float
     family: Family
     tiling: Tiling
-    # The tokens of a workgroup of paged_scores, or the columns of one of paged_values.
+    # What one workgroup covers: tokens in paged_scores, and columns of V in paged_values.
     span: int
     # Whether the function's own body rounds the weights to the values' type.
     rounds_weights: bool
@@ -142,7 +143,7 @@ class PagedPlan(Tunable):
 
 @dataclass(frozen=True)
 class FewRowsPlan(PagedPlan):
-    """Of paged_few_rows.c, whose span is the KV heads of a workgroup."""
+    """The plan for paged_few_rows.c. Its `span` is the number of KV heads in a workgroup."""
 
     @property
     def name(self) -> str:
@@ -187,7 +188,7 @@ def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
     task.require(plan.interface, *_ATTRIBUTES.get(task.name, ()), *numbers.keys() & {_ROUNDS})
     is_whole = task.name != "paged_attention" or shapes.sequences == shapes.B
     if not is_whole or not math.isfinite(scale):
-        raise task.misfit
+        raise task.signature_mismatch
     if task.name == "paged_attention" and _has_few_rows(shapes, family):
         few = FewRowsPlan(*fields)
         span = few.fitted(max(heads // threads, 1), 1).span
@@ -197,13 +198,16 @@ def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
 
 
 def _has_few_rows(shapes: PagedShapes, family: Family) -> bool:
-    """Each score is then summed across the lanes, which only a long row of few lanes repays."""
+    """Whether paged_few_rows.c is the faster kernel.
+
+    It needs a horizontal sum for each score, which pays only for long heads and few query rows.
+    """
     is_cheap = shapes.group * max(family.lanes, 8) <= min(3 * shapes.D // 2, 128)
     return is_cheap and shapes.D % (2 * family.lanes) == 0
 
 
 def _choose_span(task: str, shapes: PagedShapes, threads: int) -> tuple[int, int]:
-    """How a head's work is split among this many threads, and into how many spans."""
+    """Split a head's work among threads. Returns the size of a span, and the number of spans."""
     if task == "paged_values":
         most = max(shapes.pool.element.nbytes(shapes.D) // _MIN_STRIP_BYTES, 1)
         count = max(n for n in range(1, min(threads, most) + 1) if shapes.D % n == 0)
@@ -215,7 +219,7 @@ def _choose_span(task: str, shapes: PagedShapes, threads: int) -> tuple[int, int
 
 
 def _read_shapes(task: Task) -> PagedShapes:
-    """A size that none of the task's types shows does not matter to it, and is 1."""
+    """Read the sizes from the task's types. A size that appears in none of them is set to 1."""
     sizes: dict[str, int] = {}
     dtype = "f32"
     names, result_names = PAGED_TASKS[task.name]
@@ -227,6 +231,6 @@ def _read_shapes(task: Task) -> PagedShapes:
     if "tokens" in sizes:
         pages = sizes.pop("tokens") // sizes.get("P", 1)
     if dtype not in ("f32", "bf16", "f16") or not isinstance(pages, int) or pages < 1:
-        raise task.misfit
+        raise task.signature_mismatch
     fields = ("B", "Hkv", "group", "D", "P", "pool_pages", "table_width", "sequences")
     return PagedShapes(**{x: sizes.get(x, 1) for x in fields}, dtype=dtype, pages=pages)

@@ -9,7 +9,7 @@ from ..rewriting import specialise
 from .families import Family
 from .plan import CpuKernelPlan
 
-# Each with the type that it has in vector.h, and any instruction of its own.
+# For each probe: its input type in vector.h, and the macro for any instruction of its own.
 _PEAKS = {
     "peak_f32": ("F32",),
     "peak_i32": ("I32",),
@@ -23,9 +23,9 @@ PROBE_TASKS = (*_PEAKS, "read")
 @dataclass(frozen=True)
 class ProbePlan(CpuKernelPlan):
     task: str
-    # A row for each workgroup.
+    # The input, which has a row for each workgroup.
     values: TensorType
-    # Of products, or of passes.
+    # The number of products for a peak probe, and of passes for the read probe.
     count: int
     family: Family
 
@@ -57,7 +57,7 @@ class ProbePlan(CpuKernelPlan):
         if self.task == "read":
             sizes = {"BLOCK": self.values.shape[1], "PASSES": self.count}
             return specialise("probe_read.c", macros, sizes)
-        # As many independent sums as the registers hold, to hide the latency.
+        # The probe keeps as many independent sums as the registers hold, to hide the latency.
         has_32_registers = self.family.vector_bytes == 64 or self.family.architecture == "aarch64"
         sizes = {"PRODUCTS": self.count, "SUMS": 24 if has_32_registers else 12}
         return specialise("probe_peak.c", macros, sizes)
@@ -67,9 +67,9 @@ def plan_probe(task: Task, family: Family, threads: int) -> ProbePlan:
     attribute = "passes" if task.name == "read" else "products"
     values, count = next(iter(task.arguments), ""), dict(task.numbers).get(attribute)
     if not isinstance(values, TensorType) or len(values.shape) != 2 or not isinstance(count, int):
-        raise task.misfit
+        raise task.signature_mismatch
     if task.name != "read" and values.shape[1] != 2:
-        raise task.misfit
+        raise task.signature_mismatch
     plan = ProbePlan(task.name, values, count, family)
     task.require(plan.interface, attribute)
     return plan

@@ -12,11 +12,11 @@ from .plan import CpuKernelPlan
 
 STREAM_TASKS = ("stream_copy", "stream_scale", "stream_add", "stream_triad")
 STREAM_DTYPES = ("f32", "f64")
-# From here on the buffers outgrow the cache that a core can reach, so C would not stay there.
+# From this size on, the buffers outgrow a core's caches, so C is written with non-temporal stores.
 _BYPASS_FROM_BYTES = 64 << 20
-# Less than this takes about as long as waking another worker.
+# Streaming this much takes about as long as waking another worker.
 _BYTES_PER_THREAD = 128 << 10
-# Short enough for a worker that is held up to leave its share to the others.
+# Blocks this short let other workers take over the share of one that is held up.
 _MAX_BLOCK_BYTES = 4 << 20
 _PAGE_BYTES = 4096
 
@@ -44,7 +44,8 @@ class StreamPlan(CpuKernelPlan):
     def block(self) -> int:
         size = self.buffer.nbytes
         threads = min(self.threads, ceil_div(size * self.passes, _BYTES_PER_THREAD))
-        # A block that is passed over again must not fit in a smaller cache than the whole does.
+        # With several passes, each thread gets one block: a smaller block would be measured in a
+        # faster cache than the whole buffer fits in.
         count = threads if self.passes > 1 else round_up(ceil_div(size, _MAX_BLOCK_BYTES), threads)
         return self.buffer.element.count_in(round_up(ceil_div(size, count), _PAGE_BYTES))
 
@@ -79,7 +80,7 @@ def plan_stream(task: Task, family: Family, threads: int) -> StreamPlan:
     buffer, numbers = next(iter(task.results), None), dict(task.numbers)
     passes, scalar = numbers.get("passes", 1), float(numbers.get("scalar", 0))
     if not buffer or buffer.dtype not in STREAM_DTYPES or not isinstance(passes, int) or passes < 1:
-        raise task.misfit
+        raise task.signature_mismatch
     plan = StreamPlan(task.name.removeprefix("stream_"), buffer, scalar, passes, threads, family)
     task.require(plan.interface, "scalar", *numbers.keys() & {"passes"})
     return plan

@@ -17,7 +17,7 @@ TILE_TASKS = ("tile_products", "tile_products_into")
 @dataclass(frozen=True)
 class TilesPlan(CpuKernelPlan):
     matmul: MatmulPlan
-    # All the graph's tiles.
+    # The tensor that holds all the graph's tiles.
     whole: TensorType
     in_place: bool
     family: Family
@@ -46,11 +46,11 @@ class TilesPlan(CpuKernelPlan):
 def plan_tiles(task: Task, family: Family, threads: int) -> TilesPlan:
     whole, in_place = next(iter(task.arguments), ""), task.name == "tile_products_into"
     if not isinstance(whole, TensorType) or len(whole.shape) != 3 or len(task.results) != 1:
-        raise task.misfit
+        raise task.signature_mismatch
     tiles = dict(task.numbers).get("tiles") if in_place else next(iter(task.results[0].shape), 0)
     _, rows, columns = whole.shape
     if whole.dtype != "f32" or rows != columns or not isinstance(tiles, int) or tiles < 1:
-        raise task.misfit
+        raise task.signature_mismatch
     part = TensorType((tiles, rows, columns), "f32")
     work = from_loops([part] * 3, [[0, 1, 3], [0, 3, 2], [0, 1, 2]], accumulate=False)
     plan = TilesPlan(plan_matmul(work, family, threads), whole, in_place, family)

@@ -12,10 +12,10 @@ from .plan import CudaKernelPlan, Launch
 FIRST_WITH_MMA = 80
 _THREADS = 128
 _TILE_K = 32
-# Four of the largest take 80 KiB, and every chip from sm_80 on gives a block 99.
+# Four stages of the largest tile take 80 KiB, and every chip from sm_80 on gives a block 99 KiB.
 _STAGES = 4
 _PADDING = 8
-# An H100's. It is the same for every chip, so that one bundle serves them all.
+# This is an H100's count. It is used for every chip, so that one bundle serves them all.
 _MULTIPROCESSORS = 132
 # A shorter split would spend its time filling the stages, and writing its sums.
 _MIN_SPLIT_STEPS = 8
@@ -48,7 +48,7 @@ class MatmulPlan(CudaKernelPlan):
 
     @property
     def shared_bytes(self) -> int:
-        """As operand.cuh pads a tile's rows."""
+        """The shared memory of all stages, with a tile's rows padded as operand.cuh pads them."""
         sides = ((self.tile_m, self.work.a_strides.column), (self.tile_n, self.work.b_strides.row))
         padded = (x * _TILE_K + _PADDING * (x if step == 1 else _TILE_K) for x, step in sides)
         return _STAGES * self.work.a.element.nbytes(sum(padded))

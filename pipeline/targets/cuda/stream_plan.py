@@ -52,7 +52,7 @@ class StreamPlan(CudaKernelPlan):
 def plan_stream(task: Task, threads: int) -> StreamPlan:
     buffer, scalar = next(iter(task.results), None), float(dict(task.numbers).get("scalar", 0))
     if not buffer or buffer.dtype not in STREAM_DTYPES:
-        raise task.misfit
+        raise task.signature_mismatch
     plan = StreamPlan(task.name.removeprefix("stream_"), buffer, scalar, threads)
     task.require(plan.interface, "scalar")
     return plan

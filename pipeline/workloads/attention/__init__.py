@@ -15,15 +15,15 @@ from ..fills import real_values, small_integers
 from .baselines import attention_baselines
 from .heads import HEAD_PARAMETERS, float_dtype, require_groups
 from .problem import AttentionProblem
-from .reference import SCORES_AT_ONCE, BlockFloatHead, Head, pointed_queries, sign_keys
+from .reference import SCORES_AT_ONCE, BlockFloatHead, Head, queries_aimed_at, sign_keys
 
 # The decomposed form takes its queries in slices with about this many scores.
 _SCORES_IN_A_SLICE = 1 << 25
 # Thinner slices would spend their time packing K and V again.
 _MIN_SLICE = 256
-# At most 8192 slices, each of which is a call in the module.
+# This allows at most 8192 slices, each of which is a call in the module.
 MAX_QUERIES = 1 << 21
-_HIDDEN_SHARE = 0.25
+_MASKED_SHARE = 0.25
 
 _MASK_ALIASES = {"false": "none", "true": "bool", "boolean": "bool", "i1": "bool"}
 _MASK_ALIASES |= {"float": "additive", "add": "additive"}
@@ -74,7 +74,7 @@ class Attention(AttentionProblem, Workload):
 
     @property
     def flops(self) -> int:
-        """Of the two matmuls, on the causal side of the diagonal."""
+        """Counts the two matmuls, on the visible side of the causal diagonal."""
 
         def triangle(side: int) -> int:
             return max(side, 0) * (side + 1) // 2
@@ -87,7 +87,7 @@ class Attention(AttentionProblem, Workload):
 
     @property
     def traffic_bytes(self) -> int:
-        """Without the queries, keys and parts of the mask that the diagonal hides."""
+        """Leaves out the queries, keys and parts of the mask that the causal diagonal hides."""
         q, k, _, *masks = self.signature.inputs
         keys, queries = min(self.Sk, self.Sq + self.diagonal), min(self.Sq, self.Sq + self.diagonal)
         pairs = self.flops // (4 * self.H * self.D)
@@ -121,10 +121,10 @@ class Attention(AttentionProblem, Workload):
         targets = (last, np.minimum(last + 1, self.Sk - 1), rng.integers(0, last + 1, q.shape[:3]))
         batch, head, _ = np.indices((self.B, self.H, 1), sparse=True)
         chosen = [keys[batch, head // (self.H // self.Hkv), each] for each in targets]
-        return [pointed_queries(chosen, self.scale), keys, small_integers(v, rng, 3), *masks]
+        return [queries_aimed_at(chosen, self.scale), keys, small_integers(v, rng, 3), *masks]
 
     def _random_mask(self, tensor: TensorType, fill: Fill, rng: np.random.Generator) -> Array:
-        visible = rng.random(tensor.shape, np.float32) >= _HIDDEN_SHARE
+        visible = rng.random(tensor.shape, np.float32) >= _MASKED_SHARE
         # As under left padding, some rows see nothing in their first blocks of keys.
         visible[:, 2::5, : self.Sk // 2] = False
         if self.B * self.Sq > 1:
@@ -167,10 +167,10 @@ class Attention(AttentionProblem, Workload):
         return bias
 
     def known_cause(self, form: str | None, variant: str) -> str:
-        has_blind_rows = self.diagonal < 0 or (self.mask != "none" and self.B * self.Sq > 1)
+        has_fully_masked_rows = self.diagonal < 0 or (self.mask != "none" and self.B * self.Sq > 1)
         if form != "fused" or variant == "custom":
             return ""
-        if has_blind_rows:
+        if has_fully_masked_rows:
             return "IREE's code for the fused op gives NaN for a row that sees no key (iree#24175)"
         return "IREE 3.14 miscompiles the fused op at some D over 128" if self.D > 128 else ""
 

@@ -26,7 +26,7 @@ def attention_baselines(op: AttentionProblem) -> list[Baseline]:
 def _native(op: AttentionProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:
     torch = library.module
     q, k, v, *given = inputs
-    # The flag covers neither a mask beside it nor a diagonal from the bottom right.
+    # PyTorch's is_causal cannot be combined with a mask, and has no bottom-right form.
     is_flagged = op.causal is True and not given
     future = None
     if op.causal and not is_flagged:

@@ -20,7 +20,7 @@ SCORES_AT_ONCE = 1 << 20
 # exp of this overflows f32, so a kernel that subtracts no maximum fails.
 LOGIT_OFFSET = 100
 _OFFSET_KEY = 16
-# Keeps a query small where its targets are nearly opposite.
+# This regulariser keeps a query small when its target keys are nearly opposite.
 _DAMPING = 0.1
 
 
@@ -31,15 +31,15 @@ class Head:
         keys, values = keys.astype(np.float32), values.astype(np.float32)
         self._keys, self._values = keys.astype(np.float64), values.astype(np.float64)
         self._key_variance, self._squared_values = keys.var(axis=0), np.square(values)
-        # The kernels get it as an f32.
+        # The kernels get the scale as an f32.
         self._scale, self._element = float(np.float32(scale)), ELEMENT_TYPES[dtype]
 
     def attend(self, queries: Array, bias: Array | None = None) -> Expected:
-        """`bias` is added to the scores. If it is narrower than the keys, the rest are hidden."""
+        """`bias` is added to the scores. Keys past its last column are masked."""
         return self._attend(queries, bias)[0]
 
     def _attend(self, queries: Array, bias: Array | None) -> tuple[Expected, Array]:
-        """Also returns the weights."""
+        """Return the result of `attend`, and the softmax weights."""
         queries = queries.astype(np.float64) * self._scale
         count = len(self._keys) if bias is None else bias.shape[1]
         scores = queries @ self._keys[:count].T
@@ -74,7 +74,7 @@ class Head:
 
 
 class BlockFloatHead(Head):
-    """For a kernel that rounds the operands of both matmuls down to block floating point."""
+    """The reference for a kernel that rounds both matmuls' operands to block floating point."""
 
     def __init__(self, keys: Array, values: Array, scale: float, dtype: str) -> None:
         super().__init__(keys, values, scale, dtype)
@@ -84,7 +84,8 @@ class BlockFloatHead(Head):
     def attend(self, queries: Array, bias: Array | None = None) -> Expected:
         exact = super().attend(queries, bias).values
         rounded, weights = self._rounded._attend(block_float.rounded_down(queries), bias)
-        # What a weight loses depends on its last bits, so unlike the inputs' it is not known.
+        # What a weight loses to rounding depends on its last bits, which vary between kernels. So
+        # it is bounded, where the inputs' loss is computed.
         losses = np.minimum(block_float.steps(weights), weights)
         spread = np.sqrt(np.square(losses) @ self._squared_values[: weights.shape[1]])
         bound = np.abs(rounded.values - exact) + block_float.ERROR_MARGIN * spread
@@ -92,18 +93,18 @@ class BlockFloatHead(Head):
 
 
 def sign_keys(tensor: TensorType, rng: np.random.Generator) -> Array:
-    """Of 1 and -1, but for a first element that is the same in all keys."""
+    """Keys of 1 and -1, except that all keys share a large first element."""
     keys = small_integers(tensor, rng, 1)
     if tensor.shape[-1] > 1:
         keys[..., 0] = _OFFSET_KEY
     return keys
 
 
-def pointed_queries(targets: list[Array], scale: float) -> Array:
+def queries_aimed_at(targets: list[Array], scale: float) -> Array:
     """Queries that give each of their target keys far more weight than any other.
 
-    A flat softmax hides one token among thousands. These put the tokens on both sides of a
-    boundary in the foreground.
+    Under a flat softmax, one wrong token among thousands would not show. Callers aim at the tokens
+    on both sides of a boundary, so that an off-by-one error changes the result.
     """
     count, depth = len(targets), targets[0].shape[-1]
     queries = np.ones(np.broadcast_shapes(*(each.shape for each in targets)), np.float32)

@@ -13,7 +13,7 @@ from ...core.errors import UsageError
 from ...core.parameters import Parameter, Values, choice, integer, shape
 from ...core.tensors import Array, Signature, TensorType
 from ..base import Baseline, BaselineCall, Expected, Fill, Workload
-from ..fills import corner_values, real_values
+from ..fills import real_values, special_values
 from ..libraries import Library
 from .operators import OPERATORS, Operator
 
@@ -64,8 +64,8 @@ class Elementwise(Workload):
     def result(self) -> TensorType:
         rank = max(len(self.a), len(self.b))
         padded = [(1,) * (rank - len(each)) + each for each in (self.a, self.b)]
-        is_truth = self.family in ("comparison", "logical")
-        return TensorType(tuple(map(max, *padded)), BOOL if is_truth else self.dtype)
+        is_boolean = self.family in ("comparison", "logical")
+        return TensorType(tuple(map(max, *padded)), BOOL if is_boolean else self.dtype)
 
     @property
     def signature(self) -> Signature:
@@ -78,7 +78,7 @@ class Elementwise(Workload):
 
     @property
     def compute_type(self) -> None:
-        """One operation for each element never meets the limit on multiply-adds."""
+        """None: at one operation for each element, memory is always the limit."""
 
     def mlir(self, form: str | None = None) -> str:
         return render_mlir("workloads/elementwise", op=self, is_float=self.element.is_float)
@@ -90,16 +90,17 @@ class Elementwise(Workload):
         a, b = self.signature.inputs
         if fill == "real":
             return [real_values(a, rng), real_values(b, rng)]
-        corners = corner_values(self.dtype)
-        picks = [rng.integers(len(corners), size=each.size, dtype=np.uint8) for each in (a, b)]
-        # Operands of one shape begin with every pair of corners, as far as they have room.
+        specials = special_values(self.dtype)
+        picks = [rng.integers(len(specials), size=each.size, dtype=np.uint8) for each in (a, b)]
+        # Operands of the same shape begin with every pair of special values, as far as they have
+        # room.
         if a == b:
-            pairs = rng.permutation(len(corners) ** 2)[: a.size]
-            picks[0][: len(pairs)], picks[1][: len(pairs)] = divmod(pairs, len(corners))
-        return [corners[picks[0]].reshape(a.shape), corners[picks[1]].reshape(b.shape)]
+            pairs = rng.permutation(len(specials) ** 2)[: a.size]
+            picks[0][: len(pairs)], picks[1][: len(pairs)] = divmod(pairs, len(specials))
+        return [specials[picks[0]].reshape(a.shape), specials[picks[1]].reshape(b.shape)]
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
-        """f32 has over twice the digits of the 16-bit types, so rounding twice changes nothing."""
+        """Narrow floats go through f32, which has enough digits that rounding twice is harmless."""
         is_narrow = self.element.is_float and self.element.bits < 32
         a, b = (each.astype(np.float32) if is_narrow else each for each in inputs)
         with np.errstate(all="ignore"):

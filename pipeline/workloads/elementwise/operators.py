@@ -11,16 +11,16 @@ INTEGERS = ("i32", "i8", "i16", "i64")
 class Operator(NamedTuple):
     name: str
     family: str
-    # What NumPy and PyTorch both call it.
+    # The function's name in both NumPy and PyTorch.
     function: str
-    # MLIR's arith op for floats and for integers, up to its operands.
+    # The arith op for floats and for integers, with its predicate if it has one.
     on_floats: str | None
     on_integers: str | None
     aliases: tuple[str, ...] = ()
 
     @property
     def dtypes(self) -> tuple[str, ...]:
-        """The first is the default."""
+        """The element types that the op takes. The first is the default."""
         if self.family == "logical":
             return (BOOL, *FLOATS, *INTEGERS)
         truths = (BOOL,) if self.family == "bitwise" else ()
@@ -28,7 +28,7 @@ class Operator(NamedTuple):
 
     @property
     def all_names(self) -> tuple[str, ...]:
-        """With the class names that TileOPs gives it, such as MaximumFwdOp."""
+        """The op's aliases, including its class names in TileOPs, such as MaximumFwdOp."""
         classes = (f"{self.name.title().replace('_', '')}{end}" for end in ("FwdOp", "Op"))
         compared = [f"cmp_{self.name}"] * (self.family == "comparison")
         return (*dict.fromkeys([*self.aliases, self.function, *compared, *classes]),)

@@ -1,6 +1,6 @@
 """The fastest ways found to do a matmul case in NumPy, PyTorch and ONNX Runtime.
 
-In the first two, only f32 and f64 reach a BLAS on every CPU, so other types go through those.
+In NumPy and PyTorch, only f32 and f64 reach a BLAS on every CPU, so other types go through those.
 The conversions are timed, and write into buffers that are allocated once.
 """
 
@@ -57,7 +57,7 @@ def matmul_baselines(op: MatmulProblem) -> list[Baseline]:
 
 
 def _onnx_baselines(op: MatmulProblem) -> list[Baseline]:
-    """Its fastest kernel that is exact: without VNNI, that for u8 x i8 saturates."""
+    """ONNX Runtime's fastest exact kernel. Without VNNI, its u8 x i8 kernel saturates."""
     features = set(cpu_identity()[1])
     if "sse2" not in features:
         types = ("int8", "int8")
@@ -71,7 +71,7 @@ def _onnx_baselines(op: MatmulProblem) -> list[Baseline]:
 def _matmul_integer(
     op: MatmulProblem, types: Sequence[str], library: Library, inputs: Sequence[Any]
 ) -> BaselineCall:
-    """The shift to u8 is not timed, since its users would quantise to u8 in the first place."""
+    """The conversion to u8 is not timed, since ONNX Runtime's users would quantise to u8."""
     assert isinstance(library, OnnxRuntime)
     a, b = (f"{name}{list(array.shape)}" for name, array in zip(types, inputs, strict=True))
     zeros = [128 * (name == "uint8") for name in types]
@@ -95,7 +95,7 @@ def _matmul_integer(
 
 
 def cublas_baselines(op: MatmulProblem) -> list[Baseline]:
-    """Only where one call of cuBLAS does all of the case."""
+    """The cuBLAS baseline, for the cases that a single call of cuBLAS computes."""
     if op.layout == "blocked" or op.has_epilogue or op.acc != "f32":
         return []
     return [Baseline("torch", "torch", "cuBLAS", op.signature.results, partial(_cublas, op))]

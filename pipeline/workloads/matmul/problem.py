@@ -26,7 +26,7 @@ class MatmulProblem:
 
     @property
     def indices(self) -> tuple[str, str, str, str]:
-        """The loops, and those that index A, B and C. A capital counts blocks."""
+        """The loops, then the indices of A, B and C: a letter each, in capitals for blocks."""
         if self.layout == "blocked":
             return "MNKmnk", "MKmk", "NKkn", "NMmn"
         batch = "b" if self.B > 1 else ""

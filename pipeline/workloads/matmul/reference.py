@@ -33,7 +33,7 @@ def block_float_reference(op: MatmulProblem, inputs: Sequence[Array], fill: Fill
 
 
 def _slices(op: MatmulProblem, a: Array, b: Array) -> Iterator[tuple[Array, Array]]:
-    """Of K, which keep the widened copies small, and integer sums exact in float64."""
+    """Slice A and B along K, to keep widened copies small and integer sums exact in float64."""
     if op.layout == "blocked":
         a = a.transpose(0, 2, 1, 3).reshape(op.M, op.K)
         b = b.transpose(1, 2, 0, 3).reshape(op.K, op.N)
@@ -87,7 +87,7 @@ def _float_reference(
     if exact:
         return Expected(_as_stored(op, total))
     roundoff = op.sums.element.unit_roundoff
-    # Partial sums stay within about this of zero, whatever their order.
+    # In any order of summation, the partial sums stay within about this distance of zero.
     bound = np.sqrt(squares, out=squares)
     bound += np.abs(total)
     bound *= ERROR_MARGIN * roundoff * math.sqrt(op.K)

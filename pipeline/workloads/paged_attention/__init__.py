@@ -12,7 +12,7 @@ from ...core.errors import UsageError
 from ...core.parameters import Parameter, Values, choice, integer, integers
 from ...core.tensors import Array
 from ..attention.heads import HEAD_PARAMETERS, PAGE_SIZE, float_dtype, require_groups
-from ..attention.reference import Head, pointed_queries, sign_keys
+from ..attention.reference import Head, queries_aimed_at, sign_keys
 from ..base import Baseline, Expected, Fill
 from ..fills import small_integers, uniform_values
 from ..task_graph import TaskGraph
@@ -22,11 +22,13 @@ from .shapes import PagedShapes
 
 MAX_SEQUENCES = 1 << 16
 _MODEL_LENGTH = 32768
-# The sequences and the pages that one step of each cut covers, at most.
+# A "cut" is the way that the work is divided into tasks. These are the most sequences and pages
+# that one step of each cut covers.
 _STEP_SIZES = {"unroll": (1, 64), "batch": (16, 1)}
 _TASKS_IN_A_STEP = 4
 
-# IREE's dependencies are the operands of each dispatch, so none is left to declare by hand.
+# IREE derives dependencies from each dispatch's operands, so the cut that declares them by hand is
+# the same as unroll.
 _cut = choice("cut", ("spmd", *_STEP_SIZES), {"unroll_manual_scope": "unroll"})
 
 
@@ -99,7 +101,7 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
             raise UsageError(f"B={op.B}: must be at most {MAX_SEQUENCES}")
         if max(lengths) > op.max_model_len:
             raise UsageError(f"{max(lengths)} tokens exceed max_model_len={op.max_model_len}")
-        op.require_bearable_size()
+        op.require_task_limit()
         return op
 
     @property
@@ -122,7 +124,7 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
         return {name: value for name, value in self.params.items() if name != "cut"}
 
     def _chunks(self) -> list[tuple[int, int, range]]:
-        """The first of some sequences, how many they are, and the first page of each step."""
+        """For each group of sequences: its first one, its size, and the first page of each step."""
         sequences, pages = _STEP_SIZES[self.cut]
         lengths = self.all_lengths
         chunks = [(i, lengths[i : i + sequences]) for i in range(0, self.B, sequences)]
@@ -145,7 +147,7 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
 
     @property
     def traffic_bytes(self) -> int:
-        """Of the pools, only the tokens that the sequences hold."""
+        """Counts only the tokens of the KV pools that the sequences hold."""
         q, pool, *_ = self.signature.inputs
         token_bytes = 2 * pool.element.nbytes(self.Hkv * self.D)
         return q.nbytes + q.of("f32").nbytes + token_bytes * sum(self.all_lengths)
@@ -161,7 +163,7 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
 
     def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
         q, pool, _, table_type, _ = self.signature.inputs
-        # Drawn with repeats, as when sequences share a prefix.
+        # Pages are drawn with repeats, as when sequences share a prefix.
         table = rng.integers(0, pool.shape[0], table_type.shape, np.int32)
         lengths = np.array(self.all_lengths, np.int32)
         if fill == "real":
@@ -173,7 +175,7 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
         sequence, head = np.indices(q.shape[:2], sparse=True)
         kv_head = head // (self.H // self.Hkv)
         chosen = [keys[table[sequence, t // self.P], t % self.P, kv_head] for t in tokens]
-        queries = pointed_queries(chosen, self.scale)
+        queries = queries_aimed_at(chosen, self.scale)
         return [queries, keys, small_integers(pool, rng, 3), table, lengths]
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:

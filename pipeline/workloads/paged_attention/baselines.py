@@ -16,7 +16,8 @@ from ..libraries import Library
 from .problem import PagedAttentionProblem
 from .shapes import PagedShapes
 
-# Whether gathering this few at a time pays depends on the cache and on the number of heads.
+# Gathering this few tokens at a time is a baseline of its own, since whether it is faster depends
+# on the cache and on the number of heads.
 _CHUNK_TOKENS = 2048
 
 
@@ -70,7 +71,7 @@ class TorchPaging:
             torch.sum(means * log_sums.softmax(0)[..., None], 0, out=out[b])
 
     def _pieces(self, pools: Sequence[Any], entries: Any, length: int) -> Iterator[list[Any]]:
-        """Keys and values as [part, KV head, token, depth], valid until the next are taken."""
+        """Yield keys and values as [part, KV head, token, depth], in buffers that are reused."""
         page = self._shapes.P
         for first in range(0, length, self._pages * page):
             count = min(length - first, self._pages * page)

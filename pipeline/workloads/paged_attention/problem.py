@@ -16,7 +16,7 @@ class PagedAttentionProblem:
     Hkv: int
     D: int
     P: int
-    # Repeated over the batch.
+    # The sequences' lengths in tokens. The list is repeated to fill the batch.
     lengths: tuple[int, ...]
     max_model_len: int
     dtype: str
@@ -31,7 +31,7 @@ class PagedAttentionProblem:
 
     @property
     def shapes(self) -> PagedShapes:
-        """Of one task that covers everything."""
+        """The shapes of a single task that covers all sequences and pages."""
         pages, width = self.page_count(max(self.lengths)), self.page_count(self.max_model_len)
         sizes = (self.B, self.Hkv, self.H // self.Hkv, self.D, self.P, self.B * pages, width)
         return PagedShapes(*sizes, self.dtype, self.B, pages)

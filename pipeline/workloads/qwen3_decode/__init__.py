@@ -18,7 +18,7 @@ from .problem import DEFAULT_CAPACITY, Qwen3DecodeProblem
 from .reference import qwen3_reference
 
 MAX_LAYERS = 40
-# The bound is estimated from the elements of a result, which takes more than a few.
+# The error bound is estimated from the elements of a result, so a result needs enough of them.
 _MIN_WIDTH = 32
 _ALWAYS_NAMED = ("B", "context", "layers")
 
@@ -95,7 +95,8 @@ class Qwen3Decode(Qwen3DecodeProblem, Workload):
         return render_mlir("workloads/qwen3_decode", op=self)
 
     def working_bytes(self, baselines: bool) -> int:
-        # Weights in f32, for the reference or a baseline; both pools with their bounds.
+        # The reference or a baseline holds the weights in f32, and the check holds both pools with
+        # their bounds.
         return 4 * self._weight_count + 20 * self.shapes.pool.size
 
     def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:

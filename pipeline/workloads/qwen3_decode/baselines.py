@@ -1,4 +1,4 @@
-"""Qwen3's decoder layers in eager PyTorch, with the weights laid out beforehand as suits it."""
+"""Qwen3's decoder layers in eager PyTorch, with the weights repacked before the timing."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,7 +23,7 @@ def qwen3_baselines(op: Qwen3DecodeProblem) -> list[Baseline]:
 
 
 def _linear(torch: Any, weights: Any, dtype: str, rows: int) -> Callable[[Any], Any]:
-    """From bf16 to f32."""
+    """A linear layer with a bf16 input and an f32 result, which computes in `dtype`."""
     if dtype == "bf16":
         transposed = weights.T.contiguous()
         return lambda x: torch.nn.functional.linear(x, transposed).float()

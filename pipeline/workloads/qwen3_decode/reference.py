@@ -9,10 +9,11 @@ from ...core.tensors import Array
 from ..base import Expected
 from .problem import Qwen3DecodeProblem
 
-# Two right implementations round in different places, so they differ by up to twice the noise
-# of one. This is six deviations of that.
+# Two correct implementations round in different places, so they differ by up to twice the noise of
+# one. The margin is six standard deviations of that difference.
 ERROR_MARGIN = 12
-# The last few roundings of an element are in proportion to it, and not to the average one.
+# The errors of an element's last few roundings are in proportion to that element, and not to the
+# average element.
 _OWN_ROUNDINGS = 3
 _BF16 = ELEMENT_TYPES["bf16"]
 
@@ -38,7 +39,7 @@ def _with_bound(rounded: Array, unrounded: Array) -> Expected:
 
 
 def _stored(pool: Array, slots: Array, token: Expected) -> Expected:
-    """Every other slot must stay exactly as it was."""
+    """The pool with the new tokens in `slots`. Every other slot must stay exactly as it was."""
     values, bound = pool.astype(np.float32), np.zeros(pool.shape, np.float32)
     values.reshape(-1, *pool.shape[2:])[slots] = token.values
     bound.reshape(-1, *pool.shape[2:])[slots] = token.bound
@@ -52,7 +53,7 @@ class _Model:
         self._keys, self._values = (self._own_tokens(inputs[name]) for name in ("keys", "values"))
 
     def _own_tokens(self, pool: Array) -> list[Array]:
-        """For each sequence, [KV head, token, depth]. The last token is the new one."""
+        """Gather each sequence's tokens as [KV head, token, depth]. The last is the new one."""
         return [
             pool[pages]
             .reshape(-1, *pool.shape[2:])[:length]
