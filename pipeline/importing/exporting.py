@@ -11,15 +11,20 @@ import numpy as np
 import torch
 
 from ..core.buffers import as_bytes
+from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import RowError, UsageError
-from ..core.tensors import ELEMENT_TYPES, TensorType
+from ..core.tensors import TensorType
 from ..verify.datasets import write_tensor
 from ..workloads.libraries import Torch
 from .building import Flat, build, describe_error
 from .exported import WEIGHTS_FILE, Exported
 
 ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
-_TYPES = {getattr(torch, name): dtype for dtype, name in ELEMENT_TYPES.items()}
+_TYPES = {
+    getattr(torch, each.numpy_name): name
+    for name, each in ELEMENT_TYPES.items()
+    if hasattr(torch, each.numpy_name)
+}
 
 
 def export_model(path: Path, function: str, forms: Collection[str], folder: Path) -> Exported:
@@ -32,7 +37,7 @@ def export_model(path: Path, function: str, forms: Collection[str], folder: Path
             write_tensor(folder / f"{kind}{index}.bin", _array(tensor))
     program = capture(model, path)
     has_attention = any(node.target == ATTENTION for node in program.graph.nodes)
-    # Without attention the forms are one module.
+    # Without attention, both forms are the same module.
     needed = {form: has_attention and form == "fused" for form in forms}
     lower = cache(partial(_lower, program))
     lowered, note = {}, ""
@@ -68,9 +73,10 @@ def tensor_type(tensor: Any) -> TensorType:
 
 def _require_plain(tensor: Any, place: str) -> None:
     if tensor.dtype not in _TYPES or not tensor.numel() or tensor.device.type != "cpu":
+        names = ", ".join(ELEMENT_TYPES[each].numpy_name for each in _TYPES.values())
         raise UsageError(
             f"{place} is {list(tensor.shape)} of {tensor.dtype} on {tensor.device}; it must be on "
-            f"the CPU, not empty, and of {', '.join(ELEMENT_TYPES.values())}"
+            f"the CPU, not empty, and of {names}"
         )
 
 
@@ -154,14 +160,14 @@ def _normalise_attention(module: Any) -> None:
 
 
 def _weights(program: Any) -> dict[str, Any]:
-    """In the order of their arguments, under names that MLIR takes as they are."""
+    """The weights in the order of their arguments, under names that are valid in MLIR."""
     tensors = {**program.state_dict, **program.constants}
     specs = [each for each in program.graph_signature.input_specs if each.target]
     return {re.sub(r"\W", "_", x.arg.name, flags=re.ASCII): tensors[x.target] for x in specs}
 
 
 def _read_bytes(program: Any) -> int:
-    """Of the weights that every call reads in full. A table is only looked up in."""
+    """The bytes of the weights that every call reads in full, which leaves out lookup tables."""
     names = {each.arg.name for each in program.graph_signature.input_specs if each.target}
     lookups = re.compile(r"embedding|index|gather|slice|select")
     read = (

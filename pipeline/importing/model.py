@@ -51,22 +51,24 @@ def open_model(
     }
     sizes = [each.shape for each in (*exported.inputs, *exported.results)]
     counted = texts.get("fused") or texts["decomposed"]
-    census = call_reader(context, counting.take_census, counted, str(path), "main", sizes)
+    analysis = call_reader(context, counting.analyse_function, counted, str(path), "main", sizes)
 
     def stored(kind: str, tensors: Sequence[TensorType]) -> list[Array]:
         return [map_tensor(scratch / f"{kind}{i}.bin", each) for i, each in enumerate(tensors)]
 
     eager = partial(_eager, path.absolute(), function)
-    keeps_f64 = signature.has_f64 or census.computes_in_f64
+    keeps_f64 = signature.has_f64 or analysis.computes_in_f64
     return UserProgram(
         sources={form: Source(text, keeps_f64=keeps_f64) for form, text in texts.items()},
         entry=signature,
-        census=census,
+        analysis=analysis,
         given=stored("input", exported.inputs),
         compute=lambda _: stored("result", exported.results),
         reference_kind="torch",
         tolerance=op.tolerance,
-        peers=[Baseline("torch", "torch", "eager", exported.results, eager, allocates=True)],
+        library_baselines=[
+            Baseline("torch", "torch", "eager", exported.results, eager, allocates=True)
+        ],
         weight_bytes=exported.weight_bytes,
         read_bytes=exported.read_bytes,
     )

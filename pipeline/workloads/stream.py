@@ -8,14 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from ..core.assets import render_mlir
+from ..core.dtypes import DTYPE_ALIASES, ELEMENT_TYPES
 from ..core.errors import UsageError
 from ..core.parameters import Parameter, Values, byte_count, choice
-from ..core.tensors import DTYPE_ALIASES, Array, Signature, TensorType, numpy_dtype
+from ..core.tensors import Array, Signature, TensorType
 from .base import Baseline, BaselineCall, Expected, Fill, Workload
 from .libraries import Library
 
 SCALAR = 11
-# Each with the operations for one element.
+# The floating-point operations that each kernel does for one element.
 KERNELS = {"copy": 0, "scale": 1, "add": 1, "triad": 2}
 # b + 11 a is then below 2^24, so it is exact in f32 with or without a fused multiply-add.
 _LARGEST = 1 << 20
@@ -41,7 +42,7 @@ class Stream(Workload):
     )
 
     kernel: str
-    # Of each buffer.
+    # The bytes in each buffer.
     size: int
     dtype: str = "f64"
 
@@ -49,7 +50,7 @@ class Stream(Workload):
     def create(cls, given: Values) -> Self:
         cls.require(given, "kernel", "size")
         op = cls(**given)
-        if op.size % numpy_dtype(op.dtype).itemsize:
+        if op.buffer.nbytes != op.size:
             raise UsageError(f"size={op.size} is in bytes, and holds no whole number of {op.dtype}")
         return op
 
@@ -59,7 +60,7 @@ class Stream(Workload):
 
     @property
     def buffer(self) -> TensorType:
-        return TensorType((self.size // numpy_dtype(self.dtype).itemsize,), self.dtype)
+        return TensorType((ELEMENT_TYPES[self.dtype].count_in(self.size),), self.dtype)
 
     @property
     def signature(self) -> Signature:
@@ -71,7 +72,7 @@ class Stream(Workload):
 
     @property
     def compute_type(self) -> None:
-        """Two operations for 12 bytes never meet the limit on multiply-adds."""
+        """None: at two operations for 12 bytes, memory is always the limit."""
 
     def mlir(self, form: str | None = None) -> str:
         return render_mlir("workloads/stream", op=self, scalar=SCALAR, more="")

@@ -1,20 +1,18 @@
 """A case as kernels and their launches: the one description that is both compiled and run."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...core.assets import render_mlir
 from ...core.sizes import Tile
-from ...core.tensors import BOOL, Signature, TensorType
-
-# A temporary that is read before it is written then spoils the result.
-_NAN = {"f32": 0x7FC00000, "bf16": 0x7FC0, "f16": 0x7E00}
+from ...core.tensors import Signature, TensorType
 
 
 @dataclass(frozen=True)
 class Buffer:
-    """A tensor in global memory. One with a `start` is a temporary, filled with that."""
+    """A tensor in global memory. A temporary has a `start`: the literal that it is filled with."""
 
     name: str
     tensor: TensorType
@@ -22,20 +20,24 @@ class Buffer:
 
     @classmethod
     def temporary(cls, name: str, size: int, dtype: str, number: int = 0) -> "Buffer":
-        """Each `number` is another NaN: IREE 3.14 gives two equal splats one buffer."""
-        return cls(name, TensorType((size,), dtype), f"0x{_NAN[dtype] + number:X}")
+        """A buffer filled with NaN, so that reading it before it is written spoils the result.
+
+        Each `number` gives a different NaN, since IREE 3.14 gives two equal splats one buffer.
+        """
+        tensor = TensorType((size,), dtype)
+        return cls(name, tensor, f"0x{tensor.element.bit_pattern(math.nan) + number:X}")
 
     @property
     def memref(self) -> str:
-        return f"memref<?x{'i8' if self.tensor.dtype == BOOL else self.tensor.dtype}>"
+        return f"memref<?x{self.tensor.element.storage_name}>"
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    # Also that of its template.
+    # The kernel's name, which is also its template's.
     name: str
     tile: Tile
-    # By their names in the template.
+    # The buffers, by their names in the template.
     buffers: Mapping[str, Buffer]
     writes: tuple[str, ...]
     # What else the template needs.
@@ -48,7 +50,7 @@ class Kernel:
         return "mix" if self.has_matmul else "aiv"
 
     def mlir(self) -> str:
-        """Lines that begin with //host are guards, which only the host runs."""
+        """The kernel's MLIR. Lines that begin with //host are bounds checks for the host only."""
         return render_mlir(f"ascend/{self.name}", kernel=self, **self.values)
 
 
@@ -58,7 +60,7 @@ def without_guards(text: str) -> str:
 
 @dataclass(frozen=True)
 class Launch:
-    """Its programs are independent of each other."""
+    """One launch of a kernel, as `programs` independent instances (a grid, in CUDA's terms)."""
 
     kernel: Kernel
     programs: int

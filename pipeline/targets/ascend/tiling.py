@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from ...core.dtypes import ELEMENT_TYPES, ElementType
 from ...core.errors import RowError
 from ...core.parameters import Values
 from ...core.sizes import Tile, ceil_div, halvings, round_up
-from ...core.tensors import numpy_dtype
 from ...workloads.matmul import Matmul
 from .chips import FRACTAL, STAGING_BYTES, Chip
 
@@ -16,8 +16,8 @@ _ATTENTION_SIDES = (128, 64, 32, 16)
 # Smaller tiles would keep more cores busy, but each would spend its time on loads.
 _SMALLEST_FOR_CORES = 64
 # There is room to double-buffer whether or not that is on, so that the option changes no tile.
-_DEPTH = 2
-# The f32 tiles of each kind that the compiler keeps in UB at once: the most seen in 1.2.0.
+_BUFFERS = 2
+# How many f32 tiles of each kind the compiler keeps in UB at once: the most seen in release 1.2.0.
 _LIVE_SUMS, _LIVE_SCORES, _LIVE_TOTALS, _LIVE_RUNS = 3, 8, 3, 4
 
 
@@ -28,13 +28,13 @@ class Tiler:
     config: Values
 
     def matmul(self, op: Matmul) -> Tile:
-        width = numpy_dtype(op.dtype).itemsize
+        element = ELEMENT_TYPES[op.dtype]
         # An operand's fractal is 32 bytes wide.
-        grain = max(FRACTAL, 32 // width)
+        grain = max(FRACTAL, element.count_in(32))
 
         def needs(tile: Tile) -> Mapping[str, int]:
             sums = 4 * tile.m * tile.n
-            operands = _DEPTH * width * (tile.m + tile.n) * tile.k
+            operands = _BUFFERS * element.nbytes((tile.m + tile.n) * tile.k)
             return {"L1": operands, "L0C": sums, "UB": _LIVE_SUMS * sums * op.has_epilogue}
 
         def fills_the_cores(tile: Tile) -> bool:
@@ -44,30 +44,30 @@ class Tiler:
         limits = Tile(*(round_up(size, grain) for size in (op.M, op.N, op.K)))
         tiles = halvings(_LARGEST, FRACTAL)
         tile = self._largest(tiles, limits, self.config, needs, fills_the_cores)
-        _require_staging(max(tile.m, tile.n), width)
+        _require_staging(max(tile.m, tile.n), element)
         return tile
 
     def attention(self, queries: int, keys: int, depth: int, dtype: str) -> Tile:
-        """Its k is the whole of a head."""
+        """The tile for attention: m queries by n keys. Its k covers the whole head dimension."""
         limits = Tile(*(round_up(size, FRACTAL) for size in (queries, keys, depth)))
-        width = numpy_dtype(dtype).itemsize
+        element = ELEMENT_TYPES[dtype]
 
         def needs(tile: Tile) -> Mapping[str, int]:
             scores, totals = 4 * tile.m * tile.n, 4 * tile.m * tile.k
             return {
-                "L1": _DEPTH * width * ((tile.m + 2 * tile.n) * tile.k + tile.m * tile.n),
-                "L0C": _DEPTH * (scores + totals),
+                "L1": _BUFFERS * element.nbytes((tile.m + 2 * tile.n) * tile.k + tile.m * tile.n),
+                "L0C": _BUFFERS * (scores + totals),
                 "UB": _LIVE_SCORES * scores + _LIVE_TOTALS * totals,
             }
 
         tiles = (Tile(m, n, limits.k) for m in _ATTENTION_SIDES for n in _ATTENTION_SIDES)
         tile = self._largest(tiles, limits, {**self.config, "tile_k": None}, needs)
-        _require_staging(max(tile), width)
+        _require_staging(max(tile), element)
         return tile
 
-    def run(self, elements: int) -> Tile:
-        """For an addition: one row, as long as UB has room for."""
-        longest = 2 ** int(math.log2(self.chip.buffers["UB"] / (4 * _DEPTH * _LIVE_RUNS)))
+    def addition(self, elements: int) -> Tile:
+        """The tile for an addition: one row, as long as UB has room for."""
+        longest = 2 ** int(math.log2(self.chip.buffers["UB"] / (4 * _BUFFERS * _LIVE_RUNS)))
         return Tile(1, min(longest, round_up(elements, FRACTAL)), 1)
 
     def _largest(
@@ -78,13 +78,13 @@ class Tiler:
         needs: Callable[[Tile], Mapping[str, int]],
         is_wanted: Callable[[Tile], bool] = lambda _: True,
     ) -> Tile:
-        """If none fits it is the smallest, whose overflow the compiler then reports."""
+        """The largest tile that fits, or else the smallest, whose overflow the compiler reports."""
 
         def clamp(tile: Tile) -> Tile:
             sides = zip("mnk", tile, limits, strict=True)
             return Tile(*(fixed.get(f"tile_{x}") or min(side, limit) for x, side, limit in sides))
 
-        # Of two with one area, the wider reduces its rows in fewer steps.
+        # Of two tiles with the same area, the wider reduces its rows in fewer steps.
         tiles = sorted(map(clamp, candidates), key=lambda x: (x.m * x.n, x.n, x.k), reverse=True)
 
         def fits(tile: Tile) -> bool:
@@ -94,12 +94,13 @@ class Tiler:
         return next(filter(is_wanted, fitting), fitting[0])
 
 
-def _require_staging(side: int, width: int) -> None:
-    """The library stages a slice of K in L0A and L0B, which are in no plan of the compiler's.
+def _require_staging(side: int, element: ElementType) -> None:
+    """Refuse a tile that overflows L0A or L0B, which the compiler does not check.
 
-    If not even one fractal's depth fits, its slice is empty and it divides by zero.
+    Its library stages a slice of K there. If not even one fractal's depth fits, that slice is empty
+    and the library divides by zero.
     """
-    needed = _DEPTH * side * max(FRACTAL * width, 32)
+    needed = _BUFFERS * side * max(element.nbytes(FRACTAL), 32)
     if needed > STAGING_BYTES:
         raise RowError(
             "compile-error",

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ...core.sizes import ceil_div
-from ...core.tensors import is_integer
 from ...core.variants import KernelParameters
 from ...ir.work.attention import Attention, Loop
 from ...ir.work.interface import Interface, LeftToCompilerError, ValueType
@@ -70,7 +69,7 @@ class AttentionPlan(TunablePlan):
             f"INPUT_{work.q.dtype.upper()}": "",
             f"OUTPUT_{work.out.dtype.upper()}": "",
             "VECTOR_BYTES": self.family.vector_bytes,
-            # Pairs round the weights, which a wider result would show.
+            # vdpbf16ps needs the weights rounded to bf16, which a wider result would show.
             "DEPTH_GROUP": self.family.depth_group(work.q.dtype) if work.out.dtype == "bf16" else 1,
             "KEY_LIMIT(i)": f"({work.first_limit}l + {_offset(work.rows, 'keys_gained')})",
         }
@@ -85,7 +84,7 @@ class AttentionPlan(TunablePlan):
         if work.mask:
             layouts["mask"] = (work.rows, work.keys)
             kind = "f32" if work.mask.dtype == "f32" else "input"
-            macros["MASK_I1" if is_integer(work.mask.dtype) else f"MASK_{kind.upper()}"] = ""
+            macros["MASK_I1" if work.mask.element.is_integer else f"MASK_{kind.upper()}"] = ""
         for operand, (rows, within) in layouts.items():
             macros[f"{operand.upper()}_HEAD(i)"] = _offset(work.heads, operand)
             macros[f"{operand.upper()}_ROW(i)"] = _offset(rows, operand)
@@ -94,7 +93,7 @@ class AttentionPlan(TunablePlan):
 
 
 def _offset(loops: Sequence[Loop], stride: str) -> str:
-    """A C expression of i, which counts the steps of all the loops together."""
+    """The offset along these loops, as a C expression of their linearised index i."""
     terms: list[str] = []
     inner = 1
     for loop in reversed(loops):
@@ -108,7 +107,7 @@ def plan_attention(work: Attention, family: Family, threads: int) -> AttentionPl
     dtype = work.q.dtype
     if {work.k.dtype, work.v.dtype} != {dtype}:
         raise LeftToCompilerError("Q, K and V differ in type")
-    if work.mask and not is_integer(work.mask.dtype) and work.mask.dtype not in ("f32", dtype):
+    if work.mask and not work.mask.element.is_integer and work.mask.dtype not in ("f32", dtype):
         raise LeftToCompilerError(f"there is no ukernel for a {work.mask.dtype} mask on {dtype}")
     if work.keys.size > _MAX_KEYS:
         raise LeftToCompilerError(f"it has more than {_MAX_KEYS} keys")

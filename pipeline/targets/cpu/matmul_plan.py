@@ -25,8 +25,6 @@ from .matmul_blocking import (
 )
 from .plan import Packing, TunablePlan, read_sizes, scaled
 
-_ACCUMULATORS = {"f32": "f32", "bf16": "f32", "f16": "f32", "i8": "i32", "i32": "i32"}
-
 
 @dataclass(frozen=True)
 class MatmulPlan(TunablePlan):
@@ -38,7 +36,7 @@ class MatmulPlan(TunablePlan):
 
     @property
     def _work(self) -> Contraction:
-        """As the kernel sees it."""
+        """The contraction as the kernel sees it, which for `columns` is transposed."""
         return oriented(self.contraction, self.kernel)
 
     @property
@@ -66,7 +64,7 @@ class MatmulPlan(TunablePlan):
         arguments = {name: types[name] for name in order}
         if last.bias:
             arguments["bias"] = last.bias
-        # C stands in for what the kernel does not read.
+        # C is passed in place of an operand that the kernel does not read.
         optional = ["initial" if work.accumulate else "c", "bias" if last.bias else "c"]
         passed = ["a", "b", "c", *optional]
         result = work.c.of(last.dtype)
@@ -126,7 +124,7 @@ class MatmulPlan(TunablePlan):
     def c_source(self, symbol: str) -> str:
         work, last = self._work, self._epilogue
         if packing := self.packings.get("b"):
-            # From the first column of one panel to that of the next, for each column between.
+            # A panel that starts at column n then starts n times this stride into the packed B.
             _, steps, _, group = packing.packed.shape
             work = replace(work, b_strides=Strides(0, 1, steps * group))
         constants = {
@@ -163,7 +161,8 @@ class MatmulPlan(TunablePlan):
 
 
 def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
-    if work.a.dtype != work.b.dtype or _ACCUMULATORS[work.a.dtype] != work.c.dtype:
+    # The kernels accumulate only in each type's default accumulator.
+    if work.a.dtype != work.b.dtype or work.c.dtype not in work.a.element.accumulators[:1]:
         raise LeftToCompilerError(
             f"there is no ukernel for {work.a.dtype} x {work.b.dtype} summed in {work.c.dtype}"
         )

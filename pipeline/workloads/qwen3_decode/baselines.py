@@ -1,15 +1,13 @@
-"""Qwen3's decoder layers in eager PyTorch, with the weights laid out beforehand as suits it."""
+"""Qwen3's decoder layers in eager PyTorch, with the weights repacked before the timing."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .base import Baseline, BaselineCall
-from .libraries import Library
-from .paged_baselines import TorchPaging
-
-if TYPE_CHECKING:
-    from .qwen3_decode import Qwen3Decode
+from ..base import Baseline, BaselineCall
+from ..libraries import Library
+from ..paged_attention.baselines import TorchPaging
+from .problem import Qwen3DecodeProblem
 
 _METHODS = {
     ("torch", "f32"): "eager, with weights widened and packed for oneDNN before the timing",
@@ -17,7 +15,7 @@ _METHODS = {
 }
 
 
-def qwen3_baselines(op: "Qwen3Decode") -> list[Baseline]:
+def qwen3_baselines(op: Qwen3DecodeProblem) -> list[Baseline]:
     return [
         Baseline(variant, "torch", method, op.signature.results, partial(_prepare, op, dtype))
         for (variant, dtype), method in _METHODS.items()
@@ -25,7 +23,7 @@ def qwen3_baselines(op: "Qwen3Decode") -> list[Baseline]:
 
 
 def _linear(torch: Any, weights: Any, dtype: str, rows: int) -> Callable[[Any], Any]:
-    """From bf16 to f32."""
+    """A linear layer with a bf16 input and an f32 result, which computes in `dtype`."""
     if dtype == "bf16":
         transposed = weights.T.contiguous()
         return lambda x: torch.nn.functional.linear(x, transposed).float()
@@ -35,7 +33,7 @@ def _linear(torch: Any, weights: Any, dtype: str, rows: int) -> Callable[[Any], 
 
 
 def _prepare(
-    op: "Qwen3Decode", dtype: str, library: Library, inputs: Sequence[Any]
+    op: Qwen3DecodeProblem, dtype: str, library: Library, inputs: Sequence[Any]
 ) -> BaselineCall:
     torch, given = library.module, dict(zip(op.tensors, inputs, strict=True))
     linear = {k: _linear(torch, v, dtype, op.B) for k, v in given.items() if k.startswith("w_")}

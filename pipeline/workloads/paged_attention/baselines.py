@@ -7,22 +7,21 @@ thread, so the tokens are split among the threads and the parts merged by their 
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..core.sizes import ceil_div
-from ..core.tensors import numpy_dtype
-from .base import Baseline, BaselineCall
-from .libraries import Library
-from .paged_shapes import PagedShapes
+from ...core.dtypes import ELEMENT_TYPES
+from ...core.sizes import ceil_div
+from ..base import Baseline, BaselineCall
+from ..libraries import Library
+from .problem import PagedAttentionProblem
+from .shapes import PagedShapes
 
-if TYPE_CHECKING:
-    from .paged_attention import PagedAttention
-
-# Whether gathering this few at a time pays depends on the cache and on the number of heads.
+# Gathering this few tokens at a time is a baseline of its own, since whether it is faster depends
+# on the cache and on the number of heads.
 _CHUNK_TOKENS = 2048
 
 
-def paged_baselines(op: "PagedAttention") -> list[Baseline]:
+def paged_baselines(op: PagedAttentionProblem) -> list[Baseline]:
     whole, chunk = op.shapes.pages, max(_CHUNK_TOKENS // op.P, 1)
     ways = [("torch", "f32", whole)]
     ways += [("torch-chunked", "f32", chunk)] * (chunk < whole)
@@ -40,7 +39,7 @@ def paged_baselines(op: "PagedAttention") -> list[Baseline]:
 
 
 def _prepare(
-    op: "PagedAttention", dtype: str, pages: int, library: Library, inputs: Sequence[Any]
+    op: PagedAttentionProblem, dtype: str, pages: int, library: Library, inputs: Sequence[Any]
 ) -> BaselineCall:
     attend = TorchPaging(library, op.shapes, op.scale, dtype, pages)
     return lambda outputs: attend(outputs[0], *inputs)
@@ -54,7 +53,7 @@ class TorchPaging:
     ) -> None:
         self._torch, self._shapes, self._scale, self._pages = library.module, shapes, scale, pages
         shape = (pages, *shapes.pool.shape[1:])
-        self._buffers = [library.empty(shape, numpy_dtype(dtype)) for _ in range(2)]
+        self._buffers = [library.empty(shape, ELEMENT_TYPES[dtype].numpy) for _ in range(2)]
         self._narrow = None if dtype == shapes.dtype else library.empty(shape, shapes.pool.numpy)
         self._parts = ceil_div(self._torch.get_num_threads(), shapes.Hkv)
 
@@ -72,7 +71,7 @@ class TorchPaging:
             torch.sum(means * log_sums.softmax(0)[..., None], 0, out=out[b])
 
     def _pieces(self, pools: Sequence[Any], entries: Any, length: int) -> Iterator[list[Any]]:
-        """Keys and values as [part, KV head, token, depth], valid until the next are taken."""
+        """Yield keys and values as [part, KV head, token, depth], in buffers that are reused."""
         page = self._shapes.P
         for first in range(0, length, self._pages * page):
             count = min(length - first, self._pages * page)

@@ -1,29 +1,29 @@
 """softmax(Q K^T / sqrt(D)) V, with PyTorch's conventions for grouped heads and masks."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from ..core.assets import render_mlir
-from ..core.errors import UsageError
-from ..core.parameters import Parameter, Values, boolean, choice, integer
-from ..core.tensors import BOOL, Array, Signature, TensorType
-from .attention_baselines import attention_baselines
-from .base import Baseline, Expected, Fill, Workload
-from .fills import real_values, small_integers
+from ...core.assets import render_mlir
+from ...core.errors import UsageError
+from ...core.parameters import Parameter, Values, boolean, choice, integer
+from ...core.tensors import Array, TensorType
+from ..base import Baseline, Expected, Fill, Workload
+from ..fills import real_values, small_integers
+from .baselines import attention_baselines
 from .heads import HEAD_PARAMETERS, float_dtype, require_groups
-from .softmax_reference import SCORES_AT_ONCE, BlockFloatHead, Head, pointed_queries, sign_keys
+from .problem import AttentionProblem
+from .reference import SCORES_AT_ONCE, BlockFloatHead, Head, queries_aimed_at, sign_keys
 
 # The decomposed form takes its queries in slices with about this many scores.
 _SCORES_IN_A_SLICE = 1 << 25
 # Thinner slices would spend their time packing K and V again.
 _MIN_SLICE = 256
-# At most 8192 slices, each of which is a call in the module.
+# This allows at most 8192 slices, each of which is a call in the module.
 MAX_QUERIES = 1 << 21
-_HIDDEN_SHARE = 0.25
+_MASKED_SHARE = 0.25
 
 _MASK_ALIASES = {"false": "none", "true": "bool", "boolean": "bool", "i1": "bool"}
 _MASK_ALIASES |= {"float": "additive", "add": "additive"}
@@ -39,7 +39,7 @@ def _causal(given: object) -> bool | str:
 
 
 @dataclass(frozen=True)
-class Attention(Workload):
+class Attention(AttentionProblem, Workload):
     name = "attention"
     family = "attention"
     aliases = ("sdpa", "flash_attention", "scaled_dot_product_attention")
@@ -53,16 +53,6 @@ class Attention(Workload):
         Parameter("causal", _causal, ("is_causal",)),
         Parameter("mask", choice("mask", ("none", "bool", "additive"), _MASK_ALIASES)),
     )
-
-    B: int
-    H: int
-    Hkv: int
-    Sq: int
-    Sk: int
-    D: int
-    dtype: str
-    causal: bool | str
-    mask: str
 
     @classmethod
     def create(cls, given: Values) -> Self:
@@ -83,24 +73,8 @@ class Attention(Workload):
         return {name: value for name, value in vars(self).items() if value != defaults.get(name)}
 
     @property
-    def scale(self) -> float:
-        return 1 / math.sqrt(self.D)
-
-    @property
-    def diagonal(self) -> int:
-        """Query i sees the keys up to i + diagonal."""
-        return {False: self.Sk, True: 0, "bottom_right": self.Sk - self.Sq}[self.causal]
-
-    @property
-    def signature(self) -> Signature:
-        q = TensorType((self.B, self.H, self.Sq, self.D), self.dtype)
-        kv = TensorType((self.B, self.Hkv, self.Sk, self.D), self.dtype)
-        mask = TensorType((self.B, self.Sq, self.Sk), BOOL if self.mask == "bool" else self.dtype)
-        return Signature((q, kv, kv) if self.mask == "none" else (q, kv, kv, mask), (q,))
-
-    @property
     def flops(self) -> int:
-        """Of the two matmuls, on the causal side of the diagonal."""
+        """Counts the two matmuls, on the visible side of the causal diagonal."""
 
         def triangle(side: int) -> int:
             return max(side, 0) * (side + 1) // 2
@@ -113,12 +87,12 @@ class Attention(Workload):
 
     @property
     def traffic_bytes(self) -> int:
-        """Without the queries, keys and parts of the mask that the diagonal hides."""
+        """Leaves out the queries, keys and parts of the mask that the causal diagonal hides."""
         q, k, _, *masks = self.signature.inputs
         keys, queries = min(self.Sk, self.Sq + self.diagonal), min(self.Sq, self.Sq + self.diagonal)
         pairs = self.flops // (4 * self.H * self.D)
         read = q.nbytes // self.Sq * queries + 2 * k.nbytes // self.Sk * keys
-        return read + sum(pairs * mask.numpy.itemsize for mask in masks) + q.nbytes
+        return read + sum(mask.element.nbytes(pairs) for mask in masks) + q.nbytes
 
     @property
     def _slice_rows(self) -> int:
@@ -147,10 +121,10 @@ class Attention(Workload):
         targets = (last, np.minimum(last + 1, self.Sk - 1), rng.integers(0, last + 1, q.shape[:3]))
         batch, head, _ = np.indices((self.B, self.H, 1), sparse=True)
         chosen = [keys[batch, head // (self.H // self.Hkv), each] for each in targets]
-        return [pointed_queries(chosen, self.scale), keys, small_integers(v, rng, 3), *masks]
+        return [queries_aimed_at(chosen, self.scale), keys, small_integers(v, rng, 3), *masks]
 
     def _random_mask(self, tensor: TensorType, fill: Fill, rng: np.random.Generator) -> Array:
-        visible = rng.random(tensor.shape, np.float32) >= _HIDDEN_SHARE
+        visible = rng.random(tensor.shape, np.float32) >= _MASKED_SHARE
         # As under left padding, some rows see nothing in their first blocks of keys.
         visible[:, 2::5, : self.Sk // 2] = False
         if self.B * self.Sq > 1:
@@ -193,10 +167,10 @@ class Attention(Workload):
         return bias
 
     def known_cause(self, form: str | None, variant: str) -> str:
-        has_blind_rows = self.diagonal < 0 or (self.mask != "none" and self.B * self.Sq > 1)
+        has_fully_masked_rows = self.diagonal < 0 or (self.mask != "none" and self.B * self.Sq > 1)
         if form != "fused" or variant == "custom":
             return ""
-        if has_blind_rows:
+        if has_fully_masked_rows:
             return "IREE's code for the fused op gives NaN for a row that sees no key (iree#24175)"
         return "IREE 3.14 miscompiles the fused op at some D over 128" if self.D > 128 else ""
 

@@ -1,27 +1,27 @@
 """Qwen3's decoder layers in NumPy, with a bound taken from what rounding to bf16 does to them."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..core.tensors import Array, numpy_dtype, unit_roundoff
-from .base import Expected
+from ...core.dtypes import ELEMENT_TYPES
+from ...core.tensors import Array
+from ..base import Expected
+from .problem import Qwen3DecodeProblem
 
-if TYPE_CHECKING:
-    from .qwen3_decode import Qwen3Decode
-
-# Two right implementations round in different places, so they differ by up to twice the noise
-# of one. This is six deviations of that.
+# Two correct implementations round in different places, so they differ by up to twice the noise of
+# one. The margin is six standard deviations of that difference.
 ERROR_MARGIN = 12
-# The last few roundings of an element are in proportion to it, and not to the average one.
+# The errors of an element's last few roundings are in proportion to that element, and not to the
+# average element.
 _OWN_ROUNDINGS = 3
+_BF16 = ELEMENT_TYPES["bf16"]
 
 
-def qwen3_reference(op: "Qwen3Decode", inputs: Mapping[str, Array]) -> list[Expected]:
+def qwen3_reference(op: Qwen3DecodeProblem, inputs: Mapping[str, Array]) -> list[Expected]:
     """f32 is enough: its errors are thousands of times below those of the roundings to bf16."""
     model = _Model(op, inputs)
-    rounded = model.run(lambda x: x.astype(numpy_dtype("bf16")).astype(np.float32))
+    rounded = model.run(lambda x: x.astype(_BF16.numpy).astype(np.float32))
     unrounded = model.run(lambda x: x)
     del model
     state, *tokens = (_with_bound(*pair) for pair in zip(rounded, unrounded, strict=True))
@@ -33,13 +33,13 @@ def _with_bound(rounded: Array, unrounded: Array) -> Expected:
     def size(array: Array) -> float:
         return float(np.sqrt(np.mean(np.square(array, dtype=np.float64))))
 
-    roundoff = unit_roundoff("bf16")
+    roundoff = _BF16.unit_roundoff
     noise = max(size(rounded - unrounded), roundoff / 4 * size(rounded))
     return Expected(rounded, ERROR_MARGIN * noise + _OWN_ROUNDINGS * roundoff * np.abs(rounded))
 
 
 def _stored(pool: Array, slots: Array, token: Expected) -> Expected:
-    """Every other slot must stay exactly as it was."""
+    """The pool with the new tokens in `slots`. Every other slot must stay exactly as it was."""
     values, bound = pool.astype(np.float32), np.zeros(pool.shape, np.float32)
     values.reshape(-1, *pool.shape[2:])[slots] = token.values
     bound.reshape(-1, *pool.shape[2:])[slots] = token.bound
@@ -47,13 +47,13 @@ def _stored(pool: Array, slots: Array, token: Expected) -> Expected:
 
 
 class _Model:
-    def __init__(self, op: "Qwen3Decode", inputs: Mapping[str, Array]) -> None:
+    def __init__(self, op: Qwen3DecodeProblem, inputs: Mapping[str, Array]) -> None:
         self._op, self._inputs = op, inputs
         self._weights = {k: v.astype(np.float32) for k, v in inputs.items() if k.startswith("w_")}
         self._keys, self._values = (self._own_tokens(inputs[name]) for name in ("keys", "values"))
 
     def _own_tokens(self, pool: Array) -> list[Array]:
-        """For each sequence, [KV head, token, depth]. The last token is the new one."""
+        """Gather each sequence's tokens as [KV head, token, depth]. The last is the new one."""
         return [
             pool[pages]
             .reshape(-1, *pool.shape[2:])[:length]

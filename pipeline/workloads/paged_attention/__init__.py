@@ -7,26 +7,28 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ..core.assets import render_mlir
-from ..core.errors import UsageError
-from ..core.parameters import Parameter, Values, choice, integer, integers
-from ..core.sizes import ceil_div
-from ..core.tensors import Array, Signature, TensorType
-from .base import Baseline, Expected, Fill
-from .fills import small_integers, uniform_values
-from .heads import HEAD_PARAMETERS, PAGE_SIZE, float_dtype, require_groups
-from .paged_baselines import paged_baselines
-from .paged_shapes import PagedShapes
-from .softmax_reference import Head, pointed_queries, sign_keys
-from .task_graph import TaskGraph
+from ...core.assets import render_mlir
+from ...core.errors import UsageError
+from ...core.parameters import Parameter, Values, choice, integer, integers
+from ...core.tensors import Array
+from ..attention.heads import HEAD_PARAMETERS, PAGE_SIZE, float_dtype, require_groups
+from ..attention.reference import Head, queries_aimed_at, sign_keys
+from ..base import Baseline, Expected, Fill
+from ..fills import small_integers, uniform_values
+from ..task_graph import TaskGraph
+from .baselines import paged_baselines
+from .problem import PagedAttentionProblem
+from .shapes import PagedShapes
 
 MAX_SEQUENCES = 1 << 16
 _MODEL_LENGTH = 32768
-# The sequences and the pages that one step of each cut covers, at most.
+# A "cut" is the way that the work is divided into tasks. These are the most sequences and pages
+# that one step of each cut covers.
 _STEP_SIZES = {"unroll": (1, 64), "batch": (16, 1)}
 _TASKS_IN_A_STEP = 4
 
-# IREE's dependencies are the operands of each dispatch, so none is left to declare by hand.
+# IREE derives dependencies from each dispatch's operands, so the cut that declares them by hand is
+# the same as unroll.
 _cut = choice("cut", ("spmd", *_STEP_SIZES), {"unroll_manual_scope": "unroll"})
 
 
@@ -42,7 +44,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PagedAttention(TaskGraph):
+class PagedAttention(PagedAttentionProblem, TaskGraph):
     name = "paged_attention"
     family = "attention"
     aliases = ("paged",)
@@ -74,18 +76,6 @@ class PagedAttention(TaskGraph):
         "CaseVarSeq2": _case((2, 16, 16, 16), [33, 17], 256),
         "CaseVarSeq4": _case((4, 16, 16, 16), [33, 64, 128, 15], 256),
     }
-    scale = 1.0
-
-    B: int
-    H: int
-    Hkv: int
-    D: int
-    P: int
-    # Repeated over the batch.
-    lengths: tuple[int, ...]
-    max_model_len: int
-    dtype: str
-    cut: str
 
     @classmethod
     def from_named_case(cls, name: str | None, given: Values) -> Self:
@@ -111,7 +101,7 @@ class PagedAttention(TaskGraph):
             raise UsageError(f"B={op.B}: must be at most {MAX_SEQUENCES}")
         if max(lengths) > op.max_model_len:
             raise UsageError(f"{max(lengths)} tokens exceed max_model_len={op.max_model_len}")
-        op.require_bearable_size()
+        op.require_task_limit()
         return op
 
     @property
@@ -133,26 +123,12 @@ class PagedAttention(TaskGraph):
     def sizes(self) -> Values:
         return {name: value for name, value in self.params.items() if name != "cut"}
 
-    def _pages(self, tokens: int) -> int:
-        return ceil_div(tokens, self.P)
-
-    @property
-    def all_lengths(self) -> list[int]:
-        return list(self.lengths) * (self.B // len(self.lengths))
-
-    @property
-    def shapes(self) -> PagedShapes:
-        """Of one task that covers everything."""
-        pages, width = self._pages(max(self.lengths)), self._pages(self.max_model_len)
-        sizes = (self.B, self.Hkv, self.H // self.Hkv, self.D, self.P, self.B * pages, width)
-        return PagedShapes(*sizes, self.dtype, self.B, pages)
-
     def _chunks(self) -> list[tuple[int, int, range]]:
-        """The first of some sequences, how many they are, and the first page of each step."""
+        """For each group of sequences: its first one, its size, and the first page of each step."""
         sequences, pages = _STEP_SIZES[self.cut]
         lengths = self.all_lengths
         chunks = [(i, lengths[i : i + sequences]) for i in range(0, self.B, sequences)]
-        return [(i, len(each), range(0, self._pages(max(each)), pages)) for i, each in chunks]
+        return [(i, len(each), range(0, self.page_count(max(each)), pages)) for i, each in chunks]
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -166,20 +142,14 @@ class PagedAttention(TaskGraph):
         ]
 
     @property
-    def signature(self) -> Signature:
-        q, shapes = TensorType((self.B, self.H, self.D), self.dtype), self.shapes
-        inputs = (q, shapes.pool, shapes.pool, shapes.table, shapes.lengths)
-        return Signature(inputs, (q.of("f32"),))
-
-    @property
     def flops(self) -> int:
         return 4 * self.H * self.D * sum(self.all_lengths)
 
     @property
     def traffic_bytes(self) -> int:
-        """Of the pools, only the tokens that the sequences hold."""
+        """Counts only the tokens of the KV pools that the sequences hold."""
         q, pool, *_ = self.signature.inputs
-        token_bytes = 2 * self.Hkv * self.D * pool.numpy.itemsize
+        token_bytes = 2 * pool.element.nbytes(self.Hkv * self.D)
         return q.nbytes + q.of("f32").nbytes + token_bytes * sum(self.all_lengths)
 
     def mlir(self, form: str | None = None) -> str:
@@ -193,7 +163,7 @@ class PagedAttention(TaskGraph):
 
     def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
         q, pool, _, table_type, _ = self.signature.inputs
-        # Drawn with repeats, as when sequences share a prefix.
+        # Pages are drawn with repeats, as when sequences share a prefix.
         table = rng.integers(0, pool.shape[0], table_type.shape, np.int32)
         lengths = np.array(self.all_lengths, np.int32)
         if fill == "real":
@@ -205,7 +175,7 @@ class PagedAttention(TaskGraph):
         sequence, head = np.indices(q.shape[:2], sparse=True)
         kv_head = head // (self.H // self.Hkv)
         chosen = [keys[table[sequence, t // self.P], t % self.P, kv_head] for t in tokens]
-        queries = pointed_queries(chosen, self.scale)
+        queries = queries_aimed_at(chosen, self.scale)
         return [queries, keys, small_integers(pool, rng, 3), table, lengths]
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
@@ -213,7 +183,7 @@ class PagedAttention(TaskGraph):
         queries = q.reshape(self.shapes.q.shape)
         means, bound = np.empty(queries.shape), np.empty(queries.shape)
         for b, h in np.ndindex(self.B, self.Hkv):
-            pages = table[b, : self._pages(int(lengths[b]))]
+            pages = table[b, : self.page_count(int(lengths[b]))]
             own = (pool[pages, :, h].reshape(-1, self.D)[: lengths[b]] for pool in (keys, values))
             expected = Head(next(own), next(own), self.scale, self.dtype).attend(queries[b, h])
             means[b, h], bound[b, h] = expected.values, expected.bound

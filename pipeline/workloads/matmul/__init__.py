@@ -1,0 +1,136 @@
+"""C = A B, with optional batch, transposes, blocked operands, bias and a narrowed result."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from ...core.assets import render_mlir
+from ...core.dtypes import DTYPE_ALIASES, ELEMENT_TYPES
+from ...core.errors import UsageError
+from ...core.parameters import Parameter, Values, boolean, choice, integer
+from ...core.tensors import Array
+from ..base import Baseline, Expected, Fill, Workload
+from ..fills import real_values, small_integers
+from .baselines import cublas_baselines, matmul_baselines
+from .problem import MatmulProblem
+from .reference import block_float_reference, matmul_reference
+
+DEFAULT_SHIFT = 8
+DEFAULT_BLOCK = {"M0": 32, "N0": 32, "K0": 64}
+# Past this, the error of an f16 sum is so large that a bound on it would pass anything.
+MAX_K_FOR_F16_SUMS = 16384
+
+MATMUL_DTYPES = tuple(name for name, each in ELEMENT_TYPES.items() if each.accumulators)
+_dtype = choice("dtype", MATMUL_DTYPES, DTYPE_ALIASES)
+
+
+@dataclass(frozen=True)
+class Matmul(MatmulProblem, Workload):
+    name = "matmul"
+    family = "matmul"
+    aliases = ("gemm", "batch_matmul", "bmm")
+    presets: ClassVar[Mapping[str, Values]] = {"matmul4d": {"layout": "blocked"}}
+    parameters = (
+        Parameter("B", integer(), ("batch",)),
+        Parameter("M", integer()),
+        Parameter("N", integer()),
+        Parameter("K", integer()),
+        Parameter("dtype", _dtype, ("type",)),
+        Parameter("transpose_a", boolean, ("trans_a", "transa")),
+        Parameter("transpose_b", boolean, ("trans_b", "transb")),
+        Parameter("layout", choice("layout", ("plain", "blocked"), {"4d": "blocked"})),
+        *(Parameter(name, integer()) for name in DEFAULT_BLOCK),
+        Parameter("bias", choice("bias", ("none", "row", "full"), {"false": "none"})),
+        Parameter("acc", _dtype, ("acc_dtype", "accumulator")),
+        Parameter("out", _dtype, ("out_dtype", "output")),
+        Parameter("shift", integer(0, 31)),
+    )
+
+    @staticmethod
+    def _defaults(given: Values) -> Values:
+        wide = ELEMENT_TYPES[given["dtype"]].accumulators[0]
+        return {
+            "B": 1,
+            "transpose_a": False,
+            "transpose_b": False,
+            "layout": "plain",
+            **dict.fromkeys(DEFAULT_BLOCK),
+            "bias": "none",
+            "acc": wide,
+            "out": given.get("acc", wide),
+            "shift": DEFAULT_SHIFT if given.get("out") == "i8" else 0,
+        }
+
+    @classmethod
+    def create(cls, given: Values) -> Self:
+        if missing := [name for name in "MNK" if name not in given]:
+            raise UsageError(f"matmul needs {' and '.join(missing)}, as in {missing[0]}=512")
+        given = {"dtype": "f32", **given}
+        if given.get("layout") == "blocked" or given.keys() & DEFAULT_BLOCK:
+            given = {"layout": "blocked", **DEFAULT_BLOCK, **given}
+            _require_whole_blocks({**cls._defaults(given), **given})
+        op = cls(**{**cls._defaults(given), **given})
+        sums = ELEMENT_TYPES[op.dtype].accumulators
+        if op.acc not in sums:
+            raise UsageError(f"acc={op.acc}: dtype={op.dtype} accumulates in {' or '.join(sums)}")
+        results = (op.acc, *ELEMENT_TYPES[op.acc].narrows_to)
+        if op.out not in results:
+            raise UsageError(f"out={op.out}: a sum in {op.acc} can give {' or '.join(results)}")
+        if op.shift and op.out != "i8":
+            raise UsageError("shift needs out=i8")
+        if op.acc == "f16" and op.K > MAX_K_FOR_F16_SUMS:
+            raise UsageError(f"acc=f16 is too inexact to check past K={MAX_K_FOR_F16_SUMS}")
+        return op
+
+    @property
+    def params(self) -> Values:
+        defaults = self._defaults(vars(self))
+        return {name: value for name, value in vars(self).items() if value != defaults.get(name)}
+
+    def mlir(self, form: str | None = None) -> str:
+        return render_mlir("workloads/matmul", op=self)
+
+    def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
+        tensors = self.signature.inputs
+        if fill == "real":
+            return [real_values(tensor, rng) for tensor in tensors]
+        # f16 holds whole numbers only up to 2048.
+        largest = 1 if self.acc == "f16" else 3
+        a, b, *bias = (small_integers(tensor, rng, largest) for tensor in tensors)
+        if self.shift:
+            # Scale up, as far as i8 allows, so that the shift does not hide single terms.
+            a <<= min(self.shift, 5)
+            b <<= min(max(self.shift - 5, 0), 5)
+            bias = [each << self.shift for each in bias]
+        return [a, b, *bias]
+
+    def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        return matmul_reference(self, inputs, fill)
+
+    def block_float_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        return block_float_reference(self, inputs, fill)
+
+    def working_bytes(self, baselines: bool) -> int:
+        # The reference holds C several times over in 64 bits. A baseline may widen to float64.
+        widened = 16 * sum(each.size for each in self.signature.inputs) if baselines else 0
+        return 40 * self.sums.size + widened
+
+    def gpu_baselines(self) -> list[Baseline]:
+        return cublas_baselines(self)
+
+    def baselines(self) -> list[Baseline]:
+        return matmul_baselines(self)
+
+
+def _require_whole_blocks(values: Values) -> None:
+    if values["layout"] != "blocked":
+        raise UsageError("M0, N0 and K0 are the block of layout=blocked")
+    if values["B"] > 1 or values["transpose_a"] or values["transpose_b"]:
+        raise UsageError("layout=blocked takes no batch and no transpose")
+    if values["bias"] != "none":
+        raise UsageError("layout=blocked takes no bias")
+    for side in "MNK":
+        if values[side] % (block := values[f"{side}0"]):
+            raise UsageError(f"{side}={values[side]} is not a multiple of {side}0={block}")
