@@ -72,7 +72,7 @@ function drawChart(figure) {
   const svg = add(plot, "svg", {
     viewBox: `0 0 ${width} ${height}`,
     role: "img",
-    "aria-label": `From ${format(series, points[0].value)} to ${spell(series, points.at(-1).value)}`,
+    "aria-label": `From ${format(series, points[0].value)} to ${format(series, points.at(-1).value)}`,
   });
   for (const value of least === most ? [least] : [low, (low + high) / 2, high]) {
     add(svg, "line", { class: "rule", x1: left, x2: right, y1: y(value), y2: y(value) });

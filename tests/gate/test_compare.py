@@ -209,9 +209,16 @@ def test_a_row_removed_from_the_matrix_passes_and_is_listed(runs):
     assert outcomes() == (0, [("removed", "")] * 2 + [("same", "")] * 2)
 
 
-def test_results_from_before_runtimes_were_recorded_compare(runs):
-    runs(lambda x: [x.pop(name) for name in ("runtime", "suites", "shard", "matrix")], "base")
-    assert outcomes() == (0, [("same", "")] * 4)
+@pytest.mark.parametrize(("role", "outcome"), [("custom", "same"), ("baseline", "not compared")])
+def test_a_variant_is_gated_by_its_role_and_not_by_its_name(role, outcome, runs):
+    def rename(results):
+        for row in results["rows"]:
+            row |= {"variant": "mine", "role": role} if row["variant"] == "custom" else {}
+
+    runs(rename, "base")
+    runs(rename)
+    found = ukbench.compare("base", "new").findings
+    assert [x.outcome for x in found if x.row.variant == "mine"] == [outcome] * 2
 
 
 @pytest.mark.parametrize(

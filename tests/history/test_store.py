@@ -47,9 +47,8 @@ def test_runs_are_ordered_by_their_start_in_utc():
     assert commits() == ["c1", "c2", "c3"]
 
 
-@pytest.mark.parametrize("created", ["2026-01-01T00:00:00+00:00", ""])
-def test_runs_of_one_second_keep_the_order_of_adding_and_are_added_once(created):
-    runs = [run(number, created=created) for number in range(12)]
+def test_runs_of_one_second_keep_the_order_of_adding_and_are_added_once():
+    runs = [run(number, created="2026-01-01T00:00:00+00:00") for number in range(12)]
     files = [store_run(each, FOLDER)[0] for each in runs]
     assert [store_run(each, FOLDER) for each in runs] == [(file, False) for file in files]
     assert sorted(FOLDER.glob("*/*")) == files

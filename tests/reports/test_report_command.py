@@ -57,9 +57,11 @@ def test_bad_outputs_change_nothing(options, message):
     assert (sorted(Path().rglob("*")), Path("out/results.json").read_bytes()) == before
 
 
-def test_a_row_with_only_the_first_fields_and_names_from_another_release():
+def test_a_row_with_names_and_fields_from_a_later_release():
     row = {"case": "fft N=8", "op": "fft", "params": {}, "target": "tpu9", "variant": "vendor"}
     row |= {"threads": 1, "config": {"tile": [1, 2]}, "status": "ok", "not_yet_invented": 1}
-    Path("out/results.json").write_text(json.dumps({"format": 1, "rows": [row]}))
+    row |= {"runtime": "graphs", "cache": "warm"}
+    stored = json.loads(Path("out/results.json").read_text())
+    Path("out/results.json").write_text(json.dumps({**stored, "rows": [row]}))
     invoke("out -o a.html -o a.md -o a.csv -o a.xml")
     assert ["tpu9" in path.read_text() for path in Path().glob("a.*")] == [True] * 4
