@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import importlib.metadata
 import shlex
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from packaging.requirements import Requirement
 
 import ukbench
 from ukbench.cli import main
@@ -71,3 +73,9 @@ def stand_in_toolchain(folder, **preludes):
         (folder / tool).write_text(f'#!/bin/sh\nREAL={real}\n{prelude}\nexec "$REAL" "$@"\n')
         (folder / tool).chmod(0o755)
     return folder
+
+
+def has_ascend_compiler():
+    """Whether it has a wheel for this platform. If so, the tests fail where it is not installed."""
+    (wheel,) = (x for x in importlib.metadata.requires("ukbench") if x.startswith("ascendnpu-ir"))
+    return Requirement(wheel).marker.evaluate({"extra": "ascend"})

@@ -1,12 +1,14 @@
 """What every registered op must do, on every registered target."""
 
+import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import ukbench
-from support import OTHER_IREE, check
+from support import OTHER_IREE, check, command, has_ascend_compiler
 from ukbench.targets import TARGETS
 from ukbench.workloads import WORKLOADS
 
@@ -22,6 +24,64 @@ EXAMPLES = {
 # The elementwise ops share all their code, so only one of them goes through every engine.
 RUN = {**EXAMPLES, "maximum": "maximum a=[5,1,33] b=[7,33] dtype=bf16"}
 EXAMPLES = {name: f"{name} a=[5,1,33] b=[7,33]" for name in WORKLOADS} | RUN
+# The AIE compiler does not pad, so it takes only sizes that its tiles divide.
+WHOLE_TILES = {
+    "matmul": "matmul M=256 N=256 K=256 dtype=bf16",
+    "attention": "attention H=2 Sq=256 Sk=128 D=64 dtype=bf16 mask=bool",
+    "bgemm": "bgemm tasks=6 T=64 L=2 Gk=3",
+}
+
+
+class Support(NamedTuple):
+    # The variants of each op. "*" stands for every op that is not named.
+    ops: dict[str, str]
+    # Whether its rows may be `unavailable`, since the machine lacks its device or its compiler.
+    may_be_absent: bool = False
+    # In place of those in EXAMPLES.
+    examples: dict[str, str] | None = None
+
+    def variants(self, op):
+        return self.ops.get(op, self.ops.get("*", "")).split()
+
+
+AIE = {"matmul": "off builtin", "mlir": "off builtin"}
+AIE_SIM = {"matmul": "off builtin", "attention": "off builtin", "bgemm": "off"}
+ASCEND = dict.fromkeys(
+    ("matmul", "attention", "paged_attention", "bgemm", "alternating_matmul_add"), "builtin"
+)
+CUDA = {"*": "off"} | dict.fromkeys(("matmul", "stream", "mlir", "model"), "off custom")
+# What each target must support, and no more.
+SUPPORT = {
+    "cpu": Support({"*": "off builtin custom"}),
+    "npu1": Support(AIE, may_be_absent=True, examples=WHOLE_TILES),
+    "npu4": Support(AIE, may_be_absent=True, examples=WHOLE_TILES),
+    "npu1-sim": Support(AIE_SIM, examples=WHOLE_TILES),
+    "npu4-sim": Support(AIE_SIM, examples=WHOLE_TILES),
+    "a2a3-sim": Support(ASCEND, may_be_absent=not has_ascend_compiler()),
+    "a5-sim": Support(ASCEND, may_be_absent=not has_ascend_compiler()),
+    "cuda": Support(CUDA, may_be_absent=True),
+}
+MEND = f"if that is meant, change the target's line of SUPPORT in {Path(__file__).name}"
+
+
+def test_every_op_has_an_example_and_every_target_a_line():
+    for name, case in EXAMPLES.items():
+        try:
+            assert ukbench.parse_case(case).op == name
+        except ukbench.UsageError as error:
+            pytest.fail(f"add a small case of {name} to EXAMPLES in {Path(__file__).name}: {error}")
+    assert SUPPORT.keys() == TARGETS.keys(), f"SUPPORT in {Path(__file__).name} needs each target"
+
+
+def test_the_coverage_table_is_what_each_target_must_support(capsys):
+    table = command("list --coverage", capsys).out.partition("\n\n")[0]
+    header, *lines = (re.split(r"  +", line) for line in table.splitlines())
+    assert {op for x in SUPPORT.values() for op in x.ops} <= {"*", *(line[0] for line in lines)}
+    for op, *cells in lines:
+        for column, cell in zip(header[1:], cells, strict=True):
+            wanted = SUPPORT[column.split()[0]].variants(op)
+            found = [] if cell.startswith("-") else cell.split(",")
+            assert found == wanted, f"{column} has {op} in {found}, not {wanted}; {MEND}"
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -47,26 +107,33 @@ def test_an_id_reads_back_and_a_named_case_shares_it(name):
         assert (ukbench.parse_case(case.id), case.name) == (case, named)
 
 
-@pytest.mark.parametrize("target", [name for name in TARGETS if name != "cpu"])
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_another_target_passes_or_says_why_not(name, target):
-    case = TARGETS[target].probe if name == "matmul" else EXAMPLES[name]
-    rows = check(case, target=target, baselines=True)
-    assert tuple(x for x in rows if (target, x) != ("cuda", "torch")) == TARGETS[target].variants
-    for row in rows.values():
-        assert (row.op, row.target, row.time_us) == (name, target, None)
+@pytest.mark.parametrize("target", [name for name in SUPPORT if name != "cpu"])
+def test_another_target_passes_what_it_must_and_refuses_the_rest(target):
+    support = SUPPORT[target]
+    cases = EXAMPLES | (support.examples or {})
+    options = {"target": target, "baselines": True, "check_only": True, "check_runs": 2}
+    rows = ukbench.run([*cases.values()], out="out", **options).rows
+    variants = [job.variant for job in ukbench.list_jobs(cases["matmul"], target=target)]
+    own = [row for row in rows if (target, row.variant) != ("cuda", "torch")]
+    assert [(row.op, row.variant) for row in own] == [(x, y) for x in cases for y in variants]
+    for row in rows:
+        allowed = ["ok", *["unavailable"] * support.may_be_absent]
+        if row in own and row.variant not in support.variants(row.op):
+            allowed = ["unsupported"]
+        told = f"{row.case} in {row.variant} on {target} is {row.status}: {row.message}; {MEND}"
+        assert row.status in allowed, told
+        assert (row.target, row.time_us) == (target, None)
         if row.status == "ok":
-            assert row.checked == TARGETS[target].checked
+            assert row.checked in (("simulation", "tiling") if "-sim" in target else ("binary",))
         else:
-            assert row.status in ("unsupported", "unavailable")
             assert row.message
 
 
 @pytest.mark.parametrize("name", RUN)
 def test_every_variant_and_baseline_passes_on_the_cpu(name):
     rows = check(EXAMPLES[name], baselines=True)
-    variants, fills = TARGETS["cpu"].variants, WORKLOADS[name].fills
-    assert tuple(rows)[: len(variants)] == variants
+    variants, fills = SUPPORT["cpu"].variants(name), WORKLOADS[name].fills
+    assert list(rows)[: len(variants)] == variants
     assert "torch" in rows
     with_ukernels = {"stream": ["custom"], "maximum": []}.get(name, ["builtin", "custom"])
     for row in rows.values():
