@@ -4,6 +4,7 @@ Any other such test is beside its part. Each names its report: `grep -r github.c
 """
 
 import contextlib
+import platform
 import shutil
 from pathlib import Path
 
@@ -38,13 +39,20 @@ def test_a_dynamic_llama_mlp_passes_at_o3():
     assert {"--iree-opt-data-tiling=true", "--iree-opt-level=O3"} <= {*row.build.flags}
 
 
-def test_fused_attention_with_heads_of_256_passes_or_says_why_not():
-    """https://github.com/iree-org/iree/issues/23277"""
+def test_fused_attention_with_heads_of_256_passes_in_custom_and_is_caught_in_off():
+    """https://github.com/iree-org/iree/issues/23277
+
+    The crash is gone in IREE 3.14, but the code is wrong. When a release mends that, remove the
+    known cause from the op too.
+    """
     case = "attention Sq=3 Sk=4 D=256"
-    off, custom = check(case, ukernels="off,custom", config={"form": "fused"}).values()
+    # So that every machine checks the same code.
+    config = {"form": "fused", "cpu": "generic"}
+    off, custom = check(case, ukernels="off,custom", config=config, check_runs=2).values()
     assert custom.status == "ok"
-    # The crash is gone in IREE 3.14, but what it compiles instead can be wrong.
-    assert off.status == "ok" or (off.status, "miscompiles" in off.message) == ("wrong", True)
+    if platform.machine() != "x86_64":
+        pytest.skip("IREE's fault is known only on x86-64")
+    assert (off.status, "miscompiles" in off.message) == ("wrong", True)
 
 
 def test_a_gpu_time_names_its_method_and_holds_only_the_kernels(monkeypatch):

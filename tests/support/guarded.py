@@ -1,8 +1,10 @@
 """Runs a C kernel alone, between guard pages, in any family that can run or be emulated here."""
 
+import pickle
 import platform
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -79,4 +81,42 @@ def run_guarded(plan, source=None, **values):
     for name, tensor in ((name, x) for name, x in tensors.items() if name in results):
         outputs[name] = np.frombuffer(first[: tensor.nbytes], tensor.numpy).reshape(tensor.shape)
         first = first[tensor.nbytes :]
+    return outputs
+
+
+def run_contended(plan, calls):
+    """The results of each of `calls`, which all run at once, over and over, a thread for each.
+
+    The pool has at most a slot for each workgroup, so more calls than that must wait for slots.
+    """
+    assert len(calls) > plan.workgroups
+    Path("kernel.c").write_text(plan.c_source("kernel"))
+    flags = [*compile_flags(plan.family), "-fvisibility=default", f"-I{UKERNELS / 'cpu'}"]
+    subprocess.run([zig(), "cc", *flags, "-c", "kernel.c", "-o", "kernel.o"], check=True)
+    subprocess.run([zig(), "ld.lld", "-shared", "kernel.o", "-o", "kernel.so"], check=True)
+    tensors, results = _tensors(plan), plan.interface.results
+
+    def argument(name, values):
+        if name not in tensors:
+            return (int if plan.interface.arguments[name] == "index" else float)(
+                values.get(name, 0)
+            )
+        return bytearray(tensors[name].nbytes) if name in results else values[name].tobytes()
+
+    # A buffer may be passed twice.
+    named = [{name: argument(name, values) for name in plan.interface.passed} for values in calls]
+    arguments = [[each[name] for name in plan.interface.passed] for each in named]
+    command = [sys.executable, "-I", "-S", Path(__file__).with_name("contend.py")]
+    request = pickle.dumps((plan.workgroups, arguments))
+    # A slot that is never released would keep the other threads spinning.
+    done = subprocess.run(command, input=request, stdout=subprocess.PIPE, check=True, timeout=120)
+    names, outputs = [name for name in plan.interface.passed if name in results], []
+    for distinct in pickle.loads(done.stdout):
+        assert len(distinct) == 1, "the result depends on what the other threads do"
+        outputs.append(
+            {
+                name: np.frombuffer(content, tensors[name].numpy).reshape(tensors[name].shape)
+                for name, content in zip(names, *distinct, strict=True)
+            }
+        )
     return outputs

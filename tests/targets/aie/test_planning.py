@@ -117,6 +117,19 @@ def test_refusals_name_their_cause(device, case, variant, config, told):
     assert refused.value.status == "unsupported"
 
 
+# No size helps these. Every other refusal must suggest one.
+NO_UKERNEL = {("npu1", "f32"), ("npu4", "f32"), ("npu1", "i8 out=i8")}
+# The exception: few sizes work here, and the search may stop before it reaches one.
+GIVES_UP = ("npu1", "i8", "builtin")
+
+
+@pytest.mark.xfail(strict=True, reason="only the nearest 1000 shapes are tried")
+def test_a_shape_far_from_any_that_works_gets_a_suggestion():
+    device, types, variant = GIVES_UP
+    with pytest.raises(ukbench.RowError, match="The nearest that work"):
+        plan(device, matmul((1, 1, 129), types), variant)
+
+
 @settings(max_examples=150)
 @given(
     device=st.sampled_from(list(DEVICES)),
@@ -132,7 +145,10 @@ def test_a_plan_fits_and_covers_or_its_suggestions_do(device, sizes, types, vari
     except ukbench.RowError as error:
         found = re.findall(r"M=(\d+) N=(\d+) K=(\d+)", error.message.partition("that work")[2])
         shapes = [tuple(map(int, shape)) for shape in found]
-        assert shapes or variant == "builtin" or "level" in config or "rows" in config
+        lacks_ukernel = variant == "builtin" and (device, types) in NO_UKERNEL
+        assert lacks_ukernel == bool(re.search(r"ukernel for \w+( \(|$)", error.message))
+        if (device, types, variant) != GIVES_UP:
+            assert bool(shapes) != lacks_ukernel, error.message
     for shape in shapes:
         tiling = plan(device, matmul(shape, types), variant, config).products[0].tiling
         counts = (*tiling.core_grid, *tiling.array_grid, tiling.k_steps)

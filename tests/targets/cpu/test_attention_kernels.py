@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 
 import ukbench
-from support.guarded import BEST, EMULATED, FOREIGN, NATIVE, WIDE, build, family_id, run_guarded
+from support.guarded import (
+    BEST,
+    EMULATED,
+    FOREIGN,
+    NATIVE,
+    WIDE,
+    build,
+    family_id,
+    run_contended,
+    run_guarded,
+)
 from ukbench.core.tensors import TensorType
 from ukbench.ir.work.attention import Diagonal, attention_from_loops
 from ukbench.ir.work.task import Task
@@ -157,6 +167,23 @@ def test_few_rows_in_any_tile_and_whatever_tuning_may_reach(family):
         output = run_guarded(plan, **dict(zip(plan.interface.arguments, inputs, strict=True)))
         (expected,) = op.reference(inputs, "real")
         assert compare(output["totals"].reshape(inputs[0].shape), expected).mismatch == "", case
+
+
+@pytest.mark.parametrize(
+    "case", ["attention Sq=40 Sk=900 D=64", "paged H=4 Hkv=1 D=128 P=16 context=2000"]
+)
+def test_more_threads_than_scratch_slots(case):
+    op = ukbench.parse_case(case).workload
+    if op.name == "attention":
+        plan, names, scalars = attention_plan(op, BEST), "qkv", {"scale": op.scale}
+    else:
+        plan, scalars = paged_plan("attention", op.shapes, BEST), {}
+        names = plan.interface.arguments
+    inputs = [op.inputs("real", np.random.default_rng(seed)) for seed in range(plan.workgroups + 6)]
+    outputs = run_contended(plan, [dict(zip(names, x, strict=True)) | scalars for x in inputs])
+    for each, results in zip(inputs, outputs, strict=True):
+        (output,) = results.values()
+        assert compare(output.reshape(each[0].shape), *op.reference(each, "real")).mismatch == ""
 
 
 def test_16384_keys_keep_the_bound_of_f32():

@@ -9,7 +9,17 @@ import numpy as np
 import pytest
 
 import ukbench
-from support.guarded import BEST, EMULATED, FOREIGN, NATIVE, WIDE, build, family_id, run_guarded
+from support.guarded import (
+    BEST,
+    EMULATED,
+    FOREIGN,
+    NATIVE,
+    WIDE,
+    build,
+    family_id,
+    run_contended,
+    run_guarded,
+)
 from ukbench.ir.work.contraction import Epilogue, Strides, from_loops
 from ukbench.targets.cpu.matmul_blocking import default_blocking, possible_kernels
 from ukbench.targets.cpu.matmul_plan import plan_matmul
@@ -54,10 +64,11 @@ def multiply(plan, inputs, source=None):
 
 def assert_right(case, family, kernel=None, wander=None, adds_bias_last=False):
     op, plan = plan_for(case, family, kernel=kernel, adds_bias_last=adds_bias_last)
+    default = plan
     for _ in range(6 if wander else 0):
-        plan = wander.choice(
-            [each for each in plan.neighbours() if each.kernel == kernel] or [plan]
-        )
+        steps = [each for each in plan.neighbours() if each.kernel == kernel and each != default]
+        assert steps, f"tuning reaches nothing from {plan.parameters}"
+        plan = wander.choice(steps)
     inputs = op.inputs("real", np.random.default_rng(1))
     (expected,) = op.reference(inputs, "real")
     assert compare(multiply(plan, inputs), expected).mismatch == "", (case, plan.parameters)
@@ -176,6 +187,15 @@ def test_a_is_read_in_place_only_in_whole_lanes(dtype, n):
         case = f"matmul M=130 N={n} K={k} dtype={dtype}"
         assert f"A_IN_PLACE {int(k == 200)}" in plan_for(case, WIDE)[1].c_source("kernel")
         assert_right(case, WIDE)
+
+
+@pytest.mark.parametrize(("kernel", "threads"), [("packed", 1), ("packed", 3), ("rows", 2)])
+def test_more_threads_than_scratch_slots(kernel, threads):
+    op, plan = plan_for("matmul M=96 N=200 K=700 dtype=bf16 out=bf16", BEST, threads, kernel)
+    inputs = [op.inputs("real", np.random.default_rng(seed)) for seed in range(plan.workgroups + 6)]
+    outputs = run_contended(plan, [dict(zip("ab", each, strict=True)) for each in inputs])
+    for each, output in zip(inputs, outputs, strict=True):
+        assert compare(output["c"], *op.reference(each, "real")).mismatch == ""
 
 
 @pytest.mark.parametrize("size", ["SIZE_M 41", "SIZE_N 22", "SIZE_K 10"])
