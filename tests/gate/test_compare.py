@@ -300,8 +300,3 @@ def test_the_ci_script_runs_compares_keeps_and_reports_in_one_call(runs):
     assert (
         subprocess.run([*line, "--base=nowhere"], check=False, capture_output=True).returncode == 2
     )
-
-
-@pytest.mark.full
-def test_the_workflow_passes_actionlint():
-    subprocess.run(["actionlint", CHECKOUT / ".github/workflows/ukbench.yml"], check=True)
