@@ -12,7 +12,7 @@ import pytest
 import ukbench
 from support import CHECKOUT, command
 from ukbench.targets import TARGETS
-from ukbench.targets.ascend import compiler, graph
+from ukbench.targets.ascend import bisheng, graph
 from ukbench.targets.ascend.evidence import SPACES
 
 CASE = "matmul M=512 N=512 K=512 dtype=f16"
@@ -80,9 +80,9 @@ def test_an_overflow_gives_both_sizes(chip):
 
 def test_a_routine_that_the_library_lacks_is_an_error(monkeypatch):
     monkeypatch.setattr(graph.Kernel, "mlir", lambda _: UNTILED)
-    monkeypatch.setattr(compiler, "_FLAGS", ("--enable-hfusion-compile",))
+    monkeypatch.setattr(bisheng, "_FLAGS", ("--enable-hfusion-compile",))
     row = compiled()
-    assert Path("out", row.folder, "kernels/matmul", compiler.IR_FILE).exists()
+    assert Path("out", row.folder, "kernels/matmul", bisheng.IR_FILE).exists()
     assert row.status == "compile-error"
     assert "would not link: the library has no matmul_" in row.message
 
@@ -100,7 +100,7 @@ def test_a_failure_is_not_blamed_on_the_missing_back_end(chip, monkeypatch):
 
 def test_a_routine_is_not_taken_for_a_longer_one():
     for chip in CHIPS:
-        routines = compiler.find_compiler(TARGETS[chip].chip).routines
+        routines = bisheng.find_compiler(TARGETS[chip].chip).routines
         assert {"mma_tile_half_to_float", "mma_tile_half_to_float_tb"} <= routines
         assert not {"mma_tile", "mma_tile_half_to_f"} & routines
 
@@ -116,20 +116,20 @@ def test_an_error_that_the_compiler_recovers_from_is_no_failure():
     folder = Path("out", row.folder)
     assert (row.status, row.build.code_bytes) == ("compiled", 0)
     # By itself it gives the same IR, beside an error and a status of 1.
-    binaries = compiler.find_compiler(TARGETS["a5-sim"].chip).package / "bin"
+    binaries = bisheng.find_compiler(TARGETS["a5-sim"].chip).package / "bin"
     line = ["bishengir-compile", folder / "kernels/attention/kernel.mlir", *row.build.flags]
     line += ["--save-temps=alone", "-o", "alone.o"]
     alone = subprocess.run(line, env={"PATH": str(binaries)}, capture_output=True, check=False)
     assert (alone.returncode, b"error: could not find" in alone.stderr) == (1, True)
     irs = [
-        (x / compiler.IR_FILE).read_text() for x in (Path("alone"), folder / "kernels/attention")
+        (x / bisheng.IR_FILE).read_text() for x in (Path("alone"), folder / "kernels/attention")
     ]
     assert irs[0] == irs[1]
 
 
 def test_a5_has_no_off_since_even_inline_arithmetic_loads_through_the_library():
     row = compiled("bgemm case=Bgemm64", "a5-sim")
-    ir = Path("out", row.folder, "kernels/add", compiler.IR_FILE).read_text()
+    ir = Path("out", row.folder, "kernels/add", bisheng.IR_FILE).read_text()
     assert "hivm.vector_function" in ir
     assert [x[:5] for x in re.findall(r"func private @(\w+)", ir)] == ["load_", "store"]
     (row,) = ukbench.run(CASE, target="a5-sim", ukernels="off", out="out").rows
@@ -150,7 +150,7 @@ def test_a_back_end_on_the_path_makes_an_object(chip, name, works, monkeypatch):
 
 
 def test_without_the_extra_a_row_names_the_command(monkeypatch, capsys):
-    monkeypatch.setattr(compiler, "installed_version", lambda _: None)
+    monkeypatch.setattr(bisheng, "installed_version", lambda _: None)
     line = "run matmul M=8 N=8 K=8 --target cpu,a5-sim --ukernels builtin --compile-only --out out"
     status, out, _ = command(f"{line} --require-targets", capsys)
     assert (status, "pip install 'ukbench[ascend]'" in out) == (2, True)
