@@ -85,7 +85,7 @@ def _run(plan: RunPlan, settings: Settings, out: Path, verbose: int) -> Results:
     ):
         results = run_plan(plan, folder, context)
     if has_npu_times(results):
-        # As upstream's does, it names the commit that the CI job is for.
+        # Like iree-amd-aie's own file, it names the commit that the CI job is for.
         commit = os.environ.get("GITHUB_SHA", results.commit)
         write_upstream_results(replace(results, commit=commit), upstream_file)
         progress(f"wrote {upstream_file}")

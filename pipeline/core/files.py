@@ -25,7 +25,7 @@ def open_for_reading(path: Path) -> BinaryIO:
 
 
 def read_limited(path: Path, limit_bytes: int) -> bytes:
-    """Without the byte order mark that Windows editors put in front of UTF-8."""
+    """Read a file, and drop the byte order mark that Windows editors put before UTF-8."""
     with open_for_reading(path) as file:
         too_big = os.fstat(file.fileno()).st_size > limit_bytes
         content = b"" if too_big else file.read(limit_bytes + 1)

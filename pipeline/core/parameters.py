@@ -61,7 +61,7 @@ def integers(longest: int) -> Callable[[object], list[int]]:
 
 
 def shape(given: object) -> list[int]:
-    """From a list, or from 4x8."""
+    """Parse a shape that is given as a list, or as text such as 4x8."""
     parts = given if isinstance(given, list) else [given]
     return integers(_MAX_RANK)([side for part in parts for side in str(part).lower().split("x")])
 

@@ -42,7 +42,7 @@ class CompiledModule:
 
 
 class ModuleProgram(CompiledModule):
-    """On a device that shares the host's memory."""
+    """A module for a device that shares the host's memory."""
 
     def load(
         self, inputs: Sequence[Array], outputs: Sequence[Array]
@@ -51,7 +51,7 @@ class ModuleProgram(CompiledModule):
 
 
 class LoadedFunction:
-    """On a device of its own."""
+    """A module's function, loaded on a newly created device."""
 
     def __init__(self, program: CompiledModule) -> None:
         self.signature = signature = program.signature
@@ -116,7 +116,7 @@ class LoadedFunction:
         return buffer_of
 
     def read(self, buffer: Any, tensor: TensorType) -> Array:
-        """As bytes, since the bindings have no bf16."""
+        """Read a buffer back as raw bytes, since the bindings have no bf16."""
         view = self._view(buffer, TensorType((tensor.nbytes,), "ui8"))
         array: Array = self.runtime.DeviceArray(self.device, view).to_host()
         return array.view(tensor.numpy).reshape(tensor.shape)

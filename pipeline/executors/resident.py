@@ -17,7 +17,7 @@ from .worker import ChildExecutor, Engine, checker_for
 
 class Resident(Protocol):
     def write_storage(self, storage: Sequence[Array]) -> None:
-        """Of the results that have storage of their own."""
+        """Upload the initial contents of the results that have their own storage."""
 
     def write_inputs(self, inputs: Sequence[Array]) -> None: ...
 
@@ -40,7 +40,7 @@ class Clock(Protocol):
     def wait(self) -> None: ...
 
     def span_us(self, call: Callable[[], None]) -> float:
-        """Of the work that the call gives the device, and waits for."""
+        """The device's time for the work that `call` submits and waits for."""
 
 
 class ResidentExecutor(ChildExecutor):
@@ -62,7 +62,7 @@ def run_load(
     request: LoadRequest,
     timeout_s: float,
 ) -> LoadResult:
-    """Of a timed load only the last call is checked: a read-back takes far longer than a call."""
+    """In a timed load only the last call is checked: a read-back takes far longer than a call."""
     engine = f"{program.start()}; {clock.method}"
     checker, inputs = checker_for(request.dataset, len(signature.results)), request.dataset.inputs()
     results = {index: signature.results[index] for index in signature.stored_results}
@@ -110,7 +110,7 @@ def _upload(
 
 
 def _call(loaded: Resident, clock: Clock, is_timed: bool) -> tuple[float, float]:
-    """Its time on the host and on the device. A check needs no device clock, and has the host's."""
+    """Returns the call's time on the host and on the device. Untimed, both are the host's."""
     host_us = 0.0
 
     def call() -> None:

@@ -43,7 +43,7 @@ class _ResidentFunction(LoadedFunction):
         )
 
     def read_results(self) -> Sequence[Array]:
-        """From the caller's own buffers, if it gave any, whatever the module returns."""
+        """Read the caller's own buffers if it gave any, whatever the module returns."""
         signature, returned = self.signature, self.take_returned()
         owned = dict(zip(signature.stored_results, self._storage, strict=True))
         owned |= {result: self._inputs[index] for result, index in signature.in_place.items()}

@@ -21,7 +21,7 @@ _TO_JSON = ("--benchmark_out=times.json", "--benchmark_out_format=json")
 
 
 def call_flags(signature: Signature, folder: Path) -> list[str]:
-    """For a folder that holds input0.bin and so on, and poison0.bin for a result's storage."""
+    """The flags that call the function on a folder's input0.bin, poison0.bin and so on."""
     files = [(tensor, f"input{index}.bin") for index, tensor in enumerate(signature.inputs)]
     files += [(signature.results[i], f"poison{i}.bin") for i in signature.stored_results]
     tensors = [f"{tensor.shape_and_dtype}=@{folder / name}" for tensor, name in files]

@@ -38,7 +38,7 @@ class Engine(Protocol):
 
     @property
     def flags(self) -> tuple[str, ...]:
-        """Those that hold for a whole process."""
+        """The runtime flags, which can be set only once in a process."""
 
     def start(self) -> str:
         """Set the engine up, once for a process, and describe it."""

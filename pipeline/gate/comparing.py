@@ -36,7 +36,7 @@ class Gate:
     new: Results
     matrix: Matrix
     context: Context
-    # For rows that no rule gives one.
+    # The threshold for rows whose rules set none.
     threshold_percent: float
     budget_s: float
     retime_identical: bool = False
@@ -83,7 +83,7 @@ class Gate:
 
     @cached_property
     def _base_rows(self) -> dict[Identity, Row]:
-        """By the key that each has in the newer run."""
+        """The base's rows, each under the key of its counterpart in the newer run."""
         rows = {key_of(row): row for row in self.base.rows}
         renamed = _renamed(rows.keys(), {key_of(row) for row in self.new.rows})
         return {renamed.get(key, key): row for key, row in rows.items()}
@@ -162,7 +162,7 @@ class Gate:
         return "a baseline is not our code" if after.role == "baseline" else ""
 
     def _is_identical(self, before: Row, after: Row) -> bool:
-        """Apart from its run flags."""
+        """Whether both rows have the same binary and runtime. Their run flags may differ."""
         if self.retime_identical or not (before.build and after.build):
             return False
         ours, theirs = (
@@ -238,7 +238,7 @@ class Gate:
 
     @cached_property
     def _tracked(self) -> set[Identity]:
-        """In the suites that the runs were of, as the matrix has them now."""
+        """The rows that the matrix now tracks in the suites that either run selected."""
         known = {name.lower(): name for name in self.matrix.suites}
         asked = [x.lower() for x in (*self.base.suites, *self.new.suites)] or known
         suites = [known[name] for name in asked if name in known]
@@ -264,7 +264,7 @@ def _renamed(before: Set[Identity], after: Set[Identity]) -> dict[Identity, Iden
 
 
 def _compare_figures(before: Row, after: Row) -> dict[str, Any]:
-    """Of rows that ran on no device. They have no noise, but nothing can confirm them."""
+    """Compare rows that ran on no device. They have no noise, but nothing can confirm them."""
     if metrics_of(before) == metrics_of(after):
         return {"outcome": "same", "method": "modelled" if after.timing else None}
     changes = []

@@ -16,7 +16,7 @@ Pair = Mapping[Metric, float]
 # Each use starts fresh processes, and yields what times one more pair.
 Sampler = Callable[[], AbstractContextManager[Callable[[], Pair]]]
 
-# That a comparison of any size fails on noise alone.
+# The chance that a comparison of any size fails on noise alone.
 FALSE_ALARM_RATE = 0.01
 _POWER = 0.9
 _TAIL = 0.025
@@ -25,7 +25,7 @@ _SCREEN_LOOKS = (12, 24, 36, 48, 64, 96)
 _CONFIRM_LOOKS = (12, 24, 48, 96, 192, 384)
 _MIN_PAIRS = 6
 _CONFIRM_BUDGETS = 4
-# Of the pairs at each end. A load that another process ran into is far out, on either side.
+# The share of pairs dropped at each end. Another process can disturb a load of either side.
 _TRIM = 0.2
 
 
@@ -56,7 +56,7 @@ class Judge:
     threshold_percent: float
     # How many times are compared in all, over which the false alarms are shared out.
     tests: int
-    # For one row's first stage.
+    # The time for one row's first stage.
     budget_s: float = math.inf
 
     @property

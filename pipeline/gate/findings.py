@@ -25,7 +25,7 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    """Of one time, in percent of the base's. Positive is slower."""
+    """The change in one time, in percent of the base's. Positive is slower."""
 
     metric: Metric
     verdict: Direction
@@ -76,7 +76,7 @@ def write_comparison(comparison: Comparison, path: Path) -> None:
 
 
 def load_comparison(folder: Path, created: str) -> Comparison | None:
-    """That of the run in `folder` which began at `created`, if it has been compared."""
+    """The comparison in `folder`, if there is one and it is of the run begun at `created`."""
     path = folder / COMPARISON_FILE
     if not path.exists():
         return None

@@ -34,7 +34,7 @@ def violations(
 def _below_peak(
     row: Row, samples: Samples, peak_gflops: float | None, floor: float
 ) -> Iterator[tuple[Outcome, str]]:
-    """Without a peak of the rule's own, against the row's roofline or its GPU's bandwidth."""
+    """If the rule names no peak, the row's roofline or its GPU's bandwidth is the peak."""
     measured = row.roofline.percent if row.roofline else row.percent_of_peak
     percent = 100 * (row.gflops or 0) / peak_gflops if peak_gflops else measured
     if percent is None:

@@ -58,7 +58,7 @@ def runtime_id(results: Results) -> str | None:
 
 
 def choose_toolchains(base: Results, new: Results, context: Context) -> tuple[list[Toolchain], str]:
-    """For each side, with a note if one is gone. None at all if both are."""
+    """Each side's runtime, and a note if one is no longer installed. Empty if neither is."""
     own = context.toolchain
     if {runtime_id(base), runtime_id(new)} == {runtime_of(own)["id"]}:
         return [own, own], ""
@@ -186,7 +186,7 @@ def _load(executor: Executor, request: LoadRequest, is_new: bool) -> LoadResult:
 def _times(load: LoadResult) -> dict[Metric, float]:
     times: dict[Metric, float] = {"device wall": statistics.median(load.device_us)}
     if load.host_phases_us:
-        # With the device wall of all the load's calls, since the last alone is far noisier.
+        # Use the median of the load's calls in place of the last one, which is far noisier.
         phases = load.host_phases_us
         times["host total"] = phases.total - load.device_us[-1] + times["device wall"]
     return times

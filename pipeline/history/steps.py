@@ -10,7 +10,7 @@ _ROUNDING = 1e-12
 
 
 def find_steps(history: History) -> list[Step]:
-    """Of every metric, oldest first."""
+    """The steps in every series, oldest first."""
     steps = [
         Step(series, int(series.runs[index]), before, after)
         for series in history.series

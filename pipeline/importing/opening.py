@@ -21,7 +21,7 @@ from .opened import UserProgram
 def open_cases(
     jobs: Iterable[Job], context: Context
 ) -> Iterator[dict[Case, UserProgram | RowError]]:
-    """For those that name a file. Bad input raises, and any other failure is for their rows."""
+    """Open the cases that name a file. Bad input raises; any other failure goes to the rows."""
     forms: dict[Case, set[str]] = {}
     for job in jobs:
         forms.setdefault(job.case, set()).update([job.form] if job.form else [])

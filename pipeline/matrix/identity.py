@@ -49,7 +49,7 @@ def identity_of(row: Row) -> Identity:
 
 
 def key_of(row: Row | Job) -> Identity:
-    """Without the threads and the cache, which a job leaves to its run."""
+    """An identity without the threads and the cache mode, which a job does not know."""
     return Identity(
         case=str(row.case),
         target=row.target,

@@ -39,7 +39,7 @@ class Job:
 
     @property
     def folder(self) -> str:
-        """Below the results folder. A config is a digest here, since it may hold any text."""
+        """The row's folder within the results. A config may hold any text, so it is hashed."""
         case = re.sub(r"[^\w.]+", "-", self.case.id.replace("=", "_"), flags=re.ASCII)
         # Two paths may differ only in what this leaves out.
         if len(case) > _MAX_FOLDER_NAME or "file" in self.case.params:

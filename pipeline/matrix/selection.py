@@ -48,7 +48,7 @@ class Selection:
         return load_matrix(Path(self.matrix) if self.matrix else None)
 
     def jobs(self, matrix: Matrix) -> list[Job]:
-        """In the matrix's order, with each case's jobs together."""
+        """The selected jobs in the matrix's order, with each case's jobs together."""
         suites = [self._narrowed(suite) for suite in self._suites(matrix)]
         targets = [name for suite in suites if suite.cases for name in suite.targets]
         given = self.given_config(targets) if targets else {}

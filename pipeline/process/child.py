@@ -20,7 +20,7 @@ from .processes import Process, Processes, describe_exit, timed_out
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# For importing a large library on a busy machine, which is not what --timeout is about.
+# Time to import a large library on a busy machine, which --timeout should not count.
 _START_UP_S = 60
 # Only a baseline needs OpenBLAS's threads, which spin for a while when they start.
 _NO_BLAS_THREADS = {"OPENBLAS_NUM_THREADS": "1"}

@@ -18,17 +18,17 @@ from multiprocessing.connection import Connection, Pipe
 
 from ..core.errors import RowError
 
-# Those that a process reads only as it starts.
+# Prefixes of the environment variables that a process reads only at start-up.
 _START_UP_VARIABLES = ("LD_", "PYTHON", "MALLOC_", "OPENBLAS_")
-# For importing large libraries on a busy machine, several children at once.
+# Time for several children to import large libraries at once, on a busy machine.
 PRELOAD_S = 600
 _GUARD = threading.Lock()
-# By their command and those variables. Each ends when this process does.
+# Fork servers, by their command and start-up variables. Each ends when this process does.
 _servers: dict[object, tuple[subprocess.Popen[bytes], socket.socket]] = {}
 
 
 class Forked:
-    """As much of Popen as a child needs. It inherits the calling thread's CPUs and policy."""
+    """A forked child with Popen's interface. It gets the calling thread's CPUs and policy."""
 
     def __init__(
         self, command: Sequence[str], environment: Mapping[str, str], descriptors: Sequence[int]

@@ -56,14 +56,14 @@ def choose_cpus(threads: int | None) -> tuple[int, ...]:
 
 
 def caches_of(cpu: int) -> list[tuple[str, int]]:
-    """From the first level to the last: the CPUs that share it, and its size in bytes."""
+    """Each cache of a CPU, from L1 on: the CPUs that share it, and its size in bytes."""
     folders = sorted((_CPUS / f"cpu{cpu}").glob("cache/index[0-9]"))
     sizes = ((_read(x / "shared_cpu_list"), _read(x / "size").removesuffix("K")) for x in folders)
     return [(sharing, int(size) << 10) for sharing, size in sizes if size.isdigit()]
 
 
 def cache_bytes(cpus: Collection[int]) -> int | None:
-    """Of the last-level caches that these CPUs reach, if the kernel tells."""
+    """The total size of these CPUs' last-level caches, or None if Linux does not report it."""
     return sum(dict(each[-1] for each in map(caches_of, cpus) if each).values()) or None
 
 

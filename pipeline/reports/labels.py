@@ -1,5 +1,7 @@
-"""How every format words a row, a change and a step. Nothing here asks a registry, since results
-may name targets and ops that this release does not know."""
+"""The text that every format shows for a row, a change and a step.
+
+Results may name targets and ops that this release does not know, so nothing here needs them.
+"""
 
 import re
 import shlex
@@ -136,7 +138,7 @@ def ordered_findings(comparison: Comparison) -> list[Finding]:
 
 
 def shared_differences(findings: Sequence[Finding]) -> list[str]:
-    """Such as a new compiler, which is said once rather than beside every row."""
+    """The differences that all rows share, such as a new compiler, to be shown only once."""
     candidates = findings[0].differences if len(findings) > 1 else []
     return [text for text in candidates if all(text in each.differences for each in findings)]
 

@@ -27,7 +27,7 @@ class Results(Struct, frozen=True, kw_only=True):
     machine: dict[str, Any]
     tools: dict[str, str]
     settings: dict[str, Any]
-    # Where the runtime is, and what tells it from another.
+    # The folder of IREE's runtime, and an id that tells it from other builds.
     runtime: dict[str, str]
     # What was selected.
     matrix: str | None

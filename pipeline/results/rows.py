@@ -23,32 +23,32 @@ class Build(Struct, frozen=True, kw_only=True):
     code_bytes: int
     compile_s: float
     cached: bool = False
-    # In the program, by the compiler's count. One inside a loop counts once.
+    # The compiler's count of dispatches. A dispatch inside a loop counts once.
     dispatches: int | None = None
     # Whether it replays recorded commands, read from the binary.
     replays_commands: bool | None = None
-    # Each that IREE chose for a dispatch, once.
+    # The distinct tile sizes that IREE chose for the dispatches.
     tile_sizes: list[str] = []
-    # Where timing needs a second binary: its further flags, and its digest.
+    # If timing needs a second binary, that binary's extra flags and its digest.
     timing_flags: list[str] = []
     timing_binary_sha256: str | None = None
     # A digest of the CPU that compiled it, if it was compiled for that very CPU.
     host_cpu: str | None = None
     # What the runtime must be told, for the row's `runtime`.
     runtime_flags: list[str] = []
-    # For each problem whose kernel has the parameters that `tune` stored.
+    # The parameters that `tune` stored, for each problem whose kernel was built with them.
     tuned: dict[str, KernelParameters] = {}
 
 
 class Device(Struct, frozen=True, kw_only=True):
     name: str
     arch: str
-    # Of its memory, in theory.
+    # The theoretical bandwidth of the device's memory.
     peak_gbs: float | None
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    """Of one of a device's memories, in bytes."""
+    """How much of one device memory is used, in bytes."""
 
     used: int
     capacity: int
@@ -65,14 +65,14 @@ class Estimate(Struct, frozen=True, kw_only=True):
     dma_bytes: int
     clock_ghz: float
     bandwidth_gbs: float
-    # Only inside the data that the model was fitted to and validated on.
+    # The error band. None outside the range that the model was fitted and validated on.
     band_us: tuple[float, float] | None
     extrapolated: bool
     outside_data: str
 
 
 class LowerBound(Struct, frozen=True, kw_only=True):
-    """The roofline's, which is no estimate: real runs take a multiple of it."""
+    """The roofline's bound on the time. It is no estimate: real runs take a multiple of it."""
 
     time_us: float
     # None where the device's rate for the type is not known.
@@ -91,23 +91,23 @@ class Roofline(Struct, frozen=True, kw_only=True):
     compute_type: str | None
     peak_gflops: float | None
     memory_gbs: float
-    # Of a working set of this row's size, where memory's would bind.
+    # The bandwidth over a working set of this row's size, if main memory's would be the limit.
     working_set_gbs: float | None
     # Faster than the machine can be, so something in the measurement is wrong.
     is_fault: bool
 
 
 class Rewrite(Struct, frozen=True, kw_only=True):
-    """Of the contractions, attentions and marked functions in a module."""
+    """How many of a module's contractions, attentions and marked functions became ukernels."""
 
     taken: int
-    # Where each of the others is, and why it was left.
+    # The place of each op that was left to IREE, and the reason.
     left: list[str]
 
 
 class DispatchTime(Struct, frozen=True, kw_only=True):
     name: str
-    # In one call of the module, and the time of all of those.
+    # How often it runs in one call of the module, and the total time of those runs.
     calls: int
     time_us: float
 
@@ -156,7 +156,7 @@ class Speedup(Struct, frozen=True, kw_only=True):
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    """In time, so positive is slower."""
+    """A change in time. Positive is slower."""
 
     percent: float
     interval: tuple[float, float] | None
@@ -210,7 +210,7 @@ class Row(Struct, frozen=True, kw_only=True):
     lower_bound: LowerBound | None = None
     # What IREE's tools would be given to time it.
     run_flags: list[str] = []
-    # In merged results and from a cluster, where it is not that of the whole.
+    # The machine that ran this row, if a merge or a cluster made it differ from the run's.
     machine: dict[str, Any] | None = None
     family: str | None = None
     reference: str = "numpy"
@@ -228,6 +228,6 @@ class Row(Struct, frozen=True, kw_only=True):
 
     @property
     def percent_of_peak(self) -> float | None:
-        """Of the bandwidth that its device's memory has in theory."""
+        """The row's bandwidth as a percentage of its device's theoretical peak."""
         peak = self.device and self.device.peak_gbs
         return 100 * self.gbs / peak if peak and self.gbs else None

@@ -43,7 +43,7 @@ def claim_folder(
 
 
 def newest_folder() -> Path:
-    """Not `latest`, to which a run that was killed never came to point."""
+    """The newest run's folder. `latest` would not do: a killed run never updates it."""
     folders = [path for path in DEFAULT_ROOT.glob("[0-9]*") if path.is_dir()]
     if not folders:
         raise UsageError(f"there is no run in {DEFAULT_ROOT} to resume; name one with --out")

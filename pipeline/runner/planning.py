@@ -148,7 +148,7 @@ def _unsupported(job: Job) -> RowError | None:
 def _modules(
     jobs: Sequence[Job], workload: Workload, plan: RunPlan
 ) -> dict[str | None, SourceModule]:
-    """By form. The variants that share a form compile the same MLIR."""
+    """The module for each form. The variants that share a form compile the same MLIR."""
     compiler = find_target(jobs[0].target).compiler
     modules = {}
     for form in {job.form for job in jobs}:

@@ -57,7 +57,7 @@ def empty_results(context: Context) -> Results:
 
 
 def _commit(context: Context) -> str | None:
-    """Of the repository that the run was started in, if it was started in one."""
+    """The commit of the repository that the run was started in, if there is one."""
     try:
         finished = context.processes.run(["git", "rev-parse", "HEAD"], _GIT_TIMEOUT_S)
     except RowError:

@@ -24,7 +24,7 @@ _MAX_KEPT_BYTES = 4 << 20
 
 
 def data_folder(fill: str, seed: int) -> Path:
-    """From a row's folder."""
+    """Where a row's data is kept, relative to the row's folder."""
     return Path("..", f"data-{fill}-{seed}")
 
 

@@ -39,7 +39,7 @@ class Settings:
     tuning: bool = True
 
     def allowing(self, timeouts: float) -> Self:
-        """For a case that may take this many times as long as others."""
+        """These settings with a longer timeout, for a case that is known to be slow."""
         return replace(self, timeout=min(self.timeout * timeouts, _MAX_SECONDS))
 
     def __post_init__(self) -> None:

@@ -16,7 +16,7 @@ from .op import Op
 # `special` ones are a type's specials, and `given` ones are the user's own.
 Fill = Literal["integers", "real", "special", "given"]
 FILLS: tuple[Fill, ...] = get_args(Fill)
-# Whose results a row is held to.
+# Where the expected results come from.
 Reference = Literal["numpy", "torch", "iree", "given"]
 # How a kernel multiplies: its operands as they are, or rounded to block floating point first.
 Arithmetic = Literal["ieee", "bfp16"]
@@ -63,7 +63,7 @@ class Workload(Op):
 
     @property
     def compute_type(self) -> str | None:
-        """Of the operands that `flops` counts the work on."""
+        """The element type of the operands whose arithmetic `flops` counts."""
         return self.signature.inputs[0].dtype
 
     @property

@@ -1,4 +1,4 @@
-"""A case is an op with named parameters. Every spelling of it has one canonical id."""
+"""A case is an op with named parameters. Every way to write it gives one canonical id."""
 
 import itertools
 import math
@@ -44,7 +44,7 @@ class Case:
 
     @property
     def name(self) -> str | None:
-        """Such as Case1, if these are the sizes of one of the op's named cases."""
+        """A name such as Case1, if these are the sizes of one of the op's named cases."""
         return self.spec.case_name
 
     def seen_from(self, root: Path) -> "Case":
@@ -118,7 +118,7 @@ def expand_text(text: str, root: Path = Path()) -> list[Case]:
 
 
 def split_words(text: str) -> list[str]:
-    """Into ops and NAME=VALUE pairs, whatever the spacing."""
+    """Split a text into ops and NAME=VALUE pairs, whatever its spacing."""
     tight = re.sub(r"(?<=[=,\[]) | (?=[=,\]])", "", " ".join(text.split()))
     # A comma may also part parameters, as in `M=1, N=2`.
     return re.sub(r",(?=[\w-]+=|$)", " ", tight).split()

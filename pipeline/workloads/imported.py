@@ -20,7 +20,7 @@ _GIVEN = re.compile(rf"(?P<text>_|{_NUMBER}|{_SHAPE})?(=?@(?P<file>.+))?", re.DO
 
 
 def escape(text: str) -> str:
-    """As in a URL, for what would end a word of a case. Accents stay as they are."""
+    """Percent-encode the characters that would end a word of a case. Accents stay as they are."""
     return "".join(
         quote(x, safe="", errors="surrogateescape") if x in " %,=[]@" or not x.isprintable() else x
         for x in text
@@ -86,7 +86,7 @@ _TOLERANCE = Parameter("tolerance", number(0, 1))
 
 @dataclass(frozen=True, kw_only=True)
 class Imported(Op):
-    """Its texts are escaped, and its paths are relative to the case's root."""
+    """An op that names a user's file. Texts are escaped, and paths relative to the case's root."""
 
     family = "imported"
 

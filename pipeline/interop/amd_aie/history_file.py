@@ -26,12 +26,12 @@ from .names import BENCHMARK_SUFFIX
 _MAX_BYTES = 1 << 30
 _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "\u00b5s": 1.0, "\u03bcs": 1.0, "ms": 1e3, "s": 1e6}
 _RESPELLINGS = (
-    # It once followed the op.
+    # In older test names, this word came right after the op.
     (BENCHMARK_SUFFIX, ""),
     # These counted blocks.
     ("^matmul4d_16_128_8_", "matmul4d_512_4096_512_"),
     ("_outline_empty", "_callrepl_0_outline"),
-    # From when only Chess built ukernels.
+    # Older test names leave out the compiler, since only Chess built ukernels then.
     ("_ukernel(?!_chess|_peano)", "_ukernel_chess"),
 )
 _KINDS = {
@@ -121,7 +121,7 @@ def _time_us(test: _Test) -> float | None:
 
 @functools.cache
 def identity_of_test(name: str, device: str) -> Identity:
-    """That of our row for the same matmul. Any other test keeps its name as its case."""
+    """The identity of our row for the same matmul. Any other test keeps its name as its case."""
     current = name
     for old, new in _RESPELLINGS:
         current = re.sub(old, new, current)

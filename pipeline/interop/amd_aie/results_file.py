@@ -36,7 +36,7 @@ def write_upstream_results(results: Results, path: Path) -> int:
 
 
 def _entry(row: Row, samples: Samples) -> dict[str, str]:
-    """Its numbers are strings."""
+    """One test in iree-amd-aie's format, which stores numbers as strings."""
     test = UpstreamTest.of(parse_case(row.case), row.target, row.role, row.config)
     name = test.name(is_timed=True)
     # Another experiment must not join a tracked test's history.

@@ -30,7 +30,7 @@ def pack(folder: Path, file: BinaryIO) -> None:
 
 
 def unpack(file: BinaryIO, name: str, folder: Path) -> None:
-    """Into an empty folder. It writes only plain files, and only below that folder."""
+    """Unpack into an empty folder. It writes only plain files, and only below that folder."""
     try:
         with zipfile.ZipFile(file) as archive:
             _require_fit(archive, name, folder)

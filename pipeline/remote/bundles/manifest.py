@@ -28,7 +28,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     artifact: Artifact | None
     failure: tuple[Status, str] | None
     folder: str | None
-    # Of a user's file or model.
+    # The folder that holds a user's file or model, with its data.
     program: str | None
     # Each with its error and its reason.
     known_failures: list[tuple[str, str]]

@@ -53,7 +53,7 @@ def bundle_named(cases: Cases | None) -> Path | None:
 def open_bundle(
     file: BinaryIO, name: str, selection: Selection, context: Context, as_whole: bool = True
 ) -> Iterator[tuple[RunPlan, Context]]:
-    """Unless `as_whole`, a row that cannot run here is only `unavailable` itself."""
+    """With `as_whole`, one row that cannot run here refuses the bundle. Else it fails alone."""
     if selection.suite or selection.config or selection.compile_flags:
         raise UsageError(f"{name} is compiled, so it takes no --suite, --config or --compile-flag")
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
@@ -84,7 +84,7 @@ def open_bundle(
 
 
 def _job(entry: Entry, name: str) -> Job:
-    """Its parts will name a folder, so each is parsed as if it were typed."""
+    """The entry's fields will name a folder, so each is parsed as if a user had typed it."""
     try:
         (case,) = expand_table({"op": entry.op, **entry.params})
         target = find_target(entry.target)

@@ -41,7 +41,7 @@ _PATIENCE = 40
 class _Group:
     jobs: Sequence[Job]
     bundle: bytes | None = None
-    # Of the worker that built it.
+    # The build key of the worker that built the bundle.
     build_key: str = ""
     attempts: int = 0
 
@@ -60,7 +60,7 @@ class _Lab:
     out: Path
     context: Context
     waiting: list[_Group]
-    # By each worker's address: its task, with no group if that is its survey.
+    # Each busy worker's task and group, by its address. A survey has no group.
     running: dict[str, tuple[Any, _Group | None]] = field(default_factory=dict)
     facts: dict[str, Facts] = field(default_factory=dict)
     # Why each other worker is not used.

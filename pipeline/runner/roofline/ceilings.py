@@ -22,7 +22,7 @@ from ..evaluation import evaluate_in_scratch
 from ..planning import RunPlan
 from .probes import Peak, Probe, Sweep
 
-# For each type, the probes of which the fastest counts. A 16-bit float is summed in f32.
+# The probes for each type, of which the fastest counts. A 16-bit float is summed in f32.
 _PEAKS = {
     "f32": ("f32",),
     "f64": ("f64",),
@@ -33,7 +33,7 @@ _PEAKS = {
 }
 COMPUTE_TYPES = tuple(_PEAKS)
 _NEEDED_FEATURES = {"bf16": "avx512_bf16"}
-# As Linux names them: what multiplies a type faster than any probe does.
+# CPU features, by Linux's names, that multiply a type faster than any of our probes.
 _UNPROBED_FEATURES = {
     "bf16": ("amx_bf16", "bf16", "sme"),
     "f16": ("amx_fp16", "avx512_fp16", "asimdhp", "sme"),
@@ -67,7 +67,7 @@ class Ceilings:
         return max(self._rate(Peak(each, self.threads), afresh) for each in usable)
 
     def gbs(self, working_set: int, afresh: bool = False) -> float:
-        """At the power of two below it, since a smaller set is never slower."""
+        """The bandwidth at the next lower power of two, since a smaller set is never slower."""
         size = min(max(1 << working_set.bit_length() - 1, SMALLEST_SWEEP), self.memory_sweep)
         probes = (Sweep(kernel, size, self.threads) for kernel in ("read", "copy", "add"))
         return max(self._rate(probe, afresh) for probe in probes)
@@ -106,7 +106,7 @@ class Ceilings:
         )
 
     def _measure(self, probe: Probe) -> float:
-        """Its fastest call, in GFLOP/s or GB/s."""
+        """The rate of the probe's fastest call, in GFLOP/s or GB/s."""
         case = Case.of(probe)
         self.report(f"measuring a ceiling: {case}")
         plan = RunPlan([Job(case, HOST.name, CUSTOM, {})], programs={case: probe})

@@ -12,7 +12,7 @@ from ...core.tensors import Array, Signature, TensorType
 from ...workloads.base import Expected, Fill, Workload
 from ...workloads.stream import SCALAR, Stream
 
-# In a workgroup. Every family's registers divide it, and each lane's sum stays exact in f32.
+# Products per workgroup. Every family's registers divide it, and the sums stay exact in f32.
 _PRODUCTS = 3 << 22
 _WORKGROUPS_PER_THREAD = 32
 # A call then takes so long that its launch does not count.
@@ -21,7 +21,7 @@ _PAGE_BYTES = 4096
 
 
 class Probe(Workload):
-    """Not in the registry, so never made from typed parameters."""
+    """A workload that measures a ceiling. It is not registered, so users cannot name it."""
 
     family = "probe"
     fills = ("integers",)
@@ -36,7 +36,7 @@ class Probe(Workload):
 
     @property
     def work(self) -> int:
-        """Of one call, in the unit of its ceiling: operations or bytes."""
+        """The operations or the bytes of one call, whichever its ceiling counts."""
         return self.flops
 
     def working_bytes(self, baselines: bool) -> int:

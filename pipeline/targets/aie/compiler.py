@@ -77,7 +77,7 @@ class NpuCompiler(Compiler):
     def _require_present(
         self, install: Install, options: Options, variant: Role, will_run: bool
     ) -> None:
-        """Before a compile that may take minutes."""
+        """Name whatever is missing now, since compiling may take minutes."""
         has_peano_ukernels = variant == "builtin" and options.ukernel_compiler == "peano"
         needed = {
             "compiler": True,
@@ -164,7 +164,7 @@ def _flags(source: Source, planner: Planner, install: Install) -> list[str]:
         # The quotes are part of the value.
         "additional-peano-opt-flags": f'"-O{options.peano_level}"',
         "enable-chess": "true" if options.core_compiler == "chess" else None,
-        # Its default is Chess.
+        # The plugin's default is Chess.
         "enable-chess-for-ukernel": int(options.ukernel_compiler == "chess"),
     }
     return [

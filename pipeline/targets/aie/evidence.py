@@ -13,7 +13,7 @@ _CALLED = re.compile(rf"^declare [^@\n]*@((?:{'|'.join(UKERNEL_KINDS)})_\w+)\(",
 
 
 def ukernels_called(dumps: Path) -> list[str] | None:
-    """From the LLVM IR of the cores, matmuls first. None if there is no IR."""
+    """The ukernels in the cores' LLVM IR, matmuls first. None if there is no IR."""
     texts = [path.read_text(errors="replace") for path in dumps.rglob("input.ll")]
     names = {name for text in texts for name in _CALLED.findall(text)}
     return sorted(names) if texts else None

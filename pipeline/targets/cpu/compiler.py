@@ -34,7 +34,7 @@ from .planning import plan_kernel, plan_tuned_kernel
 from .processor import Processor, device_flags, host_processor, resolve_processor
 
 _STATISTICS = ".statistics.json"
-# By problem.
+# Kernel parameters, by problem.
 Tunings = Mapping[str, KernelParameters]
 
 

@@ -19,7 +19,7 @@ _SUBMIT = re.compile(rb"hal\.device\.queue\.execute(\.indirect)?\0")
 
 
 def ukernels_in(optimised: Iterable[str], generated: Iterable[str]) -> list[str]:
-    """From the LLVM IR of each executable.
+    """The names of the ukernels in the executables' LLVM IR.
 
     `generated` is the IR before IREE's ukernels were linked in, for those that leave no name.
     """
@@ -41,18 +41,18 @@ def ukernel_kind(names: Iterable[str]) -> Literal["tuned", "fallback"] | None:
 
 
 def tile_sizes(configurations: Iterable[str]) -> list[str]:
-    """From each executable as IREE configured it."""
+    """The tile sizes in IREE's dumps of its configured executables."""
     found = (each for text in configurations for each in _TILES.findall(text))
     return list(dict.fromkeys(found))
 
 
 def replays_commands(binary: bytes) -> bool | None:
-    """None if it submits no command buffer."""
+    """Whether the module replays recorded commands. None if it submits no command buffer."""
     submissions = _SUBMIT.findall(binary)
     return any(submissions) if submissions else None
 
 
 def count_dispatches(statistics: str) -> int | None:
-    """From the compiler's scheduling statistics."""
+    """Read the number of dispatches from the compiler's scheduling statistics."""
     count = re.search(r'"dispatch-count": (\d+)', statistics)
     return int(count[1]) if count else None

@@ -16,9 +16,9 @@ EXECUTABLE_FORMATS = {"x86_64": "embedded-elf-x86_64", "aarch64": "embedded-elf-
 # From 8 workgroups for each worker on, IREE hands them out 8 at a time (block_processor.c), so 24
 # take two workers as long as 32 do. With 7 empty ones after each, they go out one by one.
 _RESERVATION = 8
-# Among more than this, a reservation is a small share of the work.
+# With more workgroups than this, a batch of 8 is too small a share to unbalance the workers.
 _MAX_SPACED = 4096
-# Of one workgroup, in any tuning: 8 MiB, beyond every L2.
+# The most scratch memory that any tuning may give a workgroup: 8 MiB, more than any L2.
 MAX_SCRATCH_LANES = 1 << 21
 
 

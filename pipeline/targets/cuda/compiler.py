@@ -38,9 +38,9 @@ from .nvrtc import build_ptx, find_nvrtc
 from .plan import CudaKernelPlan
 from .planning import plan_kernel
 
-# Those that IREE generates code for. The driver translates PTX for any later chip.
+# The compute capabilities that IREE targets. The driver translates PTX for any later chip.
 IREE_CAPABILITIES = (60, 70, 75, 80, 86, 89)
-# For a machine with no GPU. Its PTX runs on every later chip.
+# What a machine with no GPU builds for. That PTX runs on every later chip.
 _ASSUMED_CAPABILITY = 80
 _HOPPER, _SMALL_BLACKWELL = 90, 120
 _OUR_KERNELS = re.compile(rb"\.entry\s+(ukbench_\w+)")
@@ -48,7 +48,7 @@ _COUNTS = {"registers": r"Used (\d+) registers", "spilled bytes": r"(\d+) bytes 
 
 
 def iree_capability(capability: int) -> int:
-    """From sm_90 on, the chip of IREE's whose limit on shared memory also holds there."""
+    """The nearest of IREE's targets. From sm_90 on, one whose shared memory limit also fits."""
     if capability >= _HOPPER:
         return 86 if capability >= _SMALL_BLACKWELL else 80
     return max(each for each in IREE_CAPABILITIES if each <= max(capability, IREE_CAPABILITIES[0]))

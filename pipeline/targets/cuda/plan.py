@@ -8,7 +8,7 @@ from ...core.assets import render_mlir
 from ...core.tensors import TensorType
 from ...ir.work.interface import Interface
 
-# In a grid's first dimension.
+# The most blocks in a grid's first dimension.
 MAX_BLOCKS = 2**31 - 1
 
 
