@@ -7,6 +7,14 @@ from collections.abc import Sequence
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
+# What is left looks steadier than it is. In simulations this level restores the coverage.
+_CONFIDENCE_AFTER_LEAVING_OUT = 0.99
+_DEVIATIONS = 3
+_MAD_TO_DEVIATION = 1.4826
+# As a logarithm. A load within about 16% of the median is never taken for a stall.
+_LEAST_STALL = 0.15
+# Two pairs far apart give margins that no float holds the exponential of.
+_MAX_LOG = 100
 
 
 def balanced_orders(count: int) -> list[list[int]]:
@@ -21,14 +29,37 @@ def balanced_orders(count: int) -> list[list[int]]:
 def paired_ratio(
     numerators: Sequence[float], denominators: Sequence[float]
 ) -> tuple[float, tuple[float, float] | None]:
-    """The geometric mean of the pairs' ratios, and its t interval if there are two pairs or more.
+    """The median of the pairs' ratios, and a t interval if there are two pairs or more.
 
-    Pairs are taken from the start, since a slow row takes part in only the first rounds.
+    Pairs are taken from the start, since a slow row takes part in only the first rounds. One with
+    a stalled load is left out, so the ratio bears as many stalls as each side's median does.
     """
-    logs = [math.log(a / b) for a, b in zip(numerators, denominators, strict=False)]
-    mean = statistics.fmean(logs)
+    sides = [[*map(math.log, each)] for each in (numerators, denominators)]
+    above, below = (centre + reach for centre, reach in map(_usual_range, sides))
+    pairs = [*zip(*sides, strict=False)]
+    every = [a - b for a, b in pairs]
+    logs = [a - b for a, b in pairs if a <= above and b <= below]
+    of_medians = statistics.median(sides[0]) - statistics.median(sides[1])
+    if len(every) < 2:
+        return math.exp(logs[0] if logs else of_medians), None
     if len(logs) < 2:
-        return math.exp(mean), None
-    error = statistics.stdev(logs) / math.sqrt(len(logs))
-    half_width = float(stdtrit(len(logs) - 1, (1 + CONFIDENCE) / 2)) * error
-    return math.exp(mean), (math.exp(mean - half_width), math.exp(mean + half_width))
+        ratio, logs = of_medians, every
+    else:
+        # Under drift, a stall may show only against the other load of its pair.
+        centre, reach = _usual_range(logs)
+        logs = [each for each in logs if abs(each - centre) <= reach]
+        ratio = statistics.median(logs)
+    level = CONFIDENCE if len(logs) == len(every) else _CONFIDENCE_AFTER_LEAVING_OUT
+    mean, error = statistics.fmean(logs), statistics.stdev(logs) / math.sqrt(len(logs))
+    margin = float(stdtrit(len(logs) - 1, (1 + level) / 2)) * error
+    low, high = min(mean - margin, ratio), max(mean + margin, ratio)
+    return math.exp(ratio), (math.exp(max(low, -_MAX_LOG)), math.exp(min(high, _MAX_LOG)))
+
+
+def _usual_range(logs: Sequence[float]) -> tuple[float, float]:
+    """Their median, and how far from it noise goes: Hampel's rule, widened for few values."""
+    centre, count = statistics.median(logs), len(logs)
+    if count < 3:
+        return centre, math.inf
+    deviation = _MAD_TO_DEVIATION * statistics.median(abs(each - centre) for each in logs)
+    return centre, max(_DEVIATIONS * deviation * count / (count - 2), _LEAST_STALL)

@@ -63,5 +63,6 @@ def _below_speedup(
         yield "broken", f"a rule sets a floor against {over}, which has no time"
     elif ratio.interval is None and ratio.ratio < floor:
         yield "undecided", f"its one load is below the floor of {floor:g}x against {over}"
-    elif ratio.interval and ratio.interval[1] < floor:
-        yield "slower", f"it is {format_speedup(ratio)} against {over}, and the floor is {floor:g}x"
+    elif ratio.interval and ratio.ratio < floor:
+        message = f"it is {format_speedup(ratio)} against {over}, and the floor is {floor:g}x"
+        yield "slower" if ratio.interval[1] < floor else "undecided", message
