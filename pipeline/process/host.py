@@ -14,8 +14,8 @@ from ..core.errors import UsageError
 
 _CPUS = Path("/sys/devices/system/cpu")
 _CGROUP = Path("/sys/fs/cgroup")
-# IREE's task executor takes no more workers.
-MAX_THREADS = 64
+# IREE_TASK_TOPOLOGY_MAX_GROUP_COUNT: IREE's task executor takes no more workers.
+MAX_THREADS = 256
 
 
 @cache
