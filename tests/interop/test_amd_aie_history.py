@@ -89,6 +89,22 @@ def test_units_a_bom_and_missing_values():
     assert (series.runs.tolist(), series.values.tolist()) == ([0, 4, 5], [1500, 80.4, 2])
 
 
+@pytest.mark.parametrize(
+    ("corrupt", "sound"),
+    [
+        ("4 1 3 8 9 2 7 6", "90.1 94.9 90.0 89.9 90.1 89.9 90.7 90.0"),
+        ("55 61 04 58 49 52", "9.55 9.61 9.04 9.58 9.49 9.52"),
+        ("4 1 3", "117 102 108"),
+        ("", "100 100 50 50"),
+    ],
+)
+def test_a_time_of_which_only_the_decimals_were_recorded_is_left_out(corrupt, sound):
+    outcome = import_([run(f"c{i}", x) for i, x in enumerate(f"{corrupt} {sound}".split())])
+    (series,) = load().series
+    assert series.values.tolist() == [*map(float, sound.split())]
+    assert (f"{NAME} has a corrupt time" in outcome.stderr) == bool(corrupt)
+
+
 def test_equal_runs_without_a_commit_are_all_kept_once():
     import_([run(None)] * 3)
     assert "added 0 runs" in import_([run(None)] * 3).stdout

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,7 @@ _MATMUL = re.compile(
     r"(?P<four_level>_4_level_tiling)?(?P<chess>_chess)?(?:_ukernel_(?P<ukernel>chess|peano))?"
     r"(?P<control>_ctrlpkt)?"
 )
+_THREE_DIGITS = re.compile(r"\d\d\.\d|\d\.\d\d|0\.\d{3}")
 _DEVICE = re.compile(r"(?<![a-z\d])npu\d")
 
 
@@ -74,8 +75,9 @@ def read_upstream_history(path: Path, warn: Callable[[str], None]) -> list[tuple
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise UsageError(f"{path} is not a history file of iree-amd-aie: {error}") from None
     left_out: Counter[str] = Counter()
+    cut = _cut_times(runs)
     try:
-        records = [(digest_of(run), _record(run, left_out)) for run in runs]
+        records = [(digest_of(x), _record(x, cut[i], left_out)) for i, x in enumerate(runs)]
     except (UsageError, UnicodeError) as error:
         raise UsageError(f"{path}: {error}") from None
     for reason, count in left_out.items():
@@ -85,7 +87,40 @@ def read_upstream_history(path: Path, warn: Callable[[str], None]) -> list[tuple
     return records
 
 
-def _record(run: _Run, left_out: Counter[str]) -> Record:
+def _cut_times(runs: Sequence[_Run]) -> list[set[str]]:
+    """For each run, the tests whose time is only the digits after its decimal point.
+
+    Upstream's summarizer once read 80.4 as 4, and 9.55 as 55. The benchmark prints three digits, so
+    one digit of microseconds is never a time. Nor are two or three, before the file's first
+    decimal point, if the test's next time that has a point has that many decimals.
+    """
+    cut: list[set[str]] = []
+    decimals: dict[tuple[str, float | None], int] = {}
+    has_points = [any("." in _written(test) for test in run.tests) for run in runs]
+    repaired = has_points.index(True) if any(has_points) else 0
+    for place, run in reversed([*enumerate(runs)]):
+        cut.append(set())
+        for test in run.tests:
+            text, key = _written(test), (test.name, _scale(test))
+            if _THREE_DIGITS.fullmatch(text):
+                decimals[key] = len(text.partition(".")[2])
+            elif text.isdecimal():
+                is_too_short = isinstance(test.time_mean, str) and len(text) == _scale(test) == 1
+                is_like_decimals = place < repaired and len(text) == decimals.get(key)
+                if is_too_short or is_like_decimals or text.startswith("0"):
+                    cut[-1].add(test.name)
+    return cut[::-1]
+
+
+def _written(test: _Test) -> str:
+    return str(test.time_mean).removesuffix(".0" if isinstance(test.time_mean, float) else "")
+
+
+def _scale(test: _Test) -> float | None:
+    return _MICROSECONDS.get((test.time_mean_unit or "").strip().lower())
+
+
+def _record(run: _Run, cut: set[str], left_out: Counter[str]) -> Record:
     # A file is for one device, which a few names leave out.
     devices = {device for test in run.tests for device in _DEVICE.findall(test.name)}
     device = devices.pop() if len(devices) == 1 else "npu"
@@ -94,6 +129,8 @@ def _record(run: _Run, left_out: Counter[str]) -> Record:
         row = identity_of_test(test.name, device)
         if (time_us := _time_us(test)) is None:
             left_out[f"{test.name} has no time"] += 1
+        elif test.name in cut:
+            left_out[f"{test.name} has a corrupt time (only its decimals were recorded)"] += 1
         elif row in entries:
             left_out[f"{test.name} repeats an earlier test"] += 1
         else:
@@ -112,7 +149,7 @@ def _time_us(test: _Test) -> float | None:
         return None
     if not 0 < time < math.inf:
         return None
-    if (scale := _MICROSECONDS.get((test.time_mean_unit or "").strip().lower())) is None:
+    if (scale := _scale(test)) is None:
         raise UsageError(
             f"{test.name} has the time_mean_unit {test.time_mean_unit!r}. Valid: ns, us, ms, s"
         )
