@@ -51,4 +51,5 @@ def look_up(
         return table[names[fold(given)]]
     close = difflib.get_close_matches(fold(given), names, n=1, cutoff=0.6)
     suggestion = f" Did you mean {names[close[0]]!r}?" if close else ""
-    raise UsageError(f"unknown {kind} {given!r}.{suggestion} Valid: {', '.join(table) or 'none'}")
+    valid = ", ".join(table) or "none"
+    raise UsageError(f"unknown {kind} {given!r:.200}.{suggestion} Valid: {valid}")

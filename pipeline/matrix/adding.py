@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Array, InlineTable
 
 from ..core.assets import OFFICIAL_MATRIX
@@ -55,7 +56,10 @@ def add_to_matrix(cases: Sequence[Case], suite: str, path: Path | None) -> Addit
         tracked = {case for each in (found, *found.groups) for case in each.cases}
         added = [case for case in dict.fromkeys(cases) if case not in tracked]
         if added:
-            edited = _append(text, suite, added)
+            try:
+                edited = _append(text, suite, added)
+            except TOMLKitError as error:
+                raise UsageError(f"{target} is unchanged: it cannot be edited: {error}") from None
             _require_cases(edited, target, suite, {*found.cases, *added})
             write_atomically(target, edited.encode())
     known = [case for case in cases if case in tracked]

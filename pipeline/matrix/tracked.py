@@ -17,6 +17,7 @@ from ..core.variants import OFF, parse_variant_name
 from ..targets import HOST, find_target, parse_shared_config
 from ..workloads.cases import MAX_CASES, Case, escape_file, expand_table, expand_text
 from .known_failures import KnownFailure
+from .nesting import require_shallow
 from .places import Keys, describe_place
 from .rules import Rule, parse_threshold
 
@@ -106,10 +107,11 @@ def load_matrix(path: Path | None) -> Matrix:
 
 
 def parse_matrix(text: str, path: Path) -> Matrix:
+    require_shallow(text, path)
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: not valid TOML: {error}") from None
+        raise UsageError(f"{path}: not valid TOML: {error!s:.300}") from None
     return _Reader(text, path).matrix(document)
 
 
