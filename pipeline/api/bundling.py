@@ -1,15 +1,16 @@
 """`ukbench.bundle`."""
 
 import dataclasses
-import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import BinaryIO, cast
 
 from ..core.errors import UsageError
-from ..core.files import open_atomically
+from ..core.ownership import Output
 from ..matrix.selection import Selection
 from ..process.host import MAX_THREADS
+from ..remote.bundles.archive import SIGNATURE
 from ..remote.bundles.building import holds_binaries, write_bundle
 from ..results.file import Results
 from ..runner.planning import open_plan
@@ -74,19 +75,19 @@ def bundle(
         raise UsageError(f"--threads must be from 1 to {MAX_THREADS}, not {threads}")
     if file_entry(output.name):
         raise UsageError(f"{output} would be taken for a source file; name it like rows.ukb")
-    if output.is_dir() or not output.resolve().parent.is_dir():
-        raise UsageError(f"cannot write {output}: it is a folder, or its folder does not exist")
+    written = Output(output, SIGNATURE, progress or (lambda _: None))
+    written.require_free()
     with (
         open_context(dataclasses.replace(settings, threads=None), progress) as context,
-        tempfile.TemporaryFile() as scratch,
+        tempfile.NamedTemporaryFile(prefix="ukbench-") as scratch,
     ):
         context.require_compiler()
         # The other machine may have more cores than this one.
         context = dataclasses.replace(context, cpus=(*range(threads or len(context.cpus)),))
         with open_plan(selection, Path(mlir) if mlir else None, context) as plan:
-            results = write_bundle(plan, scratch, context)
+            written.require_free(plan.input_files)
+            results = write_bundle(plan, cast(BinaryIO, scratch), context)
         if holds_binaries(results):
-            scratch.seek(0)
-            with open_atomically(output) as file:
-                shutil.copyfileobj(scratch, file)
+            scratch.flush()
+            written.write(Path(scratch.name))
     return results

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..core.errors import RowError, UsageError
-from ..core.files import write_atomically
 from ..core.forms import FORM
+from ..core.ownership import Output
 from ..core.runtimes import parse_runtime
 from ..core.variants import ON, parse_variant_name
 from ..ir.reader import needs_f64
@@ -23,6 +23,9 @@ from ..targets.user_flags import dump_here
 from ..toolchain.context import Report, open_context
 from ..toolchain.settings import Settings
 from .aliases import PathLike
+
+# IREE writes a module as a zip file whose first member has this name, or as a bare FlatBuffer.
+_MODULE_SIGNATURE = rb"PK\x03\x04.{26}module\.fb|.{8}IREE"
 
 
 def compile_mlir(
@@ -46,10 +49,8 @@ def compile_mlir(
 ) -> Artifact:
     """Write a module that stock IREE runs. Raises RowError if it does not compile."""
     file, output = Path(file), Path(output)
-    if output.resolve() == file.resolve():
-        raise UsageError(f"the output would overwrite its own source, {file}")
-    if not output.resolve().parent.is_dir():
-        raise UsageError(f"cannot write {output}: its folder does not exist")
+    written = Output(output, _MODULE_SIGNATURE, progress or (lambda _: None))
+    written.require_free([file])
     device = find_target(target)
     variant = device.resolve_variant(parse_variant_name(ukernels))
     given = Selection(config=config or {}, compile_flags=compile_flags).given_config([target])
@@ -89,5 +90,5 @@ def compile_mlir(
             if (folder / LOG_FILE).exists():
                 context.report((folder / LOG_FILE).read_text(errors="replace").rstrip())
             raise RowError(error.status, error.message.replace("source.mlir", str(file))) from None
-        write_atomically(output, (folder / BINARY_FILE).read_bytes())
+        written.write(folder / BINARY_FILE)
     return replace(artifact, note=artifact.note.replace("source.mlir", str(file)))

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.files import open_for_reading
-from ..matrix.jobs import ROWS
 from ..matrix.selection import Selection
 from ..remote.bundles.opening import bundle_named, open_bundle
 from ..remote.cluster.connecting import connect
-from ..results.file import RESULTS_FILE, Results, load_results
+from ..results.file import Results
 from ..runner.folders import claim_folder, newest_folder
 from ..runner.planning import open_plan
-from ..runner.resuming import earlier_run
+from ..runner.resuming import earlier_run, require_work_left
 from ..runner.running import run_plan
 from ..toolchain.context import Report, open_context
 from ..toolchain.settings import Settings
@@ -111,12 +110,8 @@ def _run(
     progress: Report | None,
 ) -> Results:
     file = bundle_named(selection.cases)
-    if resume and not out:
+    if is_newest := resume and not out:
         out = newest_folder()
-        if (out / RESULTS_FILE).exists() and load_results(out).complete:
-            raise UsageError(f"the newest run, {out}, is complete")
-    if module and out and module.resolve().is_relative_to(Path(out, ROWS).resolve()):
-        raise UsageError(f"this run would move {module} aside; choose another --out")
     if file and (module or scheduler):
         raise UsageError(f"{file} runs as it is and where it is, without --mlir or --scheduler")
     with contextlib.ExitStack() as stack:
@@ -131,6 +126,9 @@ def _run(
             context.require_compiler()
             plan = stack.enter_context(open_plan(selection, module, context))
         spread = stack.enter_context(connect(scheduler, context)) if scheduler else None
+        if is_newest and out:
+            require_work_left(out, plan, context)
         earlier = earlier_run(out, plan, context) if resume and out else None
-        folder = stack.enter_context(claim_folder(out, context.report, resume=resume))
+        inputs = [file] if file else plan.input_files
+        folder = stack.enter_context(claim_folder(out, context.report, inputs, resume=resume))
         return run_plan(plan, folder, context, earlier, spread)

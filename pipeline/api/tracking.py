@@ -12,7 +12,7 @@ from ..matrix.adding import Addition, add_to_matrix
 from ..matrix.selection import Selection
 from ..toolchain.context import Report, open_context
 from ..toolchain.settings import Settings
-from ..workloads.cases import Case, Cases, expand_cases
+from ..workloads.cases import Case, Cases, expand_cases, require_intended
 from ..workloads.imported import Imported, Model
 from .aliases import Names, PathLike
 
@@ -70,6 +70,7 @@ def add_cases(
 ) -> Addition:
     """Track cases in a matrix file, keeping its comments and its layout."""
     chosen = expand_cases(cases)
+    require_intended(chosen)
     if shapes:
         chosen = [shape for case in chosen for shape in _shapes(case, progress)]
     elif files := [case for case in chosen if isinstance(case.spec, Imported)]:

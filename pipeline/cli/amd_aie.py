@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ import click
 from msgspec.structs import replace
 
 from ..core.errors import UsageError, look_up
-from ..interop.amd_aie.results_file import has_npu_times, write_upstream_results
+from ..core.ownership import Output
+from ..interop.amd_aie.results_file import SIGNATURE, has_npu_times, write_upstream_results
 from ..interop.amd_aie.selection import select_tests, without_chess
 from ..matrix.selection import Selection
 from ..results.file import Results
@@ -68,7 +70,8 @@ def upstream_command(output_dir: Path, verbose: int, **options: Any) -> int:
         vitis_dir=options["vitis_dir"],
     )
     plan = RunPlan(list(dict.fromkeys(test.job for test in tests.values())), matrix.known_failures)
-    return report_run(lambda: _run(plan, settings, output_dir, verbose), require_targets=True)
+    action = partial(_run, plan, settings, output_dir, [matrix.path], verbose)
+    return report_run(action, require_targets=True)
 
 
 def is_upstream_line(arguments: Iterable[str]) -> bool:
@@ -77,17 +80,18 @@ def is_upstream_line(arguments: Iterable[str]) -> bool:
     return any(word.startswith("--") and word.partition("=")[0] in own for word in arguments)
 
 
-def _run(plan: RunPlan, settings: Settings, out: Path, verbose: int) -> Results:
+def _run(plan: RunPlan, settings: Settings, out: Path, inputs: list[Path], verbose: int) -> Results:
     upstream_file = out / f"results_{plan.jobs[0].target}.json"
     with (
         open_context(settings, progress if verbose else None) as context,
-        claim_folder(out, progress, also=[upstream_file.name]) as folder,
+        claim_folder(out, progress, inputs, also=[upstream_file.name]) as folder,
     ):
         results = run_plan(plan, folder, context)
     if has_npu_times(results):
         # Like iree-amd-aie's own file, it names the commit that the CI job is for.
-        commit = os.environ.get("GITHUB_SHA", results.commit)
-        write_upstream_results(replace(results, commit=commit), upstream_file)
+        commit = os.environ.get("GITHUB_SHA")
+        named = replace(results, commit=commit, edited_files={}) if commit else results
+        write_upstream_results(named, Output(upstream_file, SIGNATURE, progress))
         progress(f"wrote {upstream_file}")
     return results
 

@@ -14,7 +14,7 @@ from ..reports.contents import Contents
 from ..reports.terminal.comparison import render_comparison
 from ..reports.writing import write_reports
 from ..results.file import Results, load_results
-from ..runner.folders import REPORT_FILES
+from ..runner.folders import REPORT_FILES, require_unmoved
 from .printing import progress
 
 
@@ -34,6 +34,7 @@ class FollowUp:
             self.base = base
             if out and out.resolve() == base:
                 raise UsageError("--base and --out are the same folder")
+        require_unmoved([path for path in (self.base, self.history) if path], out)
 
     def finish(self, results: Results) -> int:
         """Returns the gate's exit status."""

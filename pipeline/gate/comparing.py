@@ -1,7 +1,6 @@
 """Pairs up the rows of two runs, and gives each pair its outcome."""
 
-import json
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +9,7 @@ from msgspec.structs import replace
 
 from ..core.errors import RowError, UsageError
 from ..matrix.identity import Identity, identity_of, key_of, machine_class, metrics_of
-from ..matrix.matching import matches
-from ..matrix.rules import Rule, rules_for
+from ..matrix.rules import rules_for
 from ..matrix.selection import Selection
 from ..matrix.tracked import Matrix
 from ..results.file import Results
@@ -20,14 +18,15 @@ from ..toolchain.context import Context
 from ..toolchain.iree import Toolchain
 from .deciding import Judge
 from .differences import explain
-from .findings import OUTCOMES, Change, Comparison, Direction, Finding, Metric
+from .findings import NOT_RETIMED, OUTCOMES, Change, Comparison, Direction, Finding, Metric
 from .floors import violations
+from .idle_rules import require_rules_used
+from .pairing import is_trial, pair_rows
 from .retiming import NewFailureError, Side, choose_toolchains, retime, runtime_id
 
 _RAN = ("ok", "compiled")
 _BY_WEIGHT: tuple[Direction, ...] = ("slower", "faster", "undecided", "same")
 _METRICS_IN_A_ROW = 2
-_TRIED_OUT = ("flags", "mlir")
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,7 @@ class Gate:
 
     def compare(self) -> Comparison:
         self._require_same_share()
+        require_rules_used(self.matrix, [*self.new.rows, *self.base.rows])
         findings = [self._with_rules(self._finding(row), row) for row in self.new.rows]
         findings += self._absent()
         was_retimed = any(finding.method in ("re-timed", "stored") for finding in findings)
@@ -53,23 +53,14 @@ class Gate:
                 self.new.matrix not in (None, str(self.matrix.path.absolute()))
             ),
             f"Runtimes: {self._toolchains[1]}.": was_retimed and self._toolchains[1],
-            **{f"The rule for {x.match!r} matches no case.": True for x in self._idle_rules()},
         }
         return Comparison(
-            base_commit=self.base.commit,
-            new_commit=self.new.commit,
+            base_commit=self.base.revision,
+            new_commit=self.new.revision,
             new_created=self.new.created,
             notes=[text for text, holds in notes.items() if holds],
             findings=sorted(findings, key=lambda finding: OUTCOMES.index(finding.outcome)),
         )
-
-    def _idle_rules(self) -> Iterator[Rule]:
-        """Most likely mistyped, since not even another suite has a case for them."""
-        suites = [each for name in self.matrix.suites for each in self.matrix.with_included(name)]
-        for rule in self.matrix.rules:
-            is_used = any(map(rule.covers, self.new.rows))
-            if not is_used and not any(matches(x, rule.match) for y in suites for x in y.cases):
-                yield rule
 
     def _require_same_share(self) -> None:
         """A case that moved to another shard would be compared nowhere."""
@@ -84,9 +75,7 @@ class Gate:
     @cached_property
     def _base_rows(self) -> dict[Identity, Row]:
         """The base's rows, each under the key of its counterpart in the newer run."""
-        rows = {key_of(row): row for row in self.base.rows}
-        renamed = _renamed(rows.keys(), {key_of(row) for row in self.new.rows})
-        return {renamed.get(key, key): row for key, row in rows.items()}
+        return pair_rows(self.base.rows, self.new.rows)
 
     @cached_property
     def _new_cases(self) -> dict[str, list[Row]]:
@@ -193,7 +182,7 @@ class Gate:
         except NewFailureError as error:
             return {"outcome": "broken", "message": str(error)}
         except (RowError, UsageError) as error:
-            message = f"these are the stored times, which prove nothing. Not re-timed: {error}"
+            message = f"these are the stored times, which prove nothing. {NOT_RETIMED}{error}"
             changes = list(_stored_changes(before, after))
             return {
                 "outcome": "undecided",
@@ -221,9 +210,14 @@ class Gate:
         return finding
 
     def _absent(self) -> Iterator[Finding]:
-        present = {key_of(row) for row in self.new.rows}
-        for key, row in self._base_rows.items():
-            if key in present:
+        paired = {key_of(row) for row in self._base_rows.values()}
+        has_trials = any(map(is_trial, self.new.rows))
+        for row in self.base.rows:
+            if (key := key_of(row)) in paired:
+                continue
+            if has_trials and not is_trial(row) and not self.new.suites:
+                message = "the newer run only tried out a module"
+                yield Finding(row=identity_of(row), outcome="not compared", message=message)
                 continue
             is_elsewhere = self.new.shard and self.new.complete and row.case not in self._new_cases
             # The first shard lists what has been removed from all of them.
@@ -245,22 +239,6 @@ class Gate:
         if not any(each.cases for name in suites for each in self.matrix.with_included(name)):
             return set()
         return {key_of(job) for job in Selection(suite=suites).jobs(self.matrix)}
-
-
-def _renamed(before: Set[Identity], after: Set[Identity]) -> dict[Identity, Identity]:
-    """A row that only got other flags, or another module, is still the row to compare it with."""
-
-    def by_the_rest(keys: Set[Identity]) -> dict[Identity, list[Identity]]:
-        groups: dict[Identity, list[Identity]] = {}
-        for key in keys:
-            rest = {name: x for name, x in key.config.items() if name not in _TRIED_OUT}
-            groups.setdefault(replace(key, config_json=json.dumps(rest)), []).append(key)
-        return groups
-
-    gone, come = by_the_rest(before - after), by_the_rest(after - before)
-    return {
-        x[0]: come[rest][0] for rest, x in gone.items() if len(x) == len(come.get(rest, ())) == 1
-    }
 
 
 def _compare_figures(before: Row, after: Row) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..core.parameters import format_values
 from ..results.rows import Row
+from ..targets.artifact import SOURCE_FILE
+from ..targets.rewriting import LOWERED_FILE
 from .retiming import Side
 
 
@@ -18,6 +20,8 @@ def explain(base: Side, new: Side) -> list[str]:
     ]
     tiles = [row.build.tile_sizes if row.build else [] for row in (before, after)]
     return [
+        *_sources(before.sources, after.sources),
+        *_lists("options", *map(_options, (before, after))),
         *_lists("flags", *flags),
         *_lists("run flags", *run_flags),
         *_lists("ukernels", before.ukernels_used, after.ukernels_used),
@@ -26,6 +30,20 @@ def explain(base: Side, new: Side) -> list[str]:
         *_values(_facts(before), _facts(after)),
         *_values(base.results.tools, new.results.tools),
     ]
+
+
+def _options(row: Row) -> list[str]:
+    chosen = {"variant": row.variant, "runtime": row.runtime, **row.config}
+    return [format_values({name: x}) for name, x in chosen.items() if name != "flags"]
+
+
+def _sources(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[str]:
+    changed = [name for name, digest in after.items() if before.get(name, digest) != digest]
+    # The rewritten module, handed in as it was, is no change.
+    if SOURCE_FILE in changed and after[SOURCE_FILE] == before.get(LOWERED_FILE):
+        changed.remove(SOURCE_FILE)
+    if changed:
+        yield f"sources changed: {', '.join(changed)}"
 
 
 def _tuning(row: Row) -> list[str]:

@@ -8,12 +8,14 @@ import msgspec
 from msgspec import Struct
 
 from ..core.errors import UsageError
-from ..core.files import decode_stored, read_limited, write_atomically
+from ..core.files import decode_stored, read_limited
+from ..core.ownership import write_own
 from ..matrix.identity import Identity, is_simulated
 from ..results.file import COMPARISON_FILE
 
 FORMAT = 1
 _MAX_BYTES = 1 << 30
+NOT_RETIMED = "Not re-timed: "
 
 Metric = Literal["device wall", "host total", "modelled time"]
 Direction = Literal["slower", "faster", "same", "undecided"]
@@ -65,14 +67,29 @@ class Comparison(Struct, frozen=True, kw_only=True):
         counts = self.counts
         if counts["broken"] or counts["slower"]:
             return 1 if counts["broken"] else 3
+        return 2 if self.why_inconclusive() else 0
+
+    def why_inconclusive(self) -> str:
+        """Why a pass would rest on nothing, or else empty."""
         # Simulated rows compare anywhere, and must not hide that no real one did.
-        real = [x for x in self.findings if not is_simulated(x.row.target)]
-        outcomes = {x.outcome for x in real or self.findings}
-        return 0 if outcomes == {"new"} or outcomes & {"faster", "undecided", "same"} else 2
+        found = [x for x in self.findings if not is_simulated(x.row.target)] or self.findings
+        methods = [finding.method for finding in found]
+        if "stored" in methods and "re-timed" not in methods:
+            cause = found[methods.index("stored")].message.rpartition(NOT_RETIMED)[2]
+            return f"No changed row could be timed again: {cause}"
+        if {finding.outcome for finding in found} == {"new"} or any(map(_was_compared, found)):
+            return ""
+        return "There was nothing to compare."
+
+
+def _was_compared(finding: Finding) -> bool:
+    if finding.outcome == "undecided":
+        return finding.method is not None or is_simulated(finding.row.target)
+    return finding.outcome in ("faster", "same")
 
 
 def write_comparison(comparison: Comparison, path: Path) -> None:
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(comparison), indent=1))
+    write_own(path, msgspec.json.format(msgspec.json.encode(comparison), indent=1))
 
 
 def load_comparison(folder: Path, created: str) -> Comparison | None:

@@ -40,7 +40,8 @@ def digest_of(value: object) -> str:
 
 
 def record_of(results: Results) -> Record:
-    """A row that failed is left out, so that it is a gap."""
+    """A row that failed is left out, so that it is a gap. An edited tree has its own series."""
+    tree = "edited tree" if results.edited_files else ""
     entries = []
     for row in results.rows:
         metrics = {
@@ -49,11 +50,11 @@ def record_of(results: Results) -> Record:
             if math.isfinite(value) and (value > 0 or name not in TIMES)
         }
         if metrics and row.status in ("ok", "compiled"):
-            machine = machine_class(results, row)
+            machine = ", ".join(filter(None, [machine_class(results, row), tree]))
             entries.append(
                 Entry(row=identity_of(row), machine=machine, timing=row.timing, metrics=metrics)
             )
-    return Record(commit=results.commit, created=results.created, rows=entries)
+    return Record(commit=results.revision, created=results.created, rows=entries)
 
 
 def read_record(file: Path) -> Record:
@@ -64,4 +65,7 @@ def read_record(file: Path) -> Record:
             msgspec.json.decode(config, type=dict)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UsageError(f"{file} is damaged: {error}") from None
+    for entry in record.rows:
+        if any(entry.metrics.get(name, 1) <= 0 for name in TIMES):
+            raise UsageError(f"{file} is damaged: a time of {entry.row} is not above 0")
     return record

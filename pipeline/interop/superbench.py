@@ -1,10 +1,9 @@
 """Writes the rates of `stream` as a line of SuperBench's results-summary.jsonl."""
 
 import json
-from pathlib import Path
 
 from ..core.errors import UsageError
-from ..core.files import write_atomically
+from ..core.ownership import Output
 from ..matrix.identity import identity_of
 from ..results.file import Results
 from ..results.rows import FAILURES, Row
@@ -12,6 +11,7 @@ from ..targets import find_target
 from ..targets.cuda.target import DEFAULT_BLOCK
 from ..workloads.stream import Stream
 
+SIGNATURE = rb'\{"node": [^\n]*-stream:'
 _TYPES = {"f32": "float", "f64": "double"}
 # What SuperBench gives for a device whose theoretical peak is unknown, as a CPU's is to us.
 _NO_RATIO = -1
@@ -29,7 +29,7 @@ def _benchmark(row: Row) -> str:
     return f"{row.target}-stream:{row.variant}{'' if is_usual else f'-{row.cache}'}"
 
 
-def write_superbench_results(results: Results, path: Path) -> int:
+def write_superbench_results(results: Results, output: Output) -> int:
     """Returns the number of rows."""
     rows = [row for row in results.rows if row.op == Stream.name and row.timing == "measured"]
     if not rows:
@@ -48,5 +48,5 @@ def write_superbench_results(results: Results, path: Path) -> int:
     failed = (row for row in results.rows if row.op == Stream.name and row.status in FAILURES)
     metrics |= {f"{_benchmark(row)}/return_code": 1 for row in failed}
     line = json.dumps({"node": results.cpu_of(rows), **metrics})
-    write_atomically(path, f"{line}\n".encode())
+    output.write(f"{line}\n".encode())
     return len(rows)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..core.forms import FORM, with_form, without_form
 from ..core.parameters import Values
@@ -25,6 +25,8 @@ class Job:
     variant: Variant
     config: Values
     runtime: str = PREBUILT
+    # Above 1 where the case's usual folder holds something that must stay.
+    attempt: int = field(default=1, compare=False)
 
     def __hash__(self) -> int:
         return hash((self.case, self.target, self.variant, _text(self.config), self.runtime))
@@ -44,6 +46,7 @@ class Job:
         # Two paths may differ only in what this leaves out.
         if len(case) > _MAX_FOLDER_NAME or "file" in self.case.params:
             case = f"{case[:_MAX_FOLDER_NAME]}-{_short_digest(self.case.id)}"
+        case += f"~{self.attempt}" if self.attempt > 1 else ""
         options = without_form(self.config)
         parts = [self.target, self.variant.name, self.form, self.named_runtime]
         parts.append(_short_digest(_text(options)) if options else None)

@@ -28,15 +28,16 @@ class Rule:
     peak_gflops: float | None = None
     require: tuple[str, ...] = ()
 
+    def selects(self, target: str, variant: Variant) -> bool:
+        is_named = target in (self.targets or (target,))
+        return is_named and find_target(target).selects(self.variants, variant)
+
     def covers(self, row: Row) -> bool:
         # A row of a later release may have an op or a target that no rule here could name.
         with contextlib.suppress(UsageError):
-            target = find_target(row.target)
-            return (
-                row.target in (self.targets or (row.target,))
-                and target.selects(self.variants, Variant(row.variant, row.role))
-                and matches(Case(row.case, row.op, row.params), self.match)
-            )
+            case = Case(row.case, row.op, row.params)
+            is_selected = self.selects(row.target, Variant(row.variant, row.role))
+            return is_selected and matches(case, self.match)
         return False
 
 

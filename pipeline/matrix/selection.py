@@ -12,7 +12,15 @@ from ..core.runtimes import parse_runtime
 from ..core.variants import STANDARD_VARIANTS, parse_variant_name
 from ..targets import find_target, parse_shared_config
 from ..targets.user_flags import FLAGS, split_flags
-from ..workloads.cases import Case, Cases, as_texts, expand_text, split_values, split_words
+from ..workloads.cases import (
+    Case,
+    Cases,
+    as_texts,
+    expand_text,
+    require_intended,
+    split_values,
+    split_words,
+)
 from .jobs import Job, expand_jobs
 from .matching import matches
 from .sharding import jobs_of_shard, parse_shard
@@ -49,6 +57,12 @@ class Selection:
 
     def jobs(self, matrix: Matrix) -> list[Job]:
         """The selected jobs in the matrix's order, with each case's jobs together."""
+        return self.share_of(self.jobs_of_all_shards(matrix))
+
+    def share_of(self, jobs: list[Job]) -> list[Job]:
+        return jobs_of_shard(jobs, *parse_shard(self.shard)) if self.shard else jobs
+
+    def jobs_of_all_shards(self, matrix: Matrix) -> list[Job]:
         suites = [self._narrowed(suite) for suite in self._suites(matrix)]
         targets = [name for suite in suites if suite.cases for name in suite.targets]
         given = self.given_config(targets) if targets else {}
@@ -70,7 +84,7 @@ class Selection:
         jobs = [job for jobs in by_case.values() for job in _by_target(jobs)]
         if self._forms() and not any(job.form for job in jobs):
             raise UsageError("a form is given, but none of the selected ops has more than one")
-        return jobs_of_shard(jobs, *parse_shard(self.shard)) if self.shard else jobs
+        return jobs
 
     def _typed(self) -> tuple[list[str], list[str]]:
         """The typed cases, and apart from them any form=..., which belongs to the config."""
@@ -93,6 +107,7 @@ class Selection:
         except UsageError as error:
             raise UsageError(f"{matrix.path}: {error}") from None
         typed = tuple(case for text in self._typed()[0] for case in expand_text(text))
+        require_intended(typed)
         # Beside a matrix's cases, a file is named as the matrix would name it.
         typed = tuple(case.seen_from(root_of(matrix.path)) for case in typed) if suites else typed
         return [*suites, Suite("", cases=typed)]

@@ -1,5 +1,7 @@
 """Spreads cases over a CI's runners."""
 
+import hashlib
+import json
 import math
 import re
 from collections.abc import Sequence
@@ -27,3 +29,15 @@ def jobs_of_shard(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
     cases = sorted({job.case for job in jobs}, key=lambda case: (-_weight(case), case.id))
     ours = set(cases[index - 1 :: count])
     return [job for job in jobs if job.case in ours]
+
+
+def describe_jobs(jobs: Sequence[Job]) -> dict[str, list[str]]:
+    """Equal for the shards of one selection, and readable enough to say how two others differ."""
+    rows = [
+        (x.case.id, x.target, x.variant.name, x.runtime, json.dumps(x.config, sort_keys=True))
+        for x in jobs
+    ]
+    aspects = ("case", "target", "variant", "runtime", "config")
+    described = {name: sorted({row[place] for row in rows}) for place, name in enumerate(aspects)}
+    digest = hashlib.sha256(repr(sorted(rows)).encode()).hexdigest()[:16]
+    return {**described, "set of rows": [digest]}

@@ -59,3 +59,30 @@ def hold_host(report: Callable[[str], None], exclusive: bool = False) -> Iterato
         with lock_folder(queue, on_wait=announce):
             held.enter_context(lock_folder(lock, exclusive, announce))
         yield
+
+
+@contextlib.contextmanager
+def lock_name(path: Path, wait: bool = True) -> Iterator[bool]:
+    """A lock whose file is removed with it, so that none pile up. Yields whether it is held."""
+    while True:
+        with path.open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            except BlockingIOError:
+                break
+            # Whoever held it before has removed that file, and another may be in its place.
+            if not _is_at(file.fileno(), path):
+                continue
+            try:
+                yield True
+            finally:
+                path.unlink(missing_ok=True)
+            return
+    yield False
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False

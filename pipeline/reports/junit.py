@@ -96,7 +96,9 @@ def render_junit(contents: Contents) -> str:
     results = contents.results
     root = Element("testsuites")
     suite = _add(root, "testsuite", name="ukbench")
-    _add_properties(suite, {"commit": results.commit, "created": results.created, **results.tools})
+    _add_properties(
+        suite, {"commit": results.revision, "created": results.created, **results.tools}
+    )
     for row in results.rows:
         _add_testcase(suite, contents, identity_of(row), row)
     for finding in contents.findings:
@@ -107,7 +109,7 @@ def render_junit(contents: Contents) -> str:
         _add(case, "error", message=labels.INTERRUPTED)
     if contents.comparison and contents.comparison.exit_status() == 2:
         case = _add(suite, "testcase", classname="ukbench", name="the gate compared something")
-        _add(case, "error", message="There was nothing to compare.")
+        _add(case, "error", message=contents.comparison.why_inconclusive())
     counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for name, tag in counted.items():
         suite.set(name, str(len(suite.findall(f".//{tag}"))))

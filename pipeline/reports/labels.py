@@ -12,7 +12,7 @@ from pathlib import Path
 from ..gate.findings import OUTCOMES, Change, Comparison, Finding, Outcome
 from ..history.series import Series, Step
 from ..results import rows as stored
-from ..results.file import Results
+from ..results.file import DIRTY, Results
 from ..results.formatting import (
     format_change,
     format_figure,
@@ -38,8 +38,10 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def short_commit(commit: str | None) -> str:
-    return commit[:10] if commit else "no commit"
+def short_commit(commit: str | None, length: int = 10) -> str:
+    if not commit:
+        return "no commit"
+    return commit.removesuffix(DIRTY)[:length] + DIRTY * commit.endswith(DIRTY)
 
 
 def has_failed(row: Row) -> bool:

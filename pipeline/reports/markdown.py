@@ -142,7 +142,7 @@ def _opening(contents: Contents) -> str:
     statuses = ", ".join(f"{n} {x}" for x, n in labels.status_counts(results).items())
     lines = [
         f"## ukbench: {labels.headline(results, comparison)[0]}",
-        f"Rows at {_code(labels.short_commit(results.commit))}: {statuses or 'none'}.",
+        f"Rows at {_code(labels.short_commit(results.revision))}: {statuses or 'none'}.",
     ]
     if comparison:
         outcomes = ", ".join(f"{n} {x}" for x, n in labels.outcome_counts(comparison).items())

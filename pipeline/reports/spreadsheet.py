@@ -72,7 +72,7 @@ def render_csv(contents: Contents) -> str:
             "ukernels_used": " ".join(row.ukernels_used),
             "message": row.message,
             "reproducer": reproducer_of(contents.results, row),
-            "commit": contents.results.commit,
+            "commit": contents.results.revision,
         }
         writer.writerow({name: _as_text(value) for name, value in fields.items()})
     for finding in contents.findings:

@@ -2,32 +2,34 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..core.errors import UsageError, look_up
-from ..core.files import write_atomically
-from ..results.file import COMPARISON_FILE, RESULTS_FILE, Results
+from ..core.ownership import Output
+from ..results.file import COMPARISON_FILE, RESULTS_FILE
 from .contents import Contents
 from .junit import render_junit
 from .markdown import render_markdown
 from .page import render_page
 from .spreadsheet import render_csv
 
-Renderer = Callable[[Contents], str]
 
-FORMATS: dict[str, Renderer] = {
-    "html": render_page,
-    "markdown": render_markdown,
-    "csv": render_csv,
-    "junit": render_junit,
+class Format(NamedTuple):
+    render: Callable[[Contents], str]
+    suffix: str
+    signature: bytes
+
+
+FORMATS = {
+    "html": Format(render_page, ".html", rb"\s*<!doctype html>.*<title>ukbench"),
+    "markdown": Format(render_markdown, ".md", rb"## ukbench: "),
+    "csv": Format(render_csv, ".csv", rb"case,op,target,"),
+    "junit": Format(render_junit, ".xml", rb'<\?xml.*<testsuite name="ukbench"'),
 }
-_SUFFIXES = {".html": "html", ".md": "markdown", ".csv": "csv", ".xml": "junit"}
+_SUFFIXES = {each.suffix: name for name, each in FORMATS.items()}
 
 
-def _renderer(results: Results, output: Path, format: str | None) -> Renderer:
-    for name in (RESULTS_FILE, COMPARISON_FILE):
-        ours = Path(results.folder or "", name).resolve()
-        if output.name == name or output.resolve() == ours:
-            raise UsageError(f"the output would overwrite {name}: {output}")
+def _format_of(output: Path, format: str | None) -> Format:
     format = format or _SUFFIXES.get(output.suffix.lower())
     if format is None:
         suffixes = ", ".join(_SUFFIXES)
@@ -35,8 +37,17 @@ def _renderer(results: Results, output: Path, format: str | None) -> Renderer:
     return look_up("format", format, FORMATS)
 
 
-def write_reports(contents: Contents, outputs: Sequence[Path], format: str | None = None) -> None:
+def write_reports(
+    contents: Contents,
+    paths: Sequence[Path],
+    format: str | None = None,
+    report: Callable[[str], None] = lambda _: None,
+) -> None:
     """A bad name stops all of them before any is written."""
-    renderers = [_renderer(contents.results, output, format) for output in outputs]
-    for output, render in zip(outputs, renderers, strict=True):
-        write_atomically(output, render(contents).encode())
+    formats = [_format_of(path, format) for path in paths]
+    outputs = [Output(x, y.signature, report) for x, y in zip(paths, formats, strict=True)]
+    folder = Path(contents.results.folder or "")
+    for output in outputs:
+        output.require_free([folder / RESULTS_FILE, folder / COMPARISON_FILE])
+    for output, each in zip(outputs, formats, strict=True):
+        output.write(each.render(contents).encode())

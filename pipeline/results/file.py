@@ -8,13 +8,15 @@ import msgspec
 from msgspec import Struct
 
 from ..core.errors import UsageError
-from ..core.files import decode_stored, read_limited, write_atomically
+from ..core.files import decode_stored, read_limited
+from ..core.ownership import write_own
 from .rows import FAILURES, Row
 
 FORMAT = 1
 RESULTS_FILE = "results.json"
 # The gate writes this beside the results that it judged.
 COMPARISON_FILE = "comparison.json"
+DIRTY = "-dirty"
 _MAX_BYTES = 2 << 30
 
 
@@ -24,6 +26,8 @@ class Results(Struct, frozen=True, kw_only=True):
     # False while the run is under way, and if it was interrupted.
     complete: bool
     commit: str | None
+    # The tracked files that differed from the commit, each with a digest.
+    edited_files: dict[str, str] = {}
     machine: dict[str, Any]
     tools: dict[str, str]
     settings: dict[str, Any]
@@ -33,9 +37,16 @@ class Results(Struct, frozen=True, kw_only=True):
     matrix: str | None
     suites: list[str]
     shard: str | None
+    # Of a shard: what was dealt out over all of them, by aspect.
+    sharded: dict[str, list[str]] = {}
     # Where the results were written or read from. Not stored: the folder may be moved.
     folder: str | None = None
     rows: list[Row]
+
+    @property
+    def revision(self) -> str | None:
+        """The commit, marked as `git describe --dirty` marks it."""
+        return f"{self.commit}{DIRTY}" if self.edited_files else self.commit
 
     def cpu_of(self, rows: Sequence[Row]) -> str | None:
         """The CPUs that ran these rows. On a cluster, `machine` describes only the client."""
@@ -58,9 +69,7 @@ class Results(Struct, frozen=True, kw_only=True):
 
 def write_results(results: Results, folder: Path) -> None:
     fields = {name: x for name, x in msgspec.structs.asdict(results).items() if name != "folder"}
-    write_atomically(
-        folder / RESULTS_FILE, msgspec.json.format(msgspec.json.encode(fields), indent=1)
-    )
+    write_own(folder / RESULTS_FILE, msgspec.json.format(msgspec.json.encode(fields), indent=1))
 
 
 def load_results(path: Path | str) -> Results:

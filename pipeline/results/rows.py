@@ -220,6 +220,8 @@ class Row(Struct, frozen=True, kw_only=True):
     roofline: Roofline | None = None
     dispatch_times: list[DispatchTime] = []
     device: Device | None = None
+    # Short digests of what it was made from, by name.
+    sources: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         # The first release stored no roles, and had only baselines beside the standard variants.

@@ -3,12 +3,15 @@
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from ..core.errors import RowError
+from ..core.ownership import seal
 from ..process.host import available_memory, usable_cpu_count
 from ..process.locks import hold_host
 from ..targets.compiler import CompileRequest
 from ..toolchain.context import Context
+from .origins import given_sources, kernel_sources
 from .reproducer import write_reproducer
 from .stages import Checked, Compiled, OnFailure, Precompiled, RowPlan
 
@@ -24,7 +27,11 @@ def compile_rows(
     groups: Sequence[Sequence[RowPlan]], context: Context, on_failure: OnFailure = lambda _: None
 ) -> list[list[Compiled]]:
     def compile_one(plan: RowPlan) -> Compiled:
+        given = {} if plan.baseline else given_sources(plan)
         compiled = _copy_in(plan, plan.precompiled) if plan.precompiled else _compile(plan)
+        if compiled.has_folder:
+            seal(plan.folder)
+        compiled = replace(compiled, sources=kernel_sources(plan) | given if given else {})
         if compiled.failure:
             write_reproducer(failed := Checked.before_any_call(compiled))
             on_failure(failed)

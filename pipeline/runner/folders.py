@@ -3,9 +3,10 @@
 import contextlib
 import datetime
 import itertools
+import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..core.errors import UsageError
@@ -21,25 +22,40 @@ REPORT_FILES = ("report.html", "report.md", "report.csv", "report.xml")
 
 @contextlib.contextmanager
 def claim_folder(
-    out: Path | None, report: Report, also: Iterable[str] = (), resume: bool = False
+    out: Path | None,
+    report: Report,
+    inputs: Sequence[Path],
+    also: Iterable[str] = (),
+    resume: bool = False,
 ) -> Iterator[Path]:
-    """`also` names further files that the run may write."""
+    """`inputs` must stay where they are. `also` names further files that the run may write."""
 
     def refuse() -> None:
         raise UsageError(f"another run is writing to {out}; choose another --out")
 
+    names = (*(() if resume else (RESULTS_FILE, ROWS)), COMPARISON_FILE, *REPORT_FILES, *also)
+    require_unmoved(inputs, out, names)
     with contextlib.ExitStack() as stack:
         try:
             folder = out or _new_folder(DEFAULT_ROOT, _time_stamps())
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(lock_folder(folder, on_wait=refuse))
-            derived = (COMPARISON_FILE, *REPORT_FILES, *also)
-            _set_aside(folder, derived if resume else (RESULTS_FILE, ROWS, *derived), report)
+            _set_aside(folder, names, report)
         except OSError as error:
             raise UsageError(f"cannot write to {out or DEFAULT_ROOT}: {error.strerror}") from None
-        if out is None or (resume and out.parent == DEFAULT_ROOT):
-            stack.callback(_mark_latest, folder)
+        if out is None or (resume and out.parent == DEFAULT_ROOT and out.name != _LATEST):
+            stack.callback(_mark_latest, folder, report)
         yield folder
+
+
+def require_unmoved(
+    inputs: Sequence[Path], out: Path | None, names: Iterable[str] = (RESULTS_FILE, ROWS)
+) -> None:
+    """A run moves these names aside, and would then find its input gone."""
+    places = [out.resolve() / name for name in names] if out else []
+    for path in inputs:
+        if any(path.resolve().is_relative_to(place) for place in places):
+            raise UsageError(f"the output would overwrite or move {path}; choose another --out")
 
 
 def newest_folder() -> Path:
@@ -66,7 +82,7 @@ def _new_folder(parent: Path, names: Iterable[str]) -> Path:
 
 def _set_aside(folder: Path, names: Iterable[str], report: Report) -> None:
     """Users edit kernels in a row's folder, so the rows move with their results."""
-    if found := [name for name in names if (folder / name).exists()]:
+    if found := [name for name in names if os.path.lexists(folder / name)]:
         earlier = _new_folder(folder / "earlier", map(str, itertools.count(1)))
         for name in found:
             (folder / name).rename(earlier / name)
@@ -74,12 +90,20 @@ def _set_aside(folder: Path, names: Iterable[str], report: Report) -> None:
         report(f"moved the earlier {what} to {earlier}")
 
 
-def _mark_latest(folder: Path) -> None:
-    if (folder / RESULTS_FILE).exists():
-        # Renaming is atomic, so two runs that finish together need no lock.
-        link = folder.with_name(f".{_LATEST}-{uuid.uuid4().hex}")
+def _mark_latest(folder: Path, report: Report) -> None:
+    """The link is a convenience, so the run does not fail for want of it."""
+    latest = folder.with_name(_LATEST)
+    if not (folder / RESULTS_FILE).exists():
+        return
+    if latest.exists() and not latest.is_symlink():
+        report(f"warning: {latest} is not a link, so it stays as it is; this run is in {folder}")
+        return
+    # Renaming is atomic, so two runs that finish together need no lock.
+    link = folder.with_name(f".{_LATEST}-{uuid.uuid4().hex}")
+    try:
         link.symlink_to(folder.name)
-        try:
-            link.replace(folder.with_name(_LATEST))
-        finally:
-            link.unlink(missing_ok=True)
+        link.replace(latest)
+    except OSError as error:
+        report(f"warning: {latest} cannot point to {folder}: {error.strerror}")
+    finally:
+        link.unlink(missing_ok=True)

@@ -19,6 +19,7 @@ from ..ir.sources import SourceModule, read_source
 from ..matrix.jobs import Job
 from ..matrix.known_failures import KnownFailure
 from ..matrix.selection import Selection
+from ..matrix.sharding import describe_jobs
 from ..process.locks import hold_host
 from ..targets import find_target
 from ..toolchain.context import Context
@@ -51,6 +52,13 @@ class RunPlan:
         return program or case.workload
 
     @property
+    def input_files(self) -> list[Path]:
+        """The matrix, the user's module, and the files that the cases name."""
+        own = [self.selected.get("matrix"), self.module and self.module.source.path]
+        cases = {job.case for job in self.jobs}
+        return [*(Path(x) for x in own if x), *(file for case in cases for file in case.files)]
+
+    @property
     def unopened(self) -> list[tuple[list[Job], RowError]]:
         """The groups whose file could not be opened, each with the cause."""
         found = ((jobs, self.programs.get(jobs[0].case)) for jobs in self.groups)
@@ -69,12 +77,14 @@ class RunPlan:
 @contextlib.contextmanager
 def open_plan(selection: Selection, mlir: Path | None, context: Context) -> Iterator[RunPlan]:
     matrix = selection.load_matrix()
+    jobs = selection.jobs_of_all_shards(matrix)
     selected = {
         "matrix": str(matrix.path.absolute()),
         "suites": selection.suite_names,
         "shard": selection.canonical_shard,
+        "sharded": describe_jobs(jobs) if selection.shard else {},
     }
-    plan = RunPlan(selection.jobs(matrix), matrix.known_failures, selected=selected)
+    plan = RunPlan(selection.share_of(jobs), matrix.known_failures, selected=selected)
     if mlir is not None:
         yield _with_module(plan, mlir, context)
         return

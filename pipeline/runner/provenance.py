@@ -4,17 +4,19 @@ import dataclasses
 import datetime
 import os
 import platform
+from pathlib import Path
 
 import psutil
 
 from ..core.errors import RowError
+from ..core.files import digest_file
 from ..core.packages import installed_version
 from ..process.host import cpu_identity
 from ..results.file import Results
 from ..toolchain.context import Context
 from ..toolchain.iree import runtime_of
 
-_GIT_TIMEOUT_S = 10
+_GIT_TIMEOUT_S = 60
 
 
 def tool_versions(context: Context) -> dict[str, str]:
@@ -27,13 +29,16 @@ def tool_versions(context: Context) -> dict[str, str]:
     }
 
 
-def empty_results(context: Context) -> Results:
+def empty_results(context: Context, out: Path | None = None) -> Results:
+    """What changes in `out` is the run's own doing, and no edit."""
+    commit, root = _checkout(context)
     model, features = cpu_identity()
     settings = dataclasses.asdict(context.settings)
     return Results(
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         complete=False,
-        commit=_commit(context),
+        commit=commit,
+        edited_files=_edited_files(root, out, context) if root else {},
         machine={
             "cpu": model,
             "architecture": platform.machine(),
@@ -56,10 +61,31 @@ def empty_results(context: Context) -> Results:
     )
 
 
-def _commit(context: Context) -> str | None:
-    """The commit of the repository that the run was started in, if there is one."""
+def _checkout(context: Context) -> tuple[str | None, Path | None]:
+    """The commit and the root of the repository that the run was started in, if any."""
+    if not (answer := _git(context, "rev-parse", "HEAD", "--show-cdup")):
+        return None, None
+    commit, _, up = answer.partition("\n")
+    return commit, Path(up.strip()).resolve()
+
+
+def _edited_files(root: Path, out: Path | None, context: Context) -> dict[str, str]:
+    """Files that git does not track are no edits: results and downloads are among them."""
+    status = _git(context, "status", "--porcelain", "-z", "--untracked-files=no", "--no-renames")
+    if status is None:
+        return {".": "git status failed"}
+    paths = {entry[3:]: root / entry[3:] for entry in status.split("\0") if entry}
+    own = out.resolve() if out and not root.is_relative_to(out.resolve()) else None
+    return {
+        name: digest_file(path)[:16] if os.access(path, os.R_OK) and path.is_file() else ""
+        for name, path in paths.items()
+        if not (own and path.is_relative_to(own))
+    }
+
+
+def _git(context: Context, *arguments: str) -> str | None:
     try:
-        finished = context.processes.run(["git", "rev-parse", "HEAD"], _GIT_TIMEOUT_S)
+        finished = context.processes.run(["git", "--no-optional-locks", *arguments], _GIT_TIMEOUT_S)
     except RowError:
         return None
-    return finished.stdout.strip() if finished.returncode == 0 else None
+    return finished.stdout if finished.returncode == 0 else None

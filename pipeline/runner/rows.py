@@ -48,6 +48,7 @@ def row_of(timed: Timed) -> Row:
         outputs="allocated" if allocates else plan.module.signature.outputs,
         engine=checked.engine,
         reference=plan.workload.reference_kind,
+        sources=checked.compiled.sources,
         folder=plan.job.folder if checked.compiled.has_folder else None,
     )
     row = _with_artifact(row, artifact) if artifact else row
@@ -79,7 +80,7 @@ def _outcome(checked: Checked) -> tuple[Status, str]:
     if failure := checked.failure:
         is_tuned = bool(artifact and artifact.build.tuned)
         return failure.status, _naming_users_file(failure.message, plan) + _TUNED * is_tuned
-    notes = [_naming_users_file(artifact.note, plan) if artifact else ""]
+    notes = [_naming_users_file(artifact.note, plan) if artifact else "", plan.workload.pitfall]
     if isinstance(plan.workload, UserProgram) and artifact and artifact.rewrite:
         notes.insert(0, describe_rewrite(artifact.rewrite))
     if not checked.checks:

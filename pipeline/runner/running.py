@@ -16,7 +16,7 @@ from ..toolchain.iree import bundled_toolchain
 from .evaluation import evaluate
 from .planning import RunPlan
 from .provenance import empty_results
-from .resuming import split_finished
+from .resuming import in_free_folders, split_finished
 from .roofline.ceilings import Ceilings
 from .roofline.placing import with_roofline
 from .rows import row_of
@@ -45,15 +45,19 @@ def run_plan(
     evaluator: Evaluator | None = None,
 ) -> Results:
     """With `earlier`, it runs only what that interrupted run had not finished."""
-    header = replace(empty_results(context), folder=str(out), **plan.selected)
+    header = replace(empty_results(context, out), folder=str(out), **plan.selected)
     places = {(jobs[0].case.id, jobs[0].target): index for index, jobs in enumerate(plan.groups)}
     _warn_of_missing_baselines(plan, header, context)
     rows: list[Row] = []
     if earlier:
-        header = replace(header, created=earlier.created)
-        rows, remaining = split_finished(earlier, plan.groups, out)
-        plan = dataclasses.replace(plan, jobs=remaining)
+        rows, remaining = split_finished(earlier, plan, out, context)
+        edits = (earlier.edited_files if rows else {}) | header.edited_files
+        header = replace(header, created=earlier.created, edited_files=edits)
+        plan = dataclasses.replace(plan, jobs=in_free_folders(remaining, out))
         context.report(f"resuming after {len(rows)} rows")
+    if edited := [*header.edited_files]:
+        names = ", ".join(edited[:3]) + f" and {len(edited) - 3} more" * (len(edited) > 3)
+        context.report(f"the tree has uncommitted edits ({names}), so this is {header.revision}")
     save_after = 0.0
     try:
         for finished in (evaluator or _evaluate_here)(plan, out, context):

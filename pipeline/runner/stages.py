@@ -4,7 +4,7 @@ Each holds the one before it. A row that fails keeps its `failure`, and later st
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..core.errors import RowError
@@ -58,6 +58,8 @@ class Compiled:
     # None for a baseline, and if compiling failed.
     artifact: Artifact | None = None
     failure: RowError | None = None
+    # Digests of what it was made from.
+    sources: dict[str, str] = field(default_factory=dict)
 
     @property
     def has_folder(self) -> bool:

@@ -34,7 +34,7 @@ def cached_artifact(
         artifact = build(BuildSteps(folder, context))
         (folder / _ARTIFACT_FILE).write_bytes(msgspec.json.encode(artifact))
 
-    key = [*inputs, context.toolchain.fingerprint, _own_code()]
+    key = [*inputs, context.toolchain.fingerprint, own_code()]
     cached = context.cache.fill(folder, key, fill)
     artifact = msgspec.json.decode((folder / _ARTIFACT_FILE).read_bytes(), type=Artifact)
     return replace(artifact, build=replace(artifact.build, cached=cached))
@@ -62,7 +62,7 @@ def dump_folder(flags: Sequence[str], steps: BuildSteps) -> Iterator[Path]:
 
 
 @cache
-def _own_code() -> list[dict[str, str]]:
+def own_code() -> list[dict[str, str]]:
     """Everything of ours that shapes an artifact."""
     patterns = [f"{stage}/**/*.py" for stage in ("core", "workloads", "ir", "rewrite", "targets")]
     return [

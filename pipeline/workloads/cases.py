@@ -47,6 +47,12 @@ class Case:
         """A name such as Case1, if these are the sizes of one of the op's named cases."""
         return self.spec.case_name
 
+    @property
+    def files(self) -> list[Path]:
+        """The user's files that it names."""
+        names = spec.files if isinstance(spec := self.spec, Imported) else []
+        return [self.root / name for name in names]
+
     def seen_from(self, root: Path) -> "Case":
         kind = find_op(self.op)
         if not issubclass(kind, Imported):
@@ -78,6 +84,13 @@ def escape_file(text: str, root: Path = Path()) -> str:
 
 def expand_cases(given: Cases) -> list[Case]:
     return [case for text in as_texts(given) for case in expand_text(text)]
+
+
+def require_intended(cases: Iterable[Case]) -> None:
+    """For cases that are typed now. One that is already stored keeps its meaning."""
+    for case in cases:
+        if pitfall := case.spec.pitfall:
+            raise UsageError(f"in {case.id!r}: {pitfall}")
 
 
 def parse_case(text: str) -> Case:
@@ -157,7 +170,7 @@ def _require_unambiguous(name: str, value: str) -> None:
         )
 
 
-def _parameters(kind: type[Op]) -> tuple[Parameter, ...]:
+def parameters_of(kind: type[Op]) -> tuple[Parameter, ...]:
     named = Parameter("case", choice(f"{kind.name} case", kind.named_cases, kind.case_aliases))
     return (*kind.parameters, named) if kind.named_cases else kind.parameters
 
@@ -168,11 +181,11 @@ def _takes_list(kind: type[Op], name: str) -> bool:
             "the form is part of a row's config, not of its case, so leave it out here. A suite "
             'chooses it with configs = [{ form = "fused" }]'
         )
-    return find_parameter(f"{kind.name} parameter", name, _parameters(kind)).takes_list
+    return find_parameter(f"{kind.name} parameter", name, parameters_of(kind)).takes_list
 
 
 def _expand(op: str, given: Iterable[tuple[str, object]], root: Path) -> list[Case]:
-    kind, parameters = find_op(op), _parameters(find_op(op))
+    kind, parameters = find_op(op), parameters_of(find_op(op))
     lists = []
     for name, value in given:
         if value == []:

@@ -99,6 +99,10 @@ class Imported(Op):
         cls.require(given, "file")
         return cls(**given)
 
+    @property
+    def files(self) -> list[str]:
+        return [unescape(self.file)]
+
     def moved(self, old: Path, new: Path) -> Self:
         """The same files, named from another folder."""
         return replace(self, file=escape(_moved(unescape(self.file), old, new)))
@@ -129,6 +133,11 @@ class MlirFile(Imported):
     def params(self) -> Values:
         values = {**vars(self), "inputs": self.given, "static": self.static or None}
         return {x.name: values[x.name] for x in self.parameters if values[x.name] is not None}
+
+    @property
+    def files(self) -> list[str]:
+        givens = map(Given.parse, (*(self.given or ()), *(self.expected or ())))
+        return [*super().files, *(each.file for each in givens if each.file)]
 
     def moved(self, old: Path, new: Path) -> Self:
         def move(entries: list[str] | None) -> list[str] | None:

@@ -46,6 +46,11 @@ class Op(ABC):
         return 1
 
     @property
+    def pitfall(self) -> str:
+        """Why nobody means these parameters, and what to write instead. Empty for most."""
+        return ""
+
+    @property
     def case_name(self) -> str | None:
         named = self.named_cases.items()
         return next((name for name, x in named if self.create(x).sizes == self.sizes), None)

@@ -70,11 +70,11 @@ def test_a_real_slowdown_is_confirmed_and_explained(capsys):
     assert (finding.outcome, finding.method) == ("faster", "re-timed")
     assert [change.metric for change in finding.changes] == ["device wall", "host total"]
 
-    # Stored times that cannot be confirmed fail nothing.
+    # Stored times that cannot be confirmed prove nothing.
     next(Path("new").rglob("module.vmfb")).write_bytes(b"other")
     status, [(outcome, message)] = outcomes()
     assert (status, outcome, "is not the binary that was timed" in message) == (
-        0,
+        2,
         "undecided",
         True,
     )
@@ -149,7 +149,7 @@ def test_real_rows_that_were_all_renamed_are_not_hidden_by_a_simulated_one(runs)
     simulated = {"target": "npu1-sim", "timing": "modelled"}
     for name in ("base", "new"):
         runs(lambda x: x["rows"].append(x["rows"][0] | simulated), name)
-    runs(lambda x: [row.update(config={"cpu": "generic"}) for row in x["rows"][:-1]])
+    runs(lambda x: [row.update(variant=f"my-{row['variant']}") for row in x["rows"][:-1]])
     assert outcomes()[0] == 2
 
 
@@ -158,13 +158,10 @@ def test_the_repair_of_a_broken_base_passes(runs):
     assert outcomes() == (0, [("new", "was compile-error, and is repaired")] * 4)
 
 
-def test_a_matrix_that_is_gone_is_asked_for_and_a_mistyped_rule_is_named(runs):
+def test_a_matrix_that_is_gone_is_asked_for(runs):
     runs(lambda x: x.update(matrix="/gone/tracked.toml"))
     with pytest.raises(ukbench.UsageError, match="name it with --matrix"):
         outcomes()
-    Path("tracked.toml").write_text(f'{MATRIX}[[rules]]\nmatch = "matmull"\nmin_speedup = 9\n')
-    notes = ukbench.compare("base", "new", matrix="tracked.toml").notes
-    assert "The rule for 'matmull' matches no case." in notes
 
 
 def test_a_run_that_cannot_be_compared_or_resumed_keeps_its_reports(runs, capsys):
@@ -201,6 +198,38 @@ def test_a_crash_while_re_timing_is_blamed_on_its_own_side(side, outcome, runs, 
     finding, *rest = ukbench.compare("base", "new").findings
     assert (finding.outcome, "SIGSEGV" in finding.message) == (outcome, True)
     assert [each.method for each in rest] == ["identical"] * 3
+    assert outcomes()[0] == {"new": 1, "base": 2}[side]
+
+
+def test_changed_rows_that_cannot_be_timed_again_do_not_pass(runs, capsys):
+    runs(lambda x: x["rows"][-1]["build"].update(timing_binary_sha256="other"))
+    shutil.rmtree("base/rows")
+    status, out, _ = command("compare base new", capsys)
+    assert (status, out.endswith("module.vmfb is missing\n")) == (2, True), out
+
+
+def test_rows_that_differ_only_in_their_run_flags_were_not_compared(runs):
+    runs(lambda x: [row.update(run_flags=["--other"]) for row in x["rows"]])
+    assert outcomes()[0] == 2
+
+
+def test_a_rule_for_a_suite_that_did_not_run_is_no_fault(runs):
+    other = '[suites.other]\ncases = ["attention S=16 D=8"]\n'
+    rule = '[[rules]]\nmatch = "attention S=16"\nvariant = "on"\nmin_speedup = 9\n'
+    Path("tracked.toml").write_text(MATRIX + other + rule)
+    assert outcomes()[0] == 0
+
+
+def test_stalled_loads_do_not_lift_a_row_over_its_floor(runs):
+    def custom_is_slower_but_off_stalled(results):
+        times = {"off": [10.0, 170.0, 10.1] * 4, "custom": [15.0, 15.2, 14.9] * 4}
+        for row in results["rows"]:
+            row["samples"]["device_us"] = [[each] for each in times[row["variant"]]]
+
+    runs(custom_is_slower_but_off_stalled)
+    Path("tracked.toml").write_text(f"{MATRIX}[[rules]]\nmin_speedup = 1\n")
+    status, [(_, message), *_] = outcomes()
+    assert (status, message.startswith("it is 0.67")) == (3, True), message
 
 
 def test_a_row_removed_from_the_matrix_passes_and_is_listed(runs):
@@ -227,7 +256,7 @@ def test_a_variant_is_gated_by_its_role_and_not_by_its_name(role, outcome, runs)
         ('variant = "custom"\nmin_speedup = 3', 3, "against off, and the floor is 3x"),
         ('variant = "custom"\nmin_speedup = 1.5', 0, ""),
         ('match = "matmul M=16,999"\nmin_speedup = 3', 3, "the floor is 3x"),
-        ('match = "M=999"\nmin_speedup = 3', 0, ""),
+        ('match = "M = 16 transpose_b=false"\nmin_speedup = 3', 3, "the floor is 3x"),
         ('min_speedup = 1\nover = "numpy"', 1, "against numpy, which has no time"),
         ("min_percent_of_peak = 50\npeak_gflops = 1e6", 3, "of peak, and the floor is 50%"),
         ("min_percent_of_peak = 1\npeak_gflops = 0.001", 0, ""),
@@ -269,6 +298,8 @@ def test_the_last_rule_that_matches_sets_the_threshold(runs, monkeypatch):
         ),
         ("peak_gflops = 50", "needs a min_percent_of_peak"),
         ('min_speedup = 1\nover = "numpyy"', "must be a variant or a baseline"),
+        ('match = "matmull"\nmin_speedup = 9', "rules[0]: the rule for 'matmull' matches no"),
+        ('variant = "builtin"\nmin_speedup = 9', "'builtin' matches nothing"),
         ('match = "bf16"', "asks for nothing"),
         ("treshold_percent = 5", "Did you mean 'threshold_percent'?"),
     ],

@@ -57,8 +57,7 @@ def test_a_second_run_starts_no_compiler(monkeypatch):
 
     monkeypatch.setattr(Processes, "start", spy)
     second = check()
-    assert started == ["git"]
-    assert not {"zig", "iree-compile"} & set(started)
+    assert set(started) == {"git"}
     for variant, row in second.items():
         assert row.build.cached
         assert row.ukernels_used == first[variant].ukernels_used

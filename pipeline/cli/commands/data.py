@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from ...core.errors import UsageError
+from ...core.ownership import copy_outputs
 from ...runner.reproducer import export_data
 from ...toolchain.settings import Settings
 from ...verify.datasets import create_dataset
@@ -28,5 +29,7 @@ def data(case: str, output: Path, fill: Fill | None, seed: int) -> None:
         raise UsageError(f"{workload.name} has no {fill} data, only {' and '.join(workload.fills)}")
     require_memory(workload)
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
-        export_data(create_dataset(workload, fill, seed, Path(scratch)), workload.signature, output)
+        dataset = create_dataset(workload, fill, seed, Path(scratch, "dataset"))
+        export_data(dataset, workload.signature, Path(scratch, "files"))
+        copy_outputs(Path(scratch, "files"), output)
     click.echo(f"wrote {output}")

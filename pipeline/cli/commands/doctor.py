@@ -12,6 +12,7 @@ from ...core.errors import RowError
 from ...matrix.jobs import expand_jobs
 from ...matrix.tracked import load_matrix
 from ...process.host import available_memory
+from ...results.formatting import format_bytes
 from ...results.rows import Row
 from ...runner.planning import RunPlan
 from ...runner.provenance import tool_versions
@@ -45,7 +46,7 @@ def _diagnose(settings: Settings, say: Report) -> bool:
             "machine",
             {
                 "free memory": f"{available_memory() / 2**30:.1f} GiB",
-                "cache": str(context.cache.folder),
+                "cache": f"{context.cache.folder}, up to {format_bytes(context.cache.limit_bytes)}",
                 "matrix": str(load_matrix(None).path),
             },
             say,

@@ -4,11 +4,17 @@ from pathlib import Path
 
 import click
 
-from ...core.errors import UsageError
-from ...interop.amd_aie.results_file import write_upstream_results
-from ...interop.superbench import write_superbench_results
+from ...core.ownership import Output
+from ...interop import superbench
+from ...interop.amd_aie import results_file
 from ...results.file import RESULTS_FILE, load_results
 from ..options import PATH
+from ..printing import progress
+
+_FORMATS = {
+    "iree-amd-aie": (results_file.write_upstream_results, results_file.SIGNATURE),
+    "superbench": (superbench.write_superbench_results, superbench.SIGNATURE),
+}
 
 
 @click.command()
@@ -17,7 +23,7 @@ from ..options import PATH
 @click.option(
     "--format",
     "format_name",
-    type=click.Choice(["iree-amd-aie", "superbench"]),
+    type=click.Choice(list(_FORMATS)),
     required=True,
     help="iree-amd-aie: the times measured on npu1 or npu4, for its performance_publish.py. "
     "superbench: the rates of stream, under its metric names.",
@@ -25,8 +31,8 @@ from ..options import PATH
 def export(results: Path, output: Path, format_name: str) -> None:
     """Write a RESULTS folder in another project's format."""
     loaded = load_results(results)
-    if output.resolve() in (results.resolve(), Path(loaded.folder or "", RESULTS_FILE).resolve()):
-        raise UsageError(f"the output would overwrite the results, {output}")
-    write = write_superbench_results if format_name == "superbench" else write_upstream_results
-    count = write(loaded, output)
+    write, signature = _FORMATS[format_name]
+    written = Output(output, signature, progress)
+    written.require_free([results, Path(loaded.folder or "", RESULTS_FILE)])
+    count = write(loaded, written)
     click.echo(f"wrote {count} test{'s' * (count > 1)} to {output}")

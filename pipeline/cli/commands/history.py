@@ -14,6 +14,7 @@ from ...history.steps import find_steps
 from ...history.store import DEFAULT_FOLDER, import_runs, load_history, store_run
 from ...interop.amd_aie.history_file import read_upstream_history
 from ...matrix.identity import is_host
+from ...reports.labels import short_commit
 from ...results.file import load_results
 from ..options import PATH
 
@@ -76,6 +77,9 @@ def steps(as_json: bool, metric: str | None, folder: Path) -> None:
     names = sorted({"all", *TIMES, *(series.metric for series in loaded.series)})
     chosen = look_up("metric", metric or ("time_us" if as_json else "all"), {x: x for x in names})
     loaded = History(loaded.runs, [x for x in loaded.series if chosen in ("all", x.metric)])
+    if not loaded.series:
+        which = "figures" if chosen == "all" else chosen
+        raise UsageError(f"the runs in {folder} have no {which}, so there is nothing to compare")
     found = find_steps(loaded)
     if as_json:
         click.echo(json.dumps([_fields(step, loaded) for step in found], indent=1))
@@ -83,7 +87,7 @@ def steps(as_json: bool, metric: str | None, folder: Path) -> None:
     for place, together in groupby(found, lambda step: step.run):
         run = loaded.runs[place]
         when = f"run {place + 1}, {run.created}" if run.created else f"run {place + 1}"
-        click.echo(f"{(run.commit or 'no commit')[:12]} ({when})")
+        click.echo(f"{short_commit(run.commit, 12)} ({when})")
         for step in together:
             click.echo(_describe(step))
     extent = f"{len(loaded.series)} series over {_count(len(loaded.runs), 'run')}"

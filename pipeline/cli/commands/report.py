@@ -37,6 +37,6 @@ def report(
     results = load_results(folder)
     comparison = load_comparison(Path(results.folder or ""), results.created)
     contents = Contents(results, comparison, load_history(history, progress) if history else None)
-    write_reports(contents, outputs, format)
+    write_reports(contents, outputs, format, progress)
     for output in outputs:
         click.echo(f"wrote {output}")

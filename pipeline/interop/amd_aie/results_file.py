@@ -4,22 +4,23 @@ import hashlib
 import json
 import statistics
 from collections import Counter
-from pathlib import Path
 
 from ...core.errors import UsageError
-from ...core.files import write_atomically
+from ...core.ownership import Output
 from ...results.file import Results
 from ...results.rows import Row, Samples
 from ...targets.aie.devices import DEVICES
 from ...workloads.cases import parse_case
 from .names import UpstreamTest
 
+SIGNATURE = rb'\{\s*"commit_hash":'
+
 
 def has_npu_times(results: Results) -> bool:
     return any(row.target in DEVICES and row.samples for row in results.rows)
 
 
-def write_upstream_results(results: Results, path: Path) -> int:
+def write_upstream_results(results: Results, output: Output) -> int:
     """Returns the number of tests. The format cannot mark a time as modelled, so those stay out."""
     tests = [_entry(x, x.samples) for x in results.rows if x.target in DEVICES and x.samples]
     if not tests:
@@ -30,8 +31,12 @@ def write_upstream_results(results: Results, path: Path) -> int:
             f"{count} rows differ only in what iree-amd-aie's names leave out, and would all be "
             f"{name}; run them apart"
         )
-    document = {"commit_hash": results.commit, "cpu": results.cpu_of(results.rows), "tests": tests}
-    write_atomically(path, json.dumps(document, indent=2).encode())
+    document = {
+        "commit_hash": results.revision,
+        "cpu": results.cpu_of(results.rows),
+        "tests": tests,
+    }
+    output.write(json.dumps(document, indent=2).encode())
     return len(tests)
 
 

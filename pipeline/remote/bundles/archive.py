@@ -13,6 +13,8 @@ from ...core.errors import UsageError
 from ...core.files import digest_files
 
 _CONTENTS = "contents.json"
+# A zip file names its first member at byte 30.
+SIGNATURE = rb"PK\x03\x04.{26}contents\.json"
 # A matrix of 20,000 cases, or a model of some billions of weights, stays below these.
 MAX_FILES = 4_000_000
 MAX_BYTES = 64 << 30

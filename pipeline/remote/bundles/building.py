@@ -43,12 +43,14 @@ def write_bundle(plan: RunPlan, file: BinaryIO, context: Context) -> Results:
         entries = [_entry(x, compiled[x][0], programs.get(x.case), plan) for x in plan.jobs]
         manifest = Manifest(
             commit=header.commit,
+            edited_files=header.edited_files,
             tools=header.tools,
             runtime=runtime_version(context),
             needs_iree_dir=not context.toolchain.is_bundled,
             threads=len(context.cpus),
             suites=header.suites,
             shard=header.shard,
+            sharded=header.sharded,
             entries=entries,
         )
         (folder / FILE_NAME).write_bytes(msgspec.json.encode(manifest))

@@ -37,6 +37,7 @@ class Entry(Struct, frozen=True, kw_only=True):
 class Manifest(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     commit: str | None
+    edited_files: dict[str, str] = {}
     tools: dict[str, str]
     # The version of the runtime that goes with its compiler, and whether that is pip's.
     runtime: str
@@ -45,6 +46,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     threads: int
     suites: list[str]
     shard: str | None
+    sharded: dict[str, list[str]] = {}
     entries: list[Entry]
 
 

@@ -19,7 +19,7 @@ from ...matrix.jobs import Job
 from ...matrix.known_failures import KnownFailure
 from ...matrix.matching import matches
 from ...matrix.selection import Selection, split_list
-from ...matrix.sharding import jobs_of_shard, parse_shard
+from ...matrix.sharding import describe_jobs
 from ...process.host import choose_cpus
 from ...runner.planning import RunPlan
 from ...runner.provenance import tool_versions
@@ -60,7 +60,8 @@ def open_bundle(
         unpack(file, name, Path(scratch))
         manifest = read_manifest(Path(scratch), name)
         entries = {_job(entry, name): entry for entry in manifest.entries}
-        entries = {job: entries[job] for job in _selected([*entries], selection, name)}
+        chosen = _selected([*entries], selection, name)
+        entries = {job: entries[job] for job in selection.share_of(chosen)}
         if not manifest.entries and not manifest.shard:
             raise UsageError(f"{name} holds no rows")
         if as_whole and not context.settings.compile_only:
@@ -68,10 +69,12 @@ def open_bundle(
         tools = {x: manifest.tools[x] for x in _COMPILING_TOOLS if x in manifest.tools}
         selected = {
             "commit": manifest.commit,
+            "edited_files": manifest.edited_files,
             "tools": tool_versions(context) | tools,
             "matrix": selection.matrix and str(Path(selection.matrix).absolute()),
             "suites": manifest.suites,
             "shard": selection.canonical_shard or manifest.shard,
+            "sharded": _sharded(manifest, chosen, selection),
         }
         plan = RunPlan(
             [*entries],
@@ -109,7 +112,22 @@ def _selected(jobs: list[Job], selection: Selection, name: str) -> list[Job]:
     ]
     if jobs and not chosen:
         raise UsageError(f"none of the {len(jobs)} rows of {name} is selected")
-    return jobs_of_shard(chosen, *parse_shard(selection.shard)) if selection.shard else chosen
+    return chosen
+
+
+def _sharded(manifest: Manifest, chosen: list[Job], selection: Selection) -> dict[str, list[str]]:
+    if selection.shard:
+        return describe_jobs(chosen)
+    if not manifest.shard:
+        return {}
+    # The bundle is one shard, so the other shards' rows are not at hand.
+    narrowing = {
+        "-k": selection.keyword.split(),
+        "--target": split_list(selection.target),
+        "--ukernels": split_list(selection.ukernels),
+        "--runtime": split_list(selection.runtime),
+    }
+    return manifest.sharded | {option: words for option, words in narrowing.items() if words}
 
 
 def _require_runnable(

@@ -19,10 +19,12 @@ from msgspec.structs import replace
 
 from ...core.errors import RowError, Status, UsageError
 from ...importing.opened import UserProgram
+from ...matrix.identity import key_of
 from ...matrix.jobs import ROWS, Job
 from ...results.file import load_results
 from ...results.rows import Row
-from ...runner.planning import RunPlan
+from ...runner.origins import given_sources
+from ...runner.planning import RunPlan, plan_rows
 from ...runner.rows import failed_rows
 from ...toolchain.context import Context
 from ..bundles.archive import pack, unpack
@@ -121,7 +123,7 @@ class _Lab:
             group.bundle, group.build_key = result, self.facts[address].build_keys[group.target]
             self.waiting.insert(0, group)
         else:
-            yield self._rows(result, self.facts[address])
+            yield self._rows(result, self.facts[address], group)
 
     def _retry(self, address: str, group: _Group | None, error: Exception) -> Iterator[list[Row]]:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -194,16 +196,29 @@ class _Lab:
             pack(Path(name, "program"), packed := io.BytesIO())
         return packed.getvalue()
 
-    def _rows(self, packed: bytes, facts: Facts) -> list[Row]:
+    def _rows(self, packed: bytes, facts: Facts, group: _Group) -> list[Row]:
         with tempfile.TemporaryDirectory(prefix="ukbench-") as name:
             unpack(io.BytesIO(packed), f"the results of {facts.name}", Path(name))
             results = load_results(name)
-            if Path(name, ROWS).is_dir():
-                shutil.copytree(Path(name, ROWS), self.out / ROWS, dirs_exist_ok=True)
+            # A resumed run may have given the case another folder than the worker did.
+            own = Path(group.jobs[0].folder).parent
+            for theirs in Path(name, ROWS).glob("*"):
+                shutil.copytree(theirs, self.out / own, dirs_exist_ok=True)
         if self.context.settings.baselines and "torch" not in results.tools:
             self.context.report(f"{facts.name} has no PyTorch, so its baselines are left out")
         machine = {**results.machine, "name": facts.name}
-        return [replace(row, machine=machine) for row in results.rows]
+        plans = plan_rows(group.jobs, self.plan, self.out, self.context)
+        given = {key_of(x.job): given_sources(x) for x in plans if not x.baseline}
+        return [
+            replace(
+                row,
+                machine=machine,
+                folder=row.folder and str(own / Path(row.folder).name),
+                # The worker has seen none of the user's files.
+                sources=row.sources | given.get(key_of(row), {}),
+            )
+            for row in results.rows
+        ]
 
     def _why_stranded(self, group: _Group) -> RowError:
         if not self.facts and self.has_lost_one:

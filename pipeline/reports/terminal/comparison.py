@@ -11,7 +11,6 @@ _COLOURS = {"broken": "red", "slower": "red", "faster": "green", "undecided": "y
 _ENDINGS = {
     0: "The gate passes.",
     1: "The gate fails: a row is broken.",
-    2: "There was nothing to compare.",
     3: "The gate fails: a slowdown is confirmed, or a floor is missed.",
 }
 
@@ -32,7 +31,7 @@ def render_comparison(comparison: Comparison) -> str:
             *[""] * bool(lines),
             *comparison.notes,
             summary,
-            _ENDINGS[comparison.exit_status()],
+            _ENDINGS.get(comparison.exit_status()) or comparison.why_inconclusive(),
         ]
     )
 

@@ -29,6 +29,15 @@ class AttentionProblem:
         return {False: self.Sk, True: 0, "bottom_right": self.Sk - self.Sq}[self.causal]
 
     @property
+    def pitfall(self) -> str:
+        if self.causal is True and self.Sq == 1 < self.Sk:
+            return (
+                f"causal=true lets the one query see only the first of {self.Sk} keys; for a "
+                "decode step, write causal=bottom_right"
+            )
+        return ""
+
+    @property
     def signature(self) -> Signature:
         q = TensorType((self.B, self.H, self.Sq, self.D), self.dtype)
         kv = TensorType((self.B, self.Hkv, self.Sk, self.D), self.dtype)
