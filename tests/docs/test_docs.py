@@ -42,10 +42,11 @@ MARKDOWN = MarkdownIt("commonmark").enable("table")
 LARGEST_SIZE = 256
 SMALL_CASE = f"matmul M={LARGEST_SIZE} N={LARGEST_SIZE} K={LARGEST_SIZE}"
 QUICK = ["--loads=2", "--loops=2", "--check-runs=2"]
-# Each takes many seconds. `make test` at most parses them, and `make test-full` runs them.
+# These take too long. `make test` at most parses them, and `make test-full` runs them.
 SLOW = re.compile(
     r"^ukbench (doctor|roofline|tune (?!--list))|^dask |--scheduler|--shapes"
     r"|iree-install|export npu4|form=fused,decomposed|case=Case0 |gate\.sh HEAD (?!-k)"
+    r"|case=CaseVarSeq4|pipeline=4-level"
 )
 GATE_SCRIPT = "examples/gate.sh HEAD -k linear --matrix examples/tracked.toml"
 
