@@ -1,4 +1,4 @@
-"""Measures adding to, loading and searching a long history, and prints docs/history.md's table.
+"""Measures adding to, loading and searching a long history, for docs/figures.md.
 
     .venv/bin/python benchmarks/history_scale.py [--runs 1000 10000]
 

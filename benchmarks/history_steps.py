@@ -1,4 +1,4 @@
-"""Measures `history steps` on iree-amd-aie's histories and on seeded ones, for docs/history.md.
+"""Measures `history steps` on iree-amd-aie's histories and on seeded ones, for docs/figures.md.
 
     .venv/bin/python benchmarks/history_steps.py FOLDER
 

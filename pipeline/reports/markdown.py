@@ -107,7 +107,7 @@ def _sections(contents: Contents) -> Iterator[_Section]:
         "Outcome",
         "Row",
         "Change (interval)",
-        "Smallest detectable",
+        "Smallest detectable change",
         "Checked",
         "Explanation",
     )

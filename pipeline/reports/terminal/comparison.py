@@ -50,5 +50,6 @@ def _change(change: Change) -> str:
         return text
     return (
         f"{text} ({change.interval[0]:+.1f} to {change.interval[1]:+.1f}): {change.verdict}; "
-        f"{change.pairs} pairs of loads could see {format_figure(change.detectable_percent)}%"
+        f"smallest detectable change {format_figure(change.detectable_percent)}%, "
+        f"from {change.pairs} pairs of module loads"
     )
