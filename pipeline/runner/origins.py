@@ -29,10 +29,10 @@ def given_sources(plan: RowPlan) -> dict[str, str]:
         digests["the files that flags name"] = _digest(repr(named).encode())
     if weights:
         digests["weights"] = _file_digest(Path(weights))
-    # A bundle's files stayed on the machine that built it.
-    for file in () if plan.precompiled else plan.job.case.files:
-        digests[file.name] = _digest(f"{digests.get(file.name)}{_file_digest(file)}".encode())
     if isinstance(plan.workload, UserProgram):
+        # A bundle's files stayed on the machine that built it.
+        for file in () if plan.precompiled else plan.job.case.files:
+            digests[file.name] = _digest(f"{digests.get(file.name)}{_file_digest(file)}".encode())
         for index, array in enumerate(plan.workload.given):
             if array is not None:
                 flat = np.ascontiguousarray(array).reshape(-1)
