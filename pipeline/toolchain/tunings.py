@@ -11,7 +11,8 @@ import platformdirs
 from msgspec import Struct
 
 from ..core.errors import UsageError
-from ..core.files import decode_stored, read_limited, write_atomically
+from ..core.files import decode_stored, read_limited
+from ..core.ownership import write_own
 from ..core.variants import KernelParameters
 from ..process.host import cpu_identity
 from ..results.rows import Speedup
@@ -67,4 +68,4 @@ def update_tunings(added: Iterable[Tuning] = (), dropped: Iterable[Tuning] = ())
         gone = {each.key for each in dropped}
         choices = {each.key: each for each in (*load_tunings(), *added) if each.key not in gone}
         content = msgspec.json.encode(_File(FORMAT, cpu_identity()[0], list(choices.values())))
-        write_atomically(path, msgspec.json.format(content, indent=1))
+        write_own(path, msgspec.json.format(content, indent=1))
