@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support import CHECKOUT, SMALL
 
-SOURCES = ("pipeline", "mlir", "ukernels", "build_tools")
+SOURCES = ("pipeline", "mlir", "ukernels", "build_tools/ci")
 
 
 def test_the_wheel_holds_everything_and_runs_outside_the_checkout():
