@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ukbench
-from support import OTHER_IREE, QUICK, TOOLS, check, command, reproduce
+from support import OTHER_IREE, QUICK, TOOLS, check, command, full, reproduce
 
 MATMUL = """\
 !a = tensor<40x24xf32>
@@ -233,7 +233,7 @@ def test_another_iree_release_runs_a_file():
     assert rows["custom"].rewrite.taken == 1
 
 
-@pytest.mark.parametrize("cut", ["spmd", "unroll"])
+@pytest.mark.parametrize("cut", ["spmd", full("unroll")])
 def test_a_generated_module_that_rounds_its_weights_passes_as_a_file(cut):
     case = ukbench.parse_case(f"paged H=18 Hkv=2 D=33 P=3 lengths=[1,2,201] cut={cut}")
     Path("paged.mlir").write_text(case.workload.mlir())

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import ukbench
-from support import QUICK, check, command, reproduce
+from support import QUICK, check, command, full, reproduce
 
 BLOCK = """
 import torch
@@ -37,11 +37,13 @@ def saved(text):
     return "my model.py:build"
 
 
-def test_a_model_reaches_the_ukernels_and_is_held_to_eager_pytorch():
-    results = ukbench.run(saved(BLOCK), baselines=True, out="out", roofline=False, **QUICK)
+@pytest.mark.parametrize("variants", ["custom", full("off,builtin,custom")])
+def test_a_model_reaches_the_ukernels_and_is_held_to_eager_pytorch(variants):
+    options = {"ukernels": variants, "baselines": True, "roofline": False, **QUICK}
+    results = ukbench.run(saved(BLOCK), out="out", **options)
     rows = {row.variant: row for row in results.rows}
     assert [(name, row.status, row.reference) for name, row in rows.items()] == [
-        (name, "ok", "torch") for name in ("off", "builtin", "custom", "torch")
+        (name, "ok", "torch") for name in (*variants.split(","), "torch")
     ], [row.message for row in results.rows]
     custom = rows["custom"]
     assert (custom.rewrite.taken, custom.rewrite.left) == (5, [])
@@ -61,7 +63,7 @@ def test_a_model_reaches_the_ukernels_and_is_held_to_eager_pytorch():
     )
     assert "[SUCCESS]" in reproduce(custom).stdout
     again = ukbench.compare("out", "out", retime_identical=True, budget=0.2, threshold=1000)
-    assert [each.method for each in again.findings].count("re-timed") == 3
+    assert [each.method for each in again.findings].count("re-timed") == len(variants.split(","))
 
 
 def test_a_model_in_bf16_with_no_attention():
@@ -71,7 +73,8 @@ def build():
     layers = torch.nn.Linear(48, 70), torch.nn.ReLU(), torch.nn.Linear(70, 9)
     return torch.nn.Sequential(*layers).bfloat16(), torch.randn(40, 48).bfloat16()
 """
-    row = check(saved(text), ukernels="custom")["custom"]
+    *others, row = check(saved(text)).values()
+    assert [(x.variant, x.status) for x in others] == [("off", "ok"), ("builtin", "ok")]
     assert (row.status, row.rewrite.taken, row.flops) == ("ok", 2, 2 * 40 * 70 * (48 + 9)), (
         row.message
     )

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import ukbench
-from support import SMALL, TOOLS, check, check_module, reproduce, stand_in_toolchain, wait_for
+from support import SMALL, TOOLS, check, reproduce, stand_in_toolchain, wait_for
 from support.planted import planted_module
 from ukbench.process.locks import hold_host
 
@@ -55,11 +55,14 @@ def test_a_segfault_costs_one_row():
 
 def test_a_kernel_that_hangs_while_timed_gets_no_time():
     text = planted_module(SMALL, store='while (calls > 7) __asm__ volatile(""); c[m * N + n] = sum')
-    row = check_module(text, check_only=False, loops=10, timeout=8)
+    Path("hang.mlir").write_text(text)
+    # Compiled ahead, so that the short limit is the kernel's alone.
+    ukbench.bundle(SMALL, mlir="hang.mlir", ukernels="off", output="hang.ukb")
+    (row,) = ukbench.run("hang.ukb", loops=10, timeout=2, out="out").rows
     assert (row.status, row.time_us) == ("timeout", None)
-    assert row.message.startswith("the kernel did not finish within 8 s")
-    # Only the servers that children are forked from stay.
-    servers = psutil.Process().children()
+    assert row.message.startswith("the kernel did not finish within 2 s")
+    # Only the servers that children are forked from stay, and the helper of an earlier cluster.
+    servers = [x for x in psutil.Process().children() if "multiprocessing" not in str(x.cmdline())]
     assert wait_for(lambda: all("forks" in x.cmdline() and not x.children() for x in servers))
 
 
@@ -72,7 +75,7 @@ def is_running(pid):
 
 def start(*arguments):
     return subprocess.Popen(
-        [TOOLS / "ukbench", "run", *arguments],
+        [TOOLS / "ukbench", "run", "--no-roofline", *arguments],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import check
+from support import check, full
 from ukbench.core.tensors import TensorType
 
 SUMS = {"f32": "f32", "bf16": "f32", "f16": "f32", "i8": "i32", "i32": "i32"}
@@ -201,10 +201,7 @@ def ins_and_outs(operands):
     return f"ins({names} : {types}) outs({out} : {out_type})"
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(5), *(pytest.param(x, marks=pytest.mark.full) for x in range(5, 40))]
-)
-@pytest.mark.sampled
+@pytest.mark.parametrize("seed", [*range(2), *map(full, range(2, 40))])
 def test_custom_takes_them_all_and_is_exact(seed):
     function = Function(seed)
     for dtype in function.rng.sample([*SUMS] * 2, 9):

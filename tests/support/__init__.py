@@ -1,10 +1,12 @@
 """What several test files share."""
 
 import importlib.metadata
+import os
 import shlex
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +24,11 @@ OTHER_VENV = CHECKOUT / ".venv-iree-3.12"
 OTHER_IREE = OTHER_VENV / "tools"
 SMALL = "matmul M=24 N=20 K=36 dtype=f32"
 QUICK = {"loads": 2, "loops": 2, "warmup": 1}
+
+
+def full(*values):
+    """A case of a parametrized test that is left to `make test-full`."""
+    return pytest.param(*values, marks=pytest.mark.full)
 
 
 class Outcome(NamedTuple):
@@ -53,7 +60,9 @@ def check_module(text, case=SMALL, variant="off", **options):
 
 def reproduce(row, out="out"):
     script = Path(out, row.folder, "reproduce.sh").absolute()
-    return subprocess.run([script], capture_output=True, text=True, check=False, cwd="/")
+    # Otherwise iree-benchmark-module repeats the call for half a second.
+    env = {**os.environ, "BENCHMARK_MIN_TIME": "1x"}
+    return subprocess.run([script], capture_output=True, text=True, check=False, cwd="/", env=env)
 
 
 def wait_for(condition, seconds=90):
@@ -69,7 +78,9 @@ def stand_in_toolchain(folder, **preludes):
     folder.mkdir()
     for tool in ("iree-compile", "iree-run-module", "iree-benchmark-module"):
         prelude = preludes.get(tool.removeprefix("iree-").replace("-", "_"), "")
-        real = shlex.quote(str(TOOLS / tool))
+        # The binary itself, since pip's launcher starts Python for each call.
+        (binary,) = Path(sysconfig.get_path("platlib"), "iree").glob(f"**/_*_libs/{tool}")
+        real = shlex.quote(str(binary))
         (folder / tool).write_text(f'#!/bin/sh\nREAL={real}\n{prelude}\nexec "$REAL" "$@"\n')
         (folder / tool).chmod(0o755)
     return folder

@@ -5,9 +5,11 @@ which refuses those that it does not know. It fails where the plugin's source sa
 Usage: aie_tools.py FOLDER TOOL ARGUMENT...; FOLDER/knobs.json sets the rest.
 """
 
+import hashlib
 import json
 import os
 import re
+import shutil
 import struct
 import subprocess
 import sys
@@ -71,6 +73,19 @@ def stock(tool, arguments):
         sys.exit(status)
 
 
+def compile_for_the_host(source, arguments, output):
+    """Once for all tests, which ukbench's cache keeps apart since each has its own build."""
+    given = json.dumps([source, *(each for each in arguments if Path(each) != output)])
+    key = hashlib.sha256(given.encode()).hexdigest()
+    kept = Path(os.environ["UKBENCH_CACHE_DIR"], "stand-in", key)
+    if not kept.exists():
+        host = ["--iree-hal-target-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=host"]
+        stock("iree-compile", [*arguments, *host])
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(output, kept.with_suffix(f".{os.getpid()}")).replace(kept)
+    shutil.copy(kept, output)
+
+
 def core_elf(code_sizes):
     """32-bit, with a segment of data after those of code."""
     segments = [(size, 5) for size in code_sizes] + [(40_000, 6)]
@@ -109,10 +124,7 @@ def compile_module(knobs, arguments):
         )
     if knobs["compile_error"]:
         sys.exit(knobs["compile_error"])
-    stock(
-        "iree-compile",
-        [*rest, "--iree-hal-target-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=host"],
-    )
+    compile_for_the_host(source, rest, output)
     has_matmul = has_ukernels and not re.search(r"-> \((k, m|n, k)\)", source)
     types = "bf16_bf16_f32" if "bf16" in source else "i8_i8_i32"
     if knobs["dumps"] and (dumps := flags.get("dump-executable-files-to")):

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -66,14 +67,25 @@ def run_emulated(plan, edit=("", ""), **values):
     return buffers[last.writes].view(last.result.numpy).reshape(last.result.shape)
 
 
+@cache
+def _driver_folder(*settings):
+    """ukbench looks for a GPU, and starts its helper processes, once for each LD_LIBRARY_PATH."""
+    folder = Path(os.environ["UKBENCH_CACHE_DIR"], f"driver-{os.getpid()}-{abs(hash(settings))}")
+    folder.mkdir(parents=True)
+    _shared_library(_SOURCES / "driver.c", folder / "libcuda.so")
+    for name in ("libcuda.so.1", "libcupti.so.12"):
+        (folder / name).symlink_to("libcuda.so")
+    return folder
+
+
 class StandInGpu:
-    def __init__(self, monkeypatch, capability=90):
+    def __init__(self, monkeypatch, capability=90, **variables):
+        """`variables` are further ones for the driver's environment."""
         self.folder = Path(f"gpu-{capability}").absolute()
         self.folder.mkdir()
-        _shared_library(_SOURCES / "driver.c", self.folder / "libcuda.so")
-        for name in ("libcuda.so.1", "libcupti.so.12"):
-            (self.folder / name).symlink_to("libcuda.so")
-        monkeypatch.setenv("LD_LIBRARY_PATH", str(self.folder))
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(_driver_folder(capability, *variables.items())))
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
         monkeypatch.setenv("STAND_IN", str(self.folder))
         monkeypatch.setenv("STAND_IN_CAPABILITY", str(capability))
 

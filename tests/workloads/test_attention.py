@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.nn.attention.bias import causal_lower_right
 
 import ukbench
-from support import QUICK, check, check_module, command, reproduce
+from support import QUICK, check, check_module, command, full, reproduce
 from support.fakes import datasets, fills_that_catch, softmax_mean
 from ukbench.workloads import attention
 from ukbench.workloads.memory import memory_needed
@@ -51,7 +51,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("case", [f"{SHORT}bf16", f"{LONG}bf16", f"{LONG}f32"])
+@pytest.mark.parametrize("case", [f"{SHORT}bf16", f"{LONG}bf16", full(f"{LONG}f32")])
 def test_each_planted_fault_is_caught(case):
     """https://github.com/Xilinx/mlir-air/issues/1427"""
     op, _ = datasets(case)

@@ -31,6 +31,14 @@ WHOLE_TILES = {
     "bgemm": "bgemm tasks=6 T=64 L=2 Gk=3",
 }
 
+# As in the graphs-small suite, which other tests compile for Ascend too.
+SMALL_GRAPHS = {
+    "attention": "attention B=2 H=4 Hkv=2 Sq=100 Sk=100 D=32 dtype=bf16 causal=true",
+    "paged_attention": "paged_attention case=CaseVarSeq4",
+    "bgemm": "bgemm case=Bgemm64",
+    "alternating_matmul_add": "alternating_matmul_add batch=4 M=2 N=3 matmul_batch=2 add_batch=3",
+}
+
 
 class Support(NamedTuple):
     # The variants of each op. "*" stands for every op that is not named.
@@ -57,8 +65,8 @@ SUPPORT = {
     "npu4": Support(AIE, may_be_absent=True, examples=WHOLE_TILES),
     "npu1-sim": Support(AIE_SIM, examples=WHOLE_TILES),
     "npu4-sim": Support(AIE_SIM, examples=WHOLE_TILES),
-    "a2a3-sim": Support(ASCEND, may_be_absent=not has_ascend_compiler()),
-    "a5-sim": Support(ASCEND, may_be_absent=not has_ascend_compiler()),
+    "a2a3-sim": Support(ASCEND, may_be_absent=not has_ascend_compiler(), examples=SMALL_GRAPHS),
+    "a5-sim": Support(ASCEND, may_be_absent=not has_ascend_compiler(), examples=SMALL_GRAPHS),
     "cuda": Support(CUDA, may_be_absent=True),
 }
 MEND = f"if that is meant, change the target's line of SUPPORT in {Path(__file__).name}"

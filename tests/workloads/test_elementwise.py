@@ -24,9 +24,16 @@ def assert_all_ok(cases):
 
 @each_operator
 def test_the_generated_code_is_right_on_the_corners(operator):
-    turn = OPERATORS.index(operator)
-    other = operator.dtypes[1 + turn % (len(operator.dtypes) - 1)]
-    assert_all_ok(f"{operator.name} n=203 dtype={operator.dtypes[0]},{other}")
+    assert_all_ok(f"{operator.name} n=203 dtype={operator.dtypes[0]}")
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(x.name, x.dtypes[1 + turn % (len(x.dtypes) - 1)]) for turn, x in enumerate(OPERATORS)],
+)
+@pytest.mark.covering("dtype")
+def test_the_corners_of_another_type(name, dtype):
+    assert_all_ok(f"{name} n=203 dtype={dtype}")
 
 
 @pytest.mark.full
@@ -51,6 +58,16 @@ def test_both_libraries_agree_with_the_reference_in_every_type(operator, library
             assert verdict.mismatch == "", (dtype, fill)
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "result"), [("3x1x5", "4x1", (3, 4, 5)), ("1", "2x1x3x1", (2, 1, 3, 1))]
+)
+def test_a_broadcast_of_either_operand(a, b, result):
+    case = ukbench.parse_case(f"sub a={a} b={b}")
+    assert case.workload.result.shape == result
+    assert_all_ok(case)
+
+
+@pytest.mark.full
 @settings(max_examples=8)
 @given(mutually_broadcastable_shapes(num_shapes=2, min_dims=1, max_dims=4, max_side=5))
 def test_any_broadcast(shapes):

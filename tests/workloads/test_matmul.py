@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ukbench
-from support import check, check_module
+from support import check, check_module, full
 from ukbench.verify.checking import compare
 from ukbench.workloads.libraries import LIBRARIES
 
@@ -71,11 +71,11 @@ def test_a_shift_does_not_hide_a_dropped_term():
 @pytest.mark.parametrize(
     "case",
     [
-        "M=1 N=1 K=1",
-        "M=35 N=1 K=70 dtype=i8 bias=row",
+        full("M=1 N=1 K=1"),
+        full("M=35 N=1 K=70 dtype=i8 bias=row"),
         "B=3 M=34 N=9 K=11 dtype=f16 transpose_a=true bias=row",
         "B=2 M=3 N=19 K=300 dtype=i8 transpose_b=true bias=full out=i8",
-        "M=37 N=19 K=23 dtype=i32 transpose_a=true transpose_b=true",
+        full("M=37 N=19 K=23 dtype=i32 transpose_a=true transpose_b=true"),
         "M=37 N=19 K=600 bias=full out=bf16",
     ],
 )

@@ -29,15 +29,16 @@ PUBLISHED = {
 def decode(op, q, keys, values, table, lengths, extra=0, wrong_page=None, scale=1, heads=None):
     """Token by token, and right as it stands. Faults are in the last sequence alone."""
     out = np.empty(q.shape, np.float32)
-    for b, h in np.ndindex(op.B, op.H):
+    kv_heads = np.array([heads(h) if heads else h // (op.H // op.Hkv) for h in range(op.H)])
+    for b, kv in np.ndindex(op.B, op.Hkv):
         is_last = b == op.B - 1
         tokens = np.arange(lengths[b] + extra * is_last)
         pages = table[b, tokens // op.P]
         if is_last and wrong_page is not None:
             pages = np.where(tokens // op.P == wrong_page, (pages + 1) % len(keys), pages)
-        kv = heads(h) if heads else h // (op.H // op.Hkv)
         k, v = (pool[pages, tokens % op.P, kv].astype(np.float32) for pool in (keys, values))
-        out[b, h] = softmax_mean(k @ q[b, h].astype(np.float32) * scale, v, q.dtype)
+        group = kv_heads == kv
+        out[b, group] = softmax_mean(q[b, group].astype(np.float32) @ k.T * scale, v, q.dtype)
     return out
 
 

@@ -1,5 +1,6 @@
 """With real worker processes on the loopback address."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -17,13 +18,27 @@ from ukbench.remote.cluster import tasks
 CASES = "matmul M=24,25,26 N=20 K=36 dtype=f32"
 
 
-@pytest.fixture
-def lab():
+@contextlib.contextmanager
+def cluster_of_two():
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    # The scheduler serves HTTP even without a dashboard, by default on a fixed port.
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=2, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with cluster_of_two() as client:
+        yield client
+
+
+@pytest.fixture
+def lab_to_break():
+    with cluster_of_two() as client:
         yield client
 
 
@@ -47,7 +62,8 @@ func.func @main(%a: !t) -> !t {
     assert {(x.status, "no usable GPU" in x.message) for x in missing} == {("unavailable", True)}
 
 
-def test_a_worker_that_dies_costs_a_retry(lab):
+def test_a_worker_that_dies_costs_a_retry(lab_to_break):
+    lab = lab_to_break
     workers = lab.run(lambda dask_worker: (dask_worker.name, os.getpid())).values()
     lines = []
 

@@ -168,6 +168,7 @@ def test_attentions_wider_bound_still_catches_faults(fault):
 
 def test_one_report_keeps_measured_and_modelled_apart(capsys):
     line = f"run {CASE} --target cpu,npu1-sim,npu4-sim --ukernels off,builtin --baselines --loads 2"
+    line += " --loops 2 --warmup 1"
     status, out, _ = command(f"{line} --config cpu=host --config peano_level=2 --out out", capsys)
     measured, modelled = out.split("Simulated on the host")
     assert status == 0

@@ -45,7 +45,7 @@ def test_options_stand_side_by_side(capsys):
         f'[suites.default]\ntargets = ["a2a3-sim"]\ncases = ["{CASE}"]\n'
         f"configs = [{', '.join(f'{{ {each} }}' for each in configs)}]\n"
     )
-    status, out, _ = command("run --out out", capsys)
+    status, out, _ = command("run --check-runs 2 --out out", capsys)
     plain, double, barriers = rows = ukbench.load_results("out").rows
     assert (status, [row.status for row in rows]) == (0, ["ok"] * 3)
     assert [row.resources["L1"].used for row in rows] == [64 << 10, 128 << 10, 64 << 10]

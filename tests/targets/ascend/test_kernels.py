@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ukbench
-from support import check, reproduce
+from support import check, full, reproduce
 from ukbench.targets.ascend import graph, target
 from ukbench.targets.ascend.chips import CHIPS
 from ukbench.targets.ascend.tiling import Tiler
@@ -69,11 +69,11 @@ def test_edge_tiles(chip, case):
     ("case", "right", "wrong"),
     [
         (MATMUL, "row * 70 + k", "row * 69 + k"),
-        (MATMUL, "(32, 70 - k)", "(32, 69 - k)"),
-        ("bgemm tasks=4 T=16 L=1 Gk=2", "slab * 2 + x_first", "slab * 2 + x_first * 0"),
+        full(MATMUL, "(32, 70 - k)", "(32, 69 - k)"),
+        full("bgemm tasks=4 T=16 L=1 Gk=2", "slab * 2 + x_first", "slab * 2 + x_first * 0"),
         (ATTENTION, "row - col + 14", "row - col + 15"),
         (PAGED, "length - page * 20 - slot", "length + 1 - page * 20 - slot"),
-        (
+        full(
             f"{PAGED} cut=batch",
             "block floordiv 2 + first_page",
             "block floordiv 2 + first_page * 0",

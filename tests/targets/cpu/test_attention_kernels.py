@@ -99,6 +99,7 @@ def random_heads(rng, dtype):
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16", pytest.param("f16", marks=pytest.mark.full)])
 @pytest.mark.parametrize("family", RUNNABLE)
+@pytest.mark.covering
 def test_random_attention(family, dtype):
     rng = random.Random(f"{family_id(family)} {dtype}")
     for mask in ("none", "bool", "additive"):
@@ -135,7 +136,7 @@ def test_whatever_tuning_may_reach_is_right(seed):
 
 @pytest.mark.parametrize("cut", ["spmd", "unroll", "batch"])
 @pytest.mark.parametrize("family", RUNNABLE)
-@pytest.mark.sampled
+@pytest.mark.covering
 def test_random_paged_attention(family, cut):
     rng = random.Random(f"{family_id(family)} {cut}")
     for dtype in DTYPES if cut == "spmd" else [rng.choice(DTYPES)]:
@@ -260,12 +261,18 @@ def test_narrowing_rounds_to_nearest_even(family, dtype):
 
 
 @pytest.mark.parametrize("family", FOREIGN, ids=family_id)
-@pytest.mark.sampled
-def test_every_other_family_builds_without_a_c_library(family):
-    op = ukbench.parse_case("attention H=2 S=99 D=130 dtype=f16 causal=true mask=bool").workload
-    assert build(attention_plan(op, family)) == ""
-    shapes = ukbench.parse_case("paged B=2 H=21 D=130 P=7 context=99 dtype=f16").workload.shapes
-    for name in ("attention", "scores", "softmax", "values", "merge"):
-        assert build(paged_plan(name, shapes, family)) == ""
-    shapes = ukbench.parse_case("paged B=9 H=6 Hkv=2 D=64 P=7 context=99").workload.shapes
-    assert build(paged_plan("attention", shapes, family)) == ""
+@pytest.mark.parametrize(
+    "kernel", ["dense", "attention", "scores", "softmax", "values", "merge", "few rows"]
+)
+@pytest.mark.covering
+def test_every_other_family_builds_without_a_c_library(family, kernel):
+    if kernel == "dense":
+        op = ukbench.parse_case("attention H=2 S=99 D=130 dtype=f16 causal=true mask=bool").workload
+        plan = attention_plan(op, family)
+    elif kernel == "few rows":
+        op = ukbench.parse_case("paged B=9 H=6 Hkv=2 D=64 P=7 context=99").workload
+        plan = paged_plan("attention", op.shapes, family)
+    else:
+        op = ukbench.parse_case("paged B=2 H=21 D=130 P=7 context=99 dtype=f16").workload
+        plan = paged_plan(kernel, op.shapes, family)
+    assert build(plan) == ""

@@ -1,6 +1,5 @@
 """The matmul kernels alone, between guard pages."""
 
-import itertools
 import random
 import subprocess
 from dataclasses import replace
@@ -118,27 +117,41 @@ def distinct_paths():
     paths = {}
     for family in (BEST, *NATIVE, WIDE):
         for dtype in DTYPES if family == BEST else ("f32", "bf16", "i8"):
-            param = pytest.param(family, dtype, id=f"{family_id(family)}-{dtype}")
             if dtype != "bf16" or family.lanes >= BEST.lanes:
-                paths.setdefault((family.lanes, dtype, family.depth_group(dtype)), param)
+                paths.setdefault((family.lanes, dtype, family.depth_group(dtype)), (family, dtype))
     return list(paths.values())
 
 
+def path_id(path):
+    return f"{family_id(path[0])}-{path[1]}"
+
+
+MAIN_PATHS = [(BEST, dtype) for dtype in ("f32", "bf16", "i8")]
+
+
 @pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize(("family", "dtype"), distinct_paths())
-def test_random_shapes(family, kernel, dtype):
-    sweep(family, kernel, dtype, every_layout=False)
+@pytest.mark.parametrize("path", MAIN_PATHS, ids=path_id)
+def test_random_shapes(path, kernel):
+    sweep(path[0], kernel, path[1], every_layout=False)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("path", [x for x in distinct_paths() if x not in MAIN_PATHS], ids=path_id)
+@pytest.mark.covering
+def test_random_shapes_in_other_types_and_widths(path, kernel):
+    sweep(path[0], kernel, path[1], every_layout=False)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(
     "family", [BEST, pytest.param(WIDE, marks=pytest.mark.full)], ids=family_id
 )
-def test_whatever_tuning_may_reach_is_right(family, kernel):
-    rng = random.Random(f"{family_id(family)} {kernel}")
-    for dtype in ("f32", "bf16", "i8"):
-        transposes = (kernel != "dots" and rng.random() < 0.3, kernel != "rows")
-        assert_right(random_case(rng, kernel, dtype, transposes), family, kernel, wander=rng)
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "i8"])
+@pytest.mark.covering
+def test_whatever_tuning_may_reach_is_right(family, kernel, dtype):
+    rng = random.Random(f"{family_id(family)} {kernel} {dtype}")
+    transposes = (kernel != "dots" and rng.random() < 0.3, kernel != "rows")
+    assert_right(random_case(rng, kernel, dtype, transposes), family, kernel, wander=rng)
 
 
 @pytest.mark.full
@@ -182,6 +195,7 @@ def test_sums_stay_wide_between_blocks_of_k_and_take_the_bias_once(kernel, types
 
 @pytest.mark.parametrize("n", [20, 300])
 @pytest.mark.parametrize("dtype", ["bf16", "i8"])
+@pytest.mark.covering
 def test_a_is_read_in_place_only_in_whole_lanes(dtype, n):
     for k in (200, 201):
         case = f"matmul M=130 N={n} K={k} dtype={dtype}"
@@ -226,8 +240,9 @@ def test_every_f16_value_widens_exactly(family):
 
 
 @pytest.mark.parametrize("family", FOREIGN, ids=family_id)
-@pytest.mark.sampled
-def test_every_other_family_builds_without_a_c_library(family):
-    for kernel, dtype in zip(KERNELS, itertools.cycle(["i8", "f16"])):
-        case = random_case(random.Random(0), kernel, dtype, (kernel != "dots", kernel != "rows"))
-        assert build(plan_for(case, family, kernel=kernel)[1]) == ""
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.covering
+def test_every_other_family_builds_without_a_c_library(family, kernel):
+    dtype = ("i8", "f16")[KERNELS.index(kernel) % 2]
+    case = random_case(random.Random(0), kernel, dtype, (kernel != "dots", kernel != "rows"))
+    assert build(plan_for(case, family, kernel=kernel)[1]) == ""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ukbench
+from support import full
 from support.gpu import run_emulated
 from ukbench.ir.work.contraction import from_loops
 from ukbench.ir.work.interface import LeftToCompilerError
@@ -30,7 +31,7 @@ def mismatch(case, fill="integers", edit=("", "")):
     return compare(result, op.reference(inputs, fill)[0]).mismatch
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(4), *map(full, range(4, 12))])
 def test_a_random_matmul_is_exact_on_integers(seed):
     rng = random.Random(seed)
     # Multiples of 8 take the asynchronous copies, and the others the plain ones.
@@ -92,7 +93,7 @@ def test_other_types_are_left_to_iree(types):
         ("scale", "f64", 16 * 300, 128),
         ("add", "f64", 16 * 700 + 8, 512),
         ("triad", "f32", 16 * 300 + 12, 256),
-        ("triad", "f64", 16 * 257, 256),
+        full("triad", "f64", 16 * 257, 256),
     ],
 )
 def test_stream(kernel, dtype, size, threads):

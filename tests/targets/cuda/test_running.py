@@ -48,7 +48,7 @@ def test_a_call_is_checked_and_timed_on_the_device_in_both_runtimes(gpu):
         assert [how, name, "2", "128", "20480"] in log
         assert [how, f"{name}_sum", "3", "128", "0"] in log
     assert log.count(["fill", str(2 << 16)]) == 2 * 2 * 2
-    assert ukbench.compare("out", "out", retime_identical=True, budget=1).counts["slower"] == 0
+    assert ukbench.compare("out", "out", retime_identical=True, budget=0.05).counts["slower"] == 0
 
 
 def test_stream_has_its_share_of_the_peak_under_superbenchs_names(gpu, capsys):
@@ -104,8 +104,7 @@ def test_a_bundle_built_without_a_gpu_runs_on_one_and_an_older_one_refuses_it(mo
 def test_a_driver_without_a_device_and_a_case_too_large_are_unavailable(gpu, monkeypatch):
     (row,) = ukbench.run("stream kernel=copy size=48MiB", out="out", **QUICK).rows
     assert (row.status, "has 64" in row.message) == ("unavailable", True)
-    StandInGpu(monkeypatch, capability=80)
-    monkeypatch.setenv("STAND_IN_HAS_NO_DEVICE", "1")
+    StandInGpu(monkeypatch, capability=80, STAND_IN_HAS_NO_DEVICE="1")
     (row,) = ukbench.run(TRIAD, out="out", **QUICK).rows
     assert (row.status, "CUDA_ERROR_NO_DEVICE" in row.message) == ("unavailable", True)
 
@@ -146,7 +145,7 @@ def test_the_gpu_baselines_are_right_on_pytorchs_cpu_device(case, monkeypatch):
     assert len(load.device_us) == 3
 
 
-def test_ukernels_that_are_newer_than_the_driver_name_the_nvrtc_to_install(gpu, monkeypatch):
-    monkeypatch.setenv("STAND_IN_VERSION", "12020")
+def test_ukernels_that_are_newer_than_the_driver_name_the_nvrtc_to_install(monkeypatch):
+    StandInGpu(monkeypatch, STAND_IN_VERSION="12020")
     (row,) = ukbench.run(TRIAD, out="out", **QUICK).rows
     assert (row.status, "nvrtc-cu12==12.2.*" in row.message) == ("unavailable", True)
