@@ -4,7 +4,7 @@ import math
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import ukbench
@@ -130,7 +130,8 @@ def test_a_shape_far_from_any_that_works_gets_a_suggestion():
         plan(device, matmul((1, 1, 129), types), variant)
 
 
-@settings(max_examples=150)
+# A refusal with no suggestion is the slowest kind, so shrinking one would take minutes.
+@settings(max_examples=150, phases=[Phase.generate])
 @given(
     device=st.sampled_from(list(DEVICES)),
     sizes=st.tuples(*[st.integers(1, 5000) | st.integers(1, 160).map(lambda n: 32 * n)] * 3),
