@@ -93,7 +93,7 @@ def draw_inputs(op: Any, scale: float) -> list[Array]:
 
 
 def largest_errors(case: str, binary: Path) -> list[float]:
-    """As a share of the largest result, for each of SCALES. A crash or a NaN is an infinite error."""
+    """For each of SCALES, as a share of the largest result. A crash or a NaN gives infinity."""
     op, folder, errors = ukbench.parse_case(case).workload, binary.parent, []
     (result,) = op.signature.results
     for scale in SCALES:

@@ -34,8 +34,7 @@ def _is_origin(before: Row, after: Row) -> bool:
     """A rewritten module calls its kernels itself, whichever variant it is then run as."""
     shares_kernels = not {*before.ukernels_used}.isdisjoint(after.ukernels_used)
     is_rewritten = bool(after.rewrite and after.rewrite.taken)
-    is_linked = is_trial(after) and not is_rewritten and shares_kernels
-    return is_linked and before.role == "custom"
+    return before.role == "custom" and is_trial(after) and shares_kernels and not is_rewritten
 
 
 def _nearest(candidates: Sequence[Row], row: Row) -> Row:

@@ -31,3 +31,8 @@ def require_shallow(text: str, path: Path) -> None:
             line = text.count("\n", 0, token.start()) + 1
             what = "brackets nest" if depth > MAX_DEPTH else "a dotted key nests"
             raise UsageError(f"{path}:{line}: {what} deeper than the limit of {MAX_DEPTH}")
+
+
+def count_dots(text: str) -> int:
+    """Those outside strings and comments."""
+    return sum(token.lastgroup == "dot" for token in _TOKENS.finditer(text))

@@ -9,17 +9,22 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Item, Table
 
+from .nesting import count_dots
+
 Keys = tuple[str | int, ...]
 
 # tomlkit needs seconds for more, and the keys alone still name the place.
 _MAX_CHARACTERS = 200_000
+# Its time grows with the square of the number of dotted keys.
+_MAX_DOTS = 500
 
 
 def describe_place(path: Path, text: str, keys: Keys) -> str:
     line = None
     # tomlkit cannot edit every layout that tomllib reads, and the keys still name the place.
     with contextlib.suppress(TOMLKitError, LookupError, TypeError, ValueError, StopIteration):
-        line = _find_line(text, keys) if keys and len(text) < _MAX_CHARACTERS else None
+        if keys and len(text) < _MAX_CHARACTERS and count_dots(text) < _MAX_DOTS:
+            line = _find_line(text, keys)
     dotted = "".join(f"[{x}]" if isinstance(x, int) else f".{repr(x)[1:-1]:.100}" for x in keys)
     return f"{path}{f':{line}' if line else ''}: {dotted.removeprefix('.')}"
 

@@ -16,6 +16,7 @@ BAD = {
     "braces": (f"rules = {'{a=' * 150}1{'}' * 150}", "brackets nest"),
     "dotted key": (f"{'a.' * 20_000}a = 1", "a dotted key nests"),
     "quoted header": ("[" + '"a" . ' * 20_000 + "a]", "a dotted key nests"),
+    "many dotted keys": ("".join(f"a.b.c.k{i} = 1\n" for i in range(9000)), "toml: a: unknown"),
     "long key": (f"{'a' * 40_000} = 1", "unknown key"),
     "key of two lines": ('"a\\nb" = 1', "unknown key"),
     "open strings": ('x = "' + '\\"' * 500_000, "not valid TOML"),

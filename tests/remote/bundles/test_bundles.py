@@ -208,11 +208,12 @@ def test_it_lists_the_packages_that_it_needs(bundle):
 
 
 def test_a_bundle_in_which_nothing_compiled_replaces_no_other(capsys):
-    Path("good.ukb").write_text("earlier")
+    ukbench.bundle(SMALL, ukernels="off", output="good.ukb")
+    earlier = Path("good.ukb").read_bytes()
     line = "bundle add n=4 --ukernels off --compile-flag=--iree-bogus -o good.ukb"
     outcome = command(line, capsys)
     assert (outcome.status, "was not written" in outcome.err) == (1, True)
-    assert Path("good.ukb").read_text() == "earlier"
+    assert Path("good.ukb").read_bytes() == earlier
 
 
 @pytest.mark.parametrize(
