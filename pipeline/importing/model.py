@@ -19,6 +19,7 @@ from ..workloads.cases import Case, expand_table
 from ..workloads.imported import Model, unescape
 from ..workloads.libraries import Library
 from .exported import WEIGHTS_FILE
+from .onnx_baseline import onnx_baselines
 from .opened import UserProgram
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ def open_model(
         reference_kind="torch",
         tolerance=op.tolerance,
         library_baselines=[
-            Baseline("torch", "torch", "eager", exported.results, eager, allocates=True)
+            Baseline("torch", "torch", "eager", exported.results, eager, allocates=True),
+            *onnx_baselines(path.absolute(), function, exported.results),
         ],
         weight_bytes=exported.weight_bytes,
         read_bytes=exported.read_bytes,

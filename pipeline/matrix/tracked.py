@@ -28,7 +28,7 @@ LOCAL_MATRIX = Path("tracked.toml")
 _MAX_BYTES = 4 << 20
 _MAX_LIST = 100
 _MAX_RULES = 1000
-_COMPARABLE = r"off|builtin|custom|numpy|onnxruntime|torch(-[a-z]+)?"
+_COMPARABLE = r"off|builtin|custom|numpy|onnxruntime|torch(-[a-z]+)*"
 _RULE_NUMBERS = {
     "threshold_percent": parse_threshold,
     "min_speedup": number(0.001, 1e6),

@@ -83,16 +83,19 @@ class OnnxRuntime(NumPy):
         os.sched_setaffinity(0, self._cpus[:1])
 
     def session(self, graph: str) -> Any:
-        """Open a session for a graph in ONNX's text syntax, with a thread on each allowed CPU."""
+        """Open a graph that is written in ONNX's text syntax."""
         import onnx.parser
 
+        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph}')
+        return self.open(model.SerializeToString())
+
+    def open(self, model: bytes | str) -> Any:
+        """Open a serialised model or its file, with a thread on each of the process's CPUs."""
         options = self._runtime.SessionOptions()
         options.intra_op_num_threads = len(self._cpus)
         if others := ";".join(str(cpu + 1) for cpu in self._cpus[1:]):
             options.add_session_config_entry("session.intra_op_thread_affinities", others)
-        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph}')
-        providers = ["CPUExecutionProvider"]
-        return self._runtime.InferenceSession(model.SerializeToString(), options, providers)
+        return self._runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
     def describe(self) -> str:
         return f"ONNX Runtime {self._runtime.__version__}"

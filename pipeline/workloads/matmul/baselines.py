@@ -43,12 +43,15 @@ def matmul_baselines(op: MatmulProblem) -> list[Baseline]:
         Baseline(library, library, method, results, partial(_with_epilogue, op, product))
         for library in ("numpy", "torch")
     ]
+    if op.bias != "none" and ELEMENT_TYPES[op.dtype].is_float:
+        method = method.replace("sgemm", "addmm")
+        baselines.append(Baseline("torch-addmm", "torch", method, results, partial(_addmm, op)))
     # PyTorch would round the sums or the bias to 16 bits before adding them, and fail the check.
     if op.bias == "none" and op.dtype in ("bf16", "f16") and op.out in ("f32", op.dtype):
         narrow = (replace(results[0], dtype=op.dtype),)
         method = f"native {op.dtype}, with a {op.dtype} result"
         baselines.append(Baseline("torch-native", "torch", method, narrow, partial(_native, op)))
-    elif op.dtype == "i8" and op.B == 1:
+    elif op.dtype == "i8":
         native = partial(_with_epilogue, op, _native_i8_product)
         baselines.append(Baseline("torch-native", "torch", "_int_mm", results, native))
     if op.dtype == "i8" and not op.has_epilogue and not op.transpose_a and not op.transpose_b:
@@ -149,7 +152,28 @@ def _native(op: MatmulProblem, library: Library, inputs: Sequence[Any]) -> Basel
 
 
 def _native_i8_product(op: MatmulProblem, library: Library) -> Product:
-    return lambda a, b, total: library.module._int_mm(*_oriented(op, a, b), out=total)
+    def multiply(a: Any, b: Any, total: Any) -> None:
+        operands = (*_oriented(op, a, b), total)
+        # PyTorch has no batched form of it.
+        for left, right, out in zip(*operands, strict=True) if op.B > 1 else [operands]:
+            library.module._int_mm(left, right, out=out)
+
+    return multiply
+
+
+def _addmm(op: MatmulProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:
+    """The product accumulates onto the bias, which saves a pass over the result."""
+    torch, widen = library.module, _widener(op, library)
+    multiply_add = torch.baddbmm if op.B > 1 else torch.addmm
+    sums = None if op.out == "f32" else library.empty(op.sums.shape, np.float32)
+
+    def call(outputs: Sequence[Any]) -> None:
+        a, b, bias = inputs
+        multiply_add(bias, *widen(a, b), out=outputs[0] if sums is None else sums)
+        if sums is not None:
+            library.copy(outputs[0], sums)
+
+    return call
 
 
 def _with_epilogue(

@@ -16,16 +16,19 @@ from ..libraries import Library
 from .problem import PagedAttentionProblem
 from .shapes import PagedShapes
 
-# Gathering this few tokens at a time is a baseline of its own, since whether it is faster depends
-# on the cache and on the number of heads.
+# Gathering about this many tokens at a time (long sequences in pieces, short ones together) is a
+# baseline of its own, since whether it is faster depends on the cache and on the number of heads.
 _CHUNK_TOKENS = 2048
 
 
 def paged_baselines(op: PagedAttentionProblem) -> list[Baseline]:
     whole, chunk = op.shapes.pages, max(_CHUNK_TOKENS // op.P, 1)
-    ways = [("torch", "f32", whole)]
-    ways += [("torch-chunked", "f32", chunk)] * (chunk < whole)
-    ways += [("torch-native", op.dtype, whole)] * (op.dtype != "f32")
+    types = {"torch": "f32"} | ({"torch-native": op.dtype} if op.dtype != "f32" else {})
+    is_chunking_different = chunk < whole or (
+        op.B > 1 and chunk >= 2 * ceil_div(min(op.lengths), op.P)
+    )
+    ways = [(name, dtype, whole) for name, dtype in types.items()]
+    ways += [(f"{name}-chunked", x, chunk) for name, x in types.items() if is_chunking_different]
     return [
         Baseline(
             variant,
@@ -58,17 +61,40 @@ class TorchPaging:
         self._parts = ceil_div(self._torch.get_num_threads(), shapes.Hkv)
 
     def __call__(self, out: Any, q: Any, keys: Any, values: Any, table: Any, lengths: Any) -> None:
-        torch, shape = self._torch, self._shapes.q.shape
+        shape = self._shapes.q.shape
         q, out = q.reshape(shape).to(self._buffers[0].dtype), out.view(shape)
-        for b, length in enumerate(lengths.tolist()):
-            parts = [
-                torch._scaled_dot_product_flash_attention_for_cpu(
-                    q[b].expand(len(k), -1, -1, -1), k, v, scale=self._scale
-                )
-                for k, v in self._pieces((keys, values), table[b], length)
-            ]
-            means, log_sums = map(torch.cat, zip(*parts, strict=True))
-            torch.sum(means * log_sums.softmax(0)[..., None], 0, out=out[b])
+        by_length: dict[int, list[int]] = {}
+        for sequence, length in enumerate(lengths.tolist()):
+            by_length.setdefault(length, []).append(sequence)
+        for length, sequences in by_length.items():
+            together = max(self._pages // ceil_div(length, self._shapes.P), 1)
+            for first in range(0, len(sequences), together):
+                batch = sequences[first : first + together]
+                if len(batch) > 1:
+                    out[batch] = self._several(q[batch], (keys, values), table[batch], length)
+                else:
+                    self._one(out[batch[0]], q[batch[0]], (keys, values), table[batch[0]], length)
+
+    def _one(self, out: Any, q: Any, pools: Sequence[Any], entries: Any, length: int) -> None:
+        torch = self._torch
+        parts = [
+            self._attend(q.expand(len(k), -1, -1, -1), k, v)
+            for k, v in self._pieces(pools, entries, length)
+        ]
+        means, log_sums = map(torch.cat, zip(*parts, strict=True))
+        torch.sum(means * log_sums.softmax(0)[..., None], 0, out=out)
+
+    def _several(self, q: Any, pools: Sequence[Any], table: Any, length: int) -> Any:
+        """Sequences of one length need no mask, so they share one call."""
+        entries = table[:, : ceil_div(length, self._shapes.P)].flatten()
+        k, v = (
+            self._gather(*pair, entries).unflatten(0, (len(q), -1))[:, :length].transpose(1, 2)
+            for pair in zip(pools, self._buffers, strict=True)
+        )
+        return self._attend(q, k, v)[0].float()
+
+    def _attend(self, q: Any, k: Any, v: Any) -> Any:
+        return self._torch._scaled_dot_product_flash_attention_for_cpu(q, k, v, scale=self._scale)
 
     def _pieces(self, pools: Sequence[Any], entries: Any, length: int) -> Iterator[list[Any]]:
         """Yield keys and values as [part, KV head, token, depth], in buffers that are reused."""
