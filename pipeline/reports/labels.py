@@ -14,6 +14,7 @@ from ..history.series import Series, Step
 from ..results import rows as stored
 from ..results.file import Results
 from ..results.formatting import (
+    describe_tiling,
     format_change,
     format_figure,
     format_share,
@@ -94,6 +95,8 @@ def details_of(row: Row) -> Iterator[str]:
         yield f"{row.ukernel_kind or 'uses'} {', '.join(row.ukernels_used)}"
     elif row.engine and row.build is None:
         yield row.engine
+    if tiling := describe_tiling(row):
+        yield tiling
     yield from (f"{name} {format_usage(usage)}" for name, usage in row.resources.items())
     yield from (f"{name} {count}" for name, count in row.counts.items() if count)
     if row.arithmetic != "ieee":

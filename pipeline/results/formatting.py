@@ -1,6 +1,6 @@
 """How tables and benchmarks write times, ratios and sizes."""
 
-from .rows import Change, Rewrite, Roofline, Speedup, Usage
+from .rows import Change, Rewrite, Roofline, Row, Speedup, Usage
 
 # An interval whose ends are further apart than this factor says nothing.
 _WIDEST_INTERVAL = 1000
@@ -52,3 +52,10 @@ def describe_rewrite(rewrite: Rewrite) -> str:
 def format_bytes(count: int) -> str:
     power = min(max(count.bit_length() - 1, 0) // 10, 3)
     return f"{count / 1024**power:.4g} {('bytes', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def describe_tiling(row: Row) -> str:
+    """Which setting IREE's own code was built with. Empty where ukernels do the work."""
+    if row.build is None or row.build.data_tiling is None or row.ukernels_used:
+        return ""
+    return "data tiling" if row.build.data_tiling else "no data tiling"

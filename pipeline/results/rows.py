@@ -17,6 +17,8 @@ CheckLevel = Literal["binary", "simulation", "tiling"]
 
 class Build(Struct, frozen=True, kw_only=True):
     flags: list[str]
+    # Whether IREE packed the operands of the contractions in its own code, on a CPU.
+    data_tiling: bool | None = None
     # What the compiler took the device to be.
     device: dict[str, str]
     binary_sha256: str

@@ -23,6 +23,14 @@ class BuildSteps:
     def elapsed_s(self) -> float:
         return round(time.perf_counter() - self._began, 3)
 
+    @property
+    def script(self) -> bytes:
+        return (self.folder / BUILD_SCRIPT).read_bytes()
+
+    def restore_script(self, script: bytes) -> None:
+        """Drop the commands of an attempt that failed. The log keeps them."""
+        (self.folder / BUILD_SCRIPT).write_bytes(script)
+
     def write_source(self, source: Source) -> None:
         for name, content in {**source.objects, SOURCE_FILE: source.content}.items():
             (self.folder / name).write_bytes(content)

@@ -13,6 +13,7 @@ from ...core.forms import FORM, without_form
 from ...core.parameters import format_values
 from ...results.file import RESULTS_FILE, Results
 from ...results.formatting import (
+    describe_tiling,
     format_change,
     format_figure,
     format_share,
@@ -45,7 +46,7 @@ def _ukernel(row: Row) -> str:
     if row.build is None:
         return row.engine or ""
     if not row.ukernels_used:
-        return "none"
+        return f"none ({tiling})" if (tiling := describe_tiling(row)) else "none"
     name = re.sub(r"^(?:iree_uk_([a-z0-9]+_)tile_|iree_uk_|ukbench_)", r"\1", row.ukernels_used[0])
     # IREE's others only pack and unpack.
     others = sum(not each.startswith("iree_uk_") for each in row.ukernels_used[1:])

@@ -1,7 +1,7 @@
 """Compiles MLIR for the CPU, through the cache, and records what the binary holds."""
 
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -26,8 +26,10 @@ from ..rewriting import LOWERED_FILE, lower, search_flags, source_key, what_was_
 from ..steps import BuildSteps
 from ..tunable import Tunable
 from ..user_flags import anchor_paths
+from .data_tiling import TILING_FLAG, requested_tiling, setting_in, suits_data_tiling
 from .evidence import count_dispatches, replays_commands, tile_sizes, ukernel_kind, ukernels_in
 from .families import Family, choose_family
+from .features import with_explicit_features
 from .kernels import build_kernels
 from .plan import CpuKernelPlan, TunablePlan
 from .planning import plan_kernel, plan_tuned_kernel
@@ -46,9 +48,11 @@ class CpuCompiler(Compiler):
         return f"{cpu_digest()} {len(context.cpus)}"
 
     def tunable_kernels(self, source: Source, config: Values, context: Context) -> list[Tunable]:
-        flags = [*device_flags(config["cpu"]), *anchor_paths(config["flags"])[0]]
+        cpu, flags = with_explicit_features(
+            config["cpu"], anchor_paths(config["flags"])[0], context
+        )
         host = host_processor(context)
-        if resolve_processor(flags, context) != host:
+        if resolve_processor([*device_flags(cpu), *flags], context) != host:
             raise RowError("unsupported", "only code for this machine's own CPU is tuned")
         family = choose_family(host.architecture, host.features, config["family"])
         choose = partial(plan_kernel, family=family, threads=len(context.cpus))
@@ -58,27 +62,21 @@ class CpuCompiler(Compiler):
 
 
 def _compile(request: CompileRequest, context: Context) -> Artifact:
-    source, config, folder = request.source, request.config, request.folder
-    role, runtime = request.variant.role, request.runtime
-    extra_flags, named_files = anchor_paths(config["flags"])
-    flags = [
-        *device_flags(config["cpu"]),
-        f"--iree-opt-data-tiling={str(config['data_tiling']).lower()}",
-        f"--iree-llvmcpu-enable-ukernels={'all' if role == 'builtin' else 'none'}",
-        *(RECORD_AT_EACH_CALL if runtime == STREAMED else ()),
-        *[KEEP_F64] * source.keeps_f64,
-        *extra_flags,
-        *search_flags(source),
-    ]
-    inputs: list[object] = [source_key(source), role, flags, named_files]
+    source, config, role = request.source, request.config, request.variant.role
+    user_flags, named_files = anchor_paths(config["flags"])
     try:
-        processor = resolve_processor([*device_flags(config["cpu"]), *extra_flags], context)
+        cpu, user_flags = with_explicit_features(config["cpu"], user_flags, context)
+        processor = resolve_processor([*device_flags(cpu), *user_flags], context)
     except RowError as error:
-        steps = BuildSteps(folder, context)
+        steps = BuildSteps(request.folder, context)
         steps.write_source(source)
         steps.log(f"{error}\n")
+        flags = [*device_flags(config["cpu"]), *user_flags]
         steps.record(["iree-compile", SOURCE_FILE, *flags, "-o", REBUILT_BINARY])
         raise
+    tiling = requested_tiling(config["data_tiling"], role, user_flags)
+    flags_with = partial(_flags, request, cpu, user_flags)
+    inputs: list[object] = [source_key(source), role, tiling, flags_with(True), named_files]
     inputs.append(processor.record())
     is_for_host = processor == host_processor(context)
     tunings: Tunings = {}
@@ -96,15 +94,43 @@ def _compile(request: CompileRequest, context: Context) -> Artifact:
             tuned, tuning_notes = _tuned_among(plans, tunings)
             notes = [what_was_left(rewrite), *tuning_notes]
         module = LOWERED_FILE if rewrite and rewrite.taken else SOURCE_FILE
-        artifact = run_compiler(module, flags, processor, steps, context)
-        if artifact.build.replays_commands is False and runtime != STREAMED:
+        is_tiled = tiling
+        if is_tiled is None:
+            is_all_taken = bool(rewrite and rewrite.taken and not rewrite.left)
+            is_tiled = is_all_taken or suits_data_tiling(source, context)
+        script = steps.script
+        try:
+            artifact = run_compiler(module, flags_with(is_tiled), processor, steps, context)
+        except RowError as error:
+            if tiling is not None or is_tiled or error.status != "compile-error":
+                raise
+            # Our choice must not cost a row. A wrong result shows only later, and is never retried.
+            steps.restore_script(script)
+            notes.append(f"it does not compile without data tiling: {error}")
+            artifact = run_compiler(module, flags_with(True), processor, steps, context)
+        if artifact.build.replays_commands is False and request.runtime != STREAMED:
             notes.append("IREE records its commands at each call")
         record, note = replace(artifact.build, tuned=tuned), "; ".join(filter(None, notes))
         return replace(artifact, build=record, note=note, rewrite=rewrite)
 
-    artifact = cached_artifact(folder, inputs, build, context)
+    artifact = cached_artifact(request.folder, inputs, build, context)
     host_cpu = cpu_digest() if is_for_host else None
     return replace(artifact, build=replace(artifact.build, host_cpu=host_cpu))
+
+
+def _flags(
+    request: CompileRequest, cpu: str, user_flags: Sequence[str], is_tiled: bool
+) -> list[str]:
+    source = request.source
+    return [
+        *device_flags(cpu),
+        f"{TILING_FLAG}={str(is_tiled).lower()}",
+        f"--iree-llvmcpu-enable-ukernels={'all' if request.variant.role == 'builtin' else 'none'}",
+        *(RECORD_AT_EACH_CALL if request.runtime == STREAMED else ()),
+        *[KEEP_F64] * source.keeps_f64,
+        *user_flags,
+        *search_flags(source),
+    ]
 
 
 def _tunings_for(variant: Variant, family: Family, context: Context) -> Tunings:
@@ -171,6 +197,7 @@ def run_compiler(
     used = ukernels_in(optimised, generated)
     record = Build(
         flags=flags,
+        data_tiling=setting_in(flags),
         device=processor.record(),
         binary_sha256=digest_file(steps.folder / BINARY_FILE),
         code_bytes=code_bytes,

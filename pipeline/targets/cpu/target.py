@@ -10,6 +10,7 @@ from ...toolchain.context import Context
 from ..target import Target
 from ..user_flags import FLAGS
 from .compiler import CpuCompiler
+from .data_tiling import AUTO
 from .families import FAMILY_NAMES, choose_family
 from .processor import host_processor
 from .runner import CpuRunner
@@ -21,16 +22,20 @@ def _cpu_name(given: object) -> str:
     return str(given).lower()
 
 
+def _data_tiling(given: object) -> bool | str:
+    return AUTO if str(given).strip().lower() == AUTO else boolean(given)
+
+
 class CpuTarget(Target):
     name = "cpu"
     aliases = ("llvm-cpu", "host")
     options = (
         Parameter("cpu", _cpu_name),
-        Parameter("data_tiling", boolean),
+        Parameter("data_tiling", _data_tiling),
         Parameter("family", choice("ukernel family", ("auto", *FAMILY_NAMES))),
         FLAGS,
     )
-    defaults = MappingProxyType({"cpu": "host", "data_tiling": True, "family": "auto", "flags": []})
+    defaults = MappingProxyType({"cpu": "host", "data_tiling": AUTO, "family": "auto", "flags": []})
     compiler = CpuCompiler()
     runner = CpuRunner()
 

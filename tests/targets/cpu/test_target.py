@@ -18,7 +18,7 @@ def compiled(case, variant, cpu, flags):
 
 
 def test_off_and_builtin_differ_in_the_ukernel_flag_alone():
-    rows = check()
+    rows = check(config={"data_tiling": True})
     off, builtin = (set(rows[variant].build.flags) for variant in ("off", "builtin"))
     assert off ^ builtin == {f"--iree-llvmcpu-enable-ukernels={x}" for x in ("none", "all")}
     assert "--iree-opt-data-tiling=true" in off
