@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import ClassVar
+from typing import ClassVar, final
 
 from ..core.forms import FORM
 from ..core.parameters import Parameter, Values, parse_values
@@ -42,9 +42,14 @@ class Target(ABC):
         """A simulated target has the same device name as its hardware."""
         return self.name
 
+    @final
     def why_unsupported(self, op: str, variant: Variant, runtime: str) -> str:
         """Empty if the op is supported. Both a run and the coverage table ask this."""
-        return self.why_lacking(variant, runtime)
+        return self.why_op_unsupported(op, variant) or self.why_lacking(variant, runtime)
+
+    def why_op_unsupported(self, op: str, variant: Variant) -> str:
+        """Empty if nothing about this op keeps the target from taking it."""
+        return ""
 
     def why_lacking(self, variant: Variant, runtime: str) -> str:
         """Empty if the target has this kind of variant and this runtime, whatever the op."""

@@ -1,5 +1,6 @@
 """What every registered op must do, on every registered target."""
 
+import math
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from support import OTHER_IREE, check, command, has_ascend_compiler
 from ukbench.targets import TARGETS
 from ukbench.workloads import WORKLOADS
 
+# A new op needs a line here, and nothing else in this file.
 EXAMPLES = {
     "matmul": "matmul M=37 N=21 K=45 dtype=bf16",
     "attention": "attention B=2 H=4 Hkv=2 Sq=37 Sk=150 D=24 dtype=bf16 causal=true mask=bool",
@@ -24,6 +26,18 @@ EXAMPLES = {
 # The elementwise ops share all their code, so only one of them goes through every engine.
 RUN = {**EXAMPLES, "maximum": "maximum a=[5,1,33] b=[7,33] dtype=bf16"}
 EXAMPLES = {name: f"{name} a=[5,1,33] b=[7,33]" for name in WORKLOADS} | RUN
+# What these ops must not lose on the CPU: a PyTorch baseline, and a ukernel in exactly these
+# variants. An op that is not named may have either or neither.
+CPU_UKERNELS = {
+    "matmul": "builtin custom",
+    "attention": "builtin custom",
+    "paged_attention": "builtin custom",
+    "bgemm": "builtin custom",
+    "alternating_matmul_add": "builtin custom",
+    "qwen3_decode": "builtin custom",
+    "stream": "custom",
+    "maximum": "",
+}
 # The AIE compiler does not pad, so it takes only sizes that its tiles divide.
 WHOLE_TILES = {
     "matmul": "matmul M=256 N=256 K=256 dtype=bf16",
@@ -47,6 +61,8 @@ class Support(NamedTuple):
     may_be_absent: bool = False
     # In place of those in EXAMPLES.
     examples: dict[str, str] | None = None
+    # The libraries' rows that it may add.
+    baselines: str = ""
 
     def variants(self, op):
         return self.ops.get(op, self.ops.get("*", "")).split()
@@ -67,9 +83,16 @@ SUPPORT = {
     "npu4-sim": Support(AIE_SIM, examples=WHOLE_TILES),
     "a2a3-sim": Support(ASCEND, may_be_absent=not has_ascend_compiler(), examples=SMALL_GRAPHS),
     "a5-sim": Support(ASCEND, may_be_absent=not has_ascend_compiler(), examples=SMALL_GRAPHS),
-    "cuda": Support(CUDA, may_be_absent=True),
+    "cuda": Support(CUDA, may_be_absent=True, baselines="torch"),
 }
 MEND = f"if that is meant, change the target's line of SUPPORT in {Path(__file__).name}"
+
+
+def assert_has_its_ukernels(row):
+    if row.op in CPU_UKERNELS:
+        assert bool(row.ukernels_used) == (row.variant in CPU_UKERNELS[row.op].split())
+    elif row.role in ("off", "baseline"):
+        assert not row.ukernels_used
 
 
 def test_every_op_has_an_example_and_every_target_a_line():
@@ -78,6 +101,7 @@ def test_every_op_has_an_example_and_every_target_a_line():
             assert ukbench.parse_case(case).op == name
         except ukbench.UsageError as error:
             pytest.fail(f"add a small case of {name} to EXAMPLES in {Path(__file__).name}: {error}")
+    assert CPU_UKERNELS.keys() <= RUN.keys()
     assert SUPPORT.keys() == TARGETS.keys(), f"SUPPORT in {Path(__file__).name} needs each target"
 
 
@@ -100,7 +124,8 @@ def test_inputs_are_seeded_and_fit_the_signature(name):
         for tensor, *arrays in zip(op.signature.inputs, first, again, other, strict=True):
             assert (arrays[0].shape, arrays[0].dtype) == (tensor.shape, tensor.numpy)
             assert arrays[0].tobytes() == arrays[1].tobytes()
-        assert all(first[i].tobytes() != other[i].tobytes() for i in (0, 1))
+        # Later inputs may be the same for every seed, as a table of lengths is.
+        assert all(x.tobytes() != y.tobytes() for x, y in zip(first[:2], other[:2], strict=True))
         shapes = [each.values.shape for each in op.reference(first, fill)]
         assert shapes == [tensor.shape for tensor in op.signature.results]
 
@@ -122,7 +147,7 @@ def test_another_target_passes_what_it_must_and_refuses_the_rest(target):
     options = {"target": target, "baselines": True, "check_only": True, "check_runs": 2}
     rows = ukbench.run([*cases.values()], out="out", **options).rows
     variants = [job.variant for job in ukbench.list_jobs(cases["matmul"], target=target)]
-    own = [row for row in rows if (target, row.variant) != ("cuda", "torch")]
+    own = [row for row in rows if row.variant not in support.baselines.split()]
     assert [(row.op, row.variant) for row in own] == [(x, y) for x in cases for y in variants]
     for row in rows:
         allowed = ["ok", *["unavailable"] * support.may_be_absent]
@@ -141,20 +166,19 @@ def test_another_target_passes_what_it_must_and_refuses_the_rest(target):
 def test_every_variant_and_baseline_passes_on_the_cpu(name):
     rows = check(EXAMPLES[name], baselines=True)
     variants, fills = SUPPORT["cpu"].variants(name), WORKLOADS[name].fills
+    calls = math.ceil(10 / len(fills))
     assert list(rows)[: len(variants)] == variants
-    assert "torch" in rows
-    with_ukernels = {"stream": ["custom"], "maximum": []}.get(name, ["builtin", "custom"])
+    assert "torch" in rows or name not in CPU_UKERNELS
     for row in rows.values():
         assert (row.status, row.op, row.target) == ("ok", name, "cpu")
         assert row.family == WORKLOADS[name].family
-        has_ukernel = row.variant in with_ukernels
+        assert_has_its_ukernels(row)
         assert (
             ("left to IREE" in row.message)
-            if row.variant == "custom" and not has_ukernel
+            if row.variant == "custom" and not row.ukernels_used
             else not row.message
         )
-        assert [(x.fill, x.calls) for x in row.checks] == [(x, 10 // len(fills)) for x in fills]
-        assert bool(row.ukernels_used) == has_ukernel
+        assert [(x.fill, x.calls) for x in row.checks] == [(x, calls) for x in fills]
         assert row.build is None or row.build.replays_commands
 
 
@@ -180,5 +204,6 @@ def test_another_iree_release_runs_it(name):
     options = {"loads": 1, "loops": 2, "warmup": 0, "check_runs": 2}
     results = ukbench.run(EXAMPLES[name], ukernels="off,custom", iree_dir=OTHER_IREE, **options)
     assert [(row.status, row.timing) for row in results.rows] == [("ok", "measured")] * 2
-    assert bool(results.rows[1].ukernels_used) == (name != "maximum")
-    assert "left to IREE: linalg" not in results.rows[1].message
+    custom = results.rows[1]
+    assert_has_its_ukernels(custom)
+    assert "left to IREE: linalg" not in custom.message or name not in CPU_UKERNELS

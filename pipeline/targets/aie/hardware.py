@@ -21,13 +21,13 @@ class AieHardware(AieTarget):
         self.name, self.aliases = device.name, (device.plugin_name,)
         self.compiler, self.runner = NpuCompiler(device), NpuRunner(device)
 
-    def why_unsupported(self, op: str, variant: Variant, runtime: str) -> str:
+    def why_op_unsupported(self, op: str, variant: Variant) -> str:
         if op not in (Matmul.name, MlirFile.name):
             lacks = "has no attention" if "attention" in op else "compiles no graph of mixed ops"
             if find_op(op).family not in ("attention", "graph", "imported"):
                 return "ukbench drives iree-amd-aie only for matmul and for MLIR files"
             return f"iree-amd-aie {lacks}, so only matmul runs on the NPU"
-        return super().why_unsupported(op, variant, runtime)
+        return ""
 
     def implied_config(self, op: Op, config: Values) -> Values:
         once = {"repeats": 1} if config.get("hal") == "xrt" else {}

@@ -33,12 +33,12 @@ class SimulatedAie(AieTarget):
         self.aliases = (f"{device.name}sim", f"{device.plugin_name}-sim")
         self.compiler = SimulationCompiler(device)
 
-    def why_unsupported(self, op: str, variant: Variant, runtime: str) -> str:
+    def why_op_unsupported(self, op: str, variant: Variant) -> str:
         if op not in PLANNED_OPS:
             return f"the AIE planner takes only {', '.join(PLANNED_OPS)}"
         if (op, variant.role) == ("bgemm", "builtin"):
             return f"bgemm is f32, for which {self.device.name} has no ukernel"
-        return super().why_unsupported(op, variant, runtime)
+        return ""
 
     def describe(self, context: Context) -> dict[str, str]:
         device = self.device

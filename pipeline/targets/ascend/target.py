@@ -41,10 +41,10 @@ class AscendTarget(Target):
         self.defaults = {"multi_buffer": False, "sync": "flags", "bisheng_flags": []}
         self.compiler = AscendCompiler(chip)
 
-    def why_unsupported(self, op: str, variant: Variant, runtime: str) -> str:
+    def why_op_unsupported(self, op: str, variant: Variant) -> str:
         if op not in PLANNED_OPS:
             return f"there are Ascend kernels only for {', '.join(PLANNED_OPS)}"
-        return super().why_unsupported(op, variant, runtime)
+        return ""
 
     def why_lacking(self, variant: Variant, runtime: str) -> str:
         if variant.role == "off":

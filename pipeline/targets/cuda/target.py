@@ -45,10 +45,10 @@ class CudaTarget(Target):
     runner = CudaRunner()
     smoke_case = "matmul M=128 N=128 K=128 dtype=f16"
 
-    def why_unsupported(self, op: str, variant: Variant, runtime: str) -> str:
+    def why_op_unsupported(self, op: str, variant: Variant) -> str:
         if variant.role == "custom" and find_op(op).family not in ("matmul", "stream", "imported"):
             return "the CUDA ukernels are for matmul and STREAM"
-        return self.why_lacking(variant, runtime)
+        return ""
 
     def describe(self, context: Context) -> dict[str, str]:
         gpu, missing = find_gpu(context), "missing: install ukbench[cuda]"
