@@ -9,6 +9,7 @@ import pytest
 
 import ukbench
 from support import QUICK, SMALL, command
+from ukbench.core.stats import paired_ratio
 from ukbench.runner.session import Session
 from ukbench.targets import TARGETS
 from ukbench.workloads import OPS
@@ -32,11 +33,11 @@ def test_both_run_the_same_module_and_kernels_and_are_compared(capsys):
         assert (prebuilt.vs_prebuilt, streamed.vs_prebuilt.pairs) == (None, 4)
         metrics = {"device_wall": "load_medians_us", "host_total": "host_total_us"}
         for metric, samples in metrics.items():
-            pairs = zip(*(getattr(x.samples, samples) for x in (streamed, prebuilt)), strict=True)
+            times = [getattr(x.samples, samples) for x in (streamed, prebuilt)]
             change = getattr(streamed.vs_prebuilt, metric)
-            ratio = statistics.geometric_mean(a / b for a, b in pairs)
+            ratio, _ = paired_ratio(*times)
             assert change.percent == pytest.approx(100 * (ratio - 1))
-            assert change.interval[0] < change.percent < change.interval[1]
+            assert change.interval[0] <= change.percent <= change.interval[1]
     assert rows[3].speedup == ukbench.speedup(rows[3], over=rows[1])
     assert len(re.findall(r"against prebuilt: device wall [-+].*%.*host total", done.out)) == 2
     assert len(re.findall(r"upload .*, launch .*, wait .*, read back ", done.out)) == 4

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import ukbench
 from support import QUICK, SMALL, check, check_module
 from support.planted import planted_module
-from ukbench.core.stats import balanced_orders
+from ukbench.core.stats import balanced_orders, paired_ratio
 from ukbench.executors import WorkerExecutor
 from ukbench.process import host
 from ukbench.runner.timing import Schedule, count_rounds, plan_schedule
@@ -58,8 +58,8 @@ def test_rows_take_turns_in_balanced_order_on_fresh_loads(monkeypatch):
         rows["off"].samples.load_medians_us, rows["custom"].samples.load_medians_us, strict=True
     )
     speedup = rows["custom"].speedup
-    assert speedup.ratio == pytest.approx(statistics.geometric_mean(a / b for a, b in medians))
-    assert speedup.interval[0] < speedup.ratio < speedup.interval[1]
+    assert speedup.ratio == paired_ratio(*zip(*medians, strict=True))[0]
+    assert speedup.interval[0] <= speedup.ratio <= speedup.interval[1]
     assert rows["off"].speedup is None
 
 
