@@ -122,7 +122,7 @@ def test_a_device_time_waits_for_completion_and_grows_with_the_work(depth, monke
 
 def test_a_rate_from_the_cache_is_not_called_memorys(monkeypatch):
     """https://github.com/meta-pytorch/tritonbench/pull/519"""
-    monkeypatch.setattr(TARGETS["cpu"], "cache_bytes", lambda *_: 4 << 20)
+    monkeypatch.setattr(TARGETS["cpu"].runner, "cache_bytes", lambda *_: 4 << 20)
     cases = "stream kernel=copy size=1MiB,16MiB"
     small, large = ukbench.run(cases, ukernels="off", roofline=False, out="out", **QUICK).rows
     assert (small.cache, small.fits_in_cache) == ("warm", True)

@@ -4,8 +4,6 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from scipy.special import stdtrit
-
 CONFIDENCE = 0.95
 # What is left looks steadier than it is. In simulations this level restores the coverage.
 _CONFIDENCE_AFTER_LEAVING_OUT = 0.99
@@ -15,6 +13,13 @@ _MAD_TO_DEVIATION = 1.4826
 _LEAST_STALL = 0.15
 # Two pairs far apart give margins that no float holds the exponential of.
 _MAX_LOG = 100
+
+
+def t_quantile(freedom: int, probability: float) -> float:
+    # Importing SciPy takes a third of the start-up of a command that needs no interval.
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, probability))
 
 
 def balanced_orders(count: int) -> list[list[int]]:
@@ -51,7 +56,7 @@ def paired_ratio(
         ratio = statistics.median(logs)
     level = CONFIDENCE if len(logs) == len(every) else _CONFIDENCE_AFTER_LEAVING_OUT
     mean, error = statistics.fmean(logs), statistics.stdev(logs) / math.sqrt(len(logs))
-    margin = float(stdtrit(len(logs) - 1, (1 + level) / 2)) * error
+    margin = t_quantile(len(logs) - 1, (1 + level) / 2) * error
     low, high = min(mean - margin, ratio), max(mean + margin, ratio)
     return math.exp(ratio), (math.exp(max(low, -_MAX_LOG)), math.exp(min(high, _MAX_LOG)))
 

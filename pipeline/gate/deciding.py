@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
+from ..core.stats import t_quantile
 from .findings import Change, Direction, Metric
 
 # For each metric, the logarithm of one new load's time over one base load's.
@@ -48,7 +48,7 @@ class Estimate:
         return cls(float(kept.mean()), error, len(kept) - 1, count)
 
     def margin(self, tail: float = _TAIL) -> float:
-        return -float(stdtrit(self.freedom, tail)) * self.error
+        return -t_quantile(self.freedom, tail) * self.error
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, get_args
 import numpy as np
 
 from ..core.tensors import Array, Signature, TensorType
+from ..core.variants import Role
 from .libraries import Library
 from .op import Op
 
@@ -97,7 +98,7 @@ class Workload(Op):
     def working_bytes(self, baselines: bool) -> int:
         """The most memory that results, the reference and temporaries take beside the inputs."""
 
-    def known_cause(self, form: str | None, variant: str) -> str:
+    def known_cause(self, form: str | None, role: Role) -> str:
         """What may explain a wrong result of this row."""
         return ""
 

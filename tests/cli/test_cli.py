@@ -24,7 +24,7 @@ def test_a_run_prints_its_table_and_writes_its_results(capsys):
         r"([\d.]+ .?s +){2}[\d.]+ +[\d.e-]+% \w+",
         r"[\d.]+x \(([\d.]+ to [\d.]+|too few loads)\)",
     )
-    assert re.search(rf"^  off +{times} +ok \(binary\) +none$", out, re.M)
+    assert re.search(rf"^  off +{times} +ok \(binary\) +none \(no data tiling\)$", out, re.M)
     assert re.search(rf"^  builtin +{times} +{interval} +ok \(binary\) +mmt4d_", out, re.M)
     assert re.search(rf"^  custom +{times} +{interval} +ok \(binary\) +matmul_", out, re.M)
     folder = Path("ukbench-results/latest")

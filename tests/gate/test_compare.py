@@ -81,10 +81,10 @@ def test_a_real_slowdown_is_confirmed_and_explained(capsys):
 
 
 def test_flags_and_tile_sizes_explain_a_difference():
-    for name, config in (("base", {}), ("new", {"flags": "--iree-opt-data-tiling=false"})):
+    for name, config in (("base", {}), ("new", {"flags": "--iree-opt-data-tiling=true"})):
         ukbench.run(SMALL, ukernels="off", config=config, out=name, **QUICK)
     (finding,) = ukbench.compare("base", "new", budget=0.01, threshold=900).findings
-    assert "flags added: --iree-opt-data-tiling=false" in finding.differences
+    assert "flags added: --iree-opt-data-tiling=true" in finding.differences
     assert {"tile sizes gone", "code bytes", "dispatches"} <= {
         x.partition(":")[0] for x in finding.differences
     }

@@ -14,7 +14,8 @@ import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
-import ukbench
+from ukbench.matrix.selection import Selection
+from ukbench.matrix.tracked import load_matrix
 
 MATRIX = """\
 # Every key of the format, and every way to write a case.
@@ -162,7 +163,7 @@ def published_names(ops, run):
     results["rows"] = [results["rows"][0] | {"op": op, "case": op} for op in ops]
     Path("ops").mkdir()
     Path("ops/results.json").write_text(json.dumps(results))
-    default = ukbench.list_jobs(matrix=official_matrix())
+    default = Selection().jobs(load_matrix(Path(official_matrix())))
     return {
         "op_module": {case["op"]: case["op_module"] for case in junit_cases("ops", run)},
         "testcases": [

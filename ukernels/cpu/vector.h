@@ -197,8 +197,10 @@ INLINE vector_t multiply_add(vector_t sum, vector_t a, vector_t b) {
   // Emulates vpdpbusd, for testing on a CPU without it.
   UNROLL for (size_t i = 0; i < 32; i += 8)
     sum += (((a >> i & 0xff) ^ 0x80) - 0x80) * (b >> i & 0xff);
-#elif DEPTH_GROUP == 4
+#elif DEPTH_GROUP == 4 && defined(__aarch64__)
   __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+#elif DEPTH_GROUP == 4
+#error "there is no instruction for groups of four bytes at this vector width"
 #elif VECTOR_BYTES == 16
   typedef VECTOR_OF(int16_t, VECTOR_DEPTH) pairs_t;
   sum += (vector_t)__builtin_ia32_pmaddwd128((pairs_t)a, (pairs_t)b);

@@ -50,13 +50,13 @@ class NpuCompiler(Compiler):
         return SourceModule(Source(text.encode(), workload=workload), signature)
 
     def compile(self, request: CompileRequest, context: Context) -> Artifact:
-        options, variant = options_of(self.device, request.config), request.variant.role
+        options, role = options_of(self.device, request.config), request.variant.role
         will_run = not context.settings.compile_only
-        planner = Planner(self.device, options, variant)
+        planner = Planner(self.device, options, role)
         planner.require_options()
         self._require_possible(options, will_run or context.is_bundling)
         install = find_install(options.hal, context)
-        self._require_present(install, options, variant, will_run)
+        self._require_present(install, options, role, will_run)
         patient = dataclasses.replace(
             context, settings=context.settings.allowing(_COMPILE_ALLOWANCE)
         )
@@ -75,15 +75,15 @@ class NpuCompiler(Compiler):
             )
 
     def _require_present(
-        self, install: Install, options: Options, variant: Role, will_run: bool
+        self, install: Install, options: Options, role: Role, will_run: bool
     ) -> None:
         """Name whatever is missing now, since compiling may take minutes."""
-        has_peano_ukernels = variant == "builtin" and options.ukernel_compiler == "peano"
+        has_peano_ukernels = role == "builtin" and options.ukernel_compiler == "peano"
         needed = {
             "compiler": True,
             "runtime": will_run,
             "Peano": options.core_compiler == "peano" or has_peano_ukernels,
-            "Chess": options.needs_chess(variant),
+            "Chess": options.needs_chess(role),
         }
         missing = [f"{part} ({x})" for part, x in install.problems.items() if needed[part]]
         if will_run and (problem := presence.device_problem(self.device)):
@@ -130,7 +130,7 @@ def _build(
         timing_flags,
         named_files,
     ]
-    inputs += [planner.variant, options.call_replication, install.fingerprint]
+    inputs += [planner.role, options.call_replication, install.fingerprint]
     try:
         return cached_artifact(folder, inputs, build, context)
     except RowError as error:
@@ -139,7 +139,7 @@ def _build(
 
 
 def _flags(source: Source, planner: Planner, install: Install) -> list[str]:
-    options, variant = planner.options, planner.variant
+    options, role = planner.options, planner.role
     # The plugin has two prefixes, and each flag only one of them.
     amdaie = {
         "target-device": planner.device.plugin_name,
@@ -148,13 +148,13 @@ def _flags(source: Source, planner: Planner, install: Install) -> list[str]:
         "device-hal": install.driver or ("xrt" if options.hal == "xrt" else None),
         "num-rows": options.rows,
         "num-cols": options.cols,
-        "enable-ukernels": options.ukernel_set if variant == "builtin" else "none",
+        "enable-ukernels": options.ukernel_set if role == "builtin" else "none",
         "enable-function-outlining": options.outline,
         "enable-control-packet": "true" if options.control_packets else None,
         # Control packets have only been tested together with a strategy.
         "packet-flow-strategy": options.packet_flow
         or ("auto" if options.control_packets else None),
-        "stack-size": options.stack_bytes(variant),
+        "stack-size": options.stack_bytes(role),
         "matmul-elementwise-fusion": "true" if _has_bias(source) else None,
     }
     amd_aie = {
@@ -205,7 +205,7 @@ def _describe(
     record: Build, called: list[str] | None, sizes: list[int], source: Source, planner: Planner
 ) -> Artifact:
     matmuls = [name for name in called or () if name.startswith("matmul_")]
-    is_builtin, count = planner.variant == "builtin", planner.options.call_replication
+    is_builtin, count = planner.role == "builtin", planner.options.call_replication
     has_bf16_ukernel = any("bf16" in name for name in matmuls)
     if called is None:
         has_bf16_ukernel = is_builtin and b"bf16" in source.content

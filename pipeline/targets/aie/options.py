@@ -43,16 +43,16 @@ class Options:
     def enables(self, kind: str) -> bool:
         return self.ukernel_set == "all" or kind in self.ukernel_set.split(",")
 
-    def stack_bytes(self, variant: Role) -> int:
-        is_deep = variant == "builtin" and self.ukernel_compiler == "peano"
+    def stack_bytes(self, role: Role) -> int:
+        is_deep = role == "builtin" and self.ukernel_compiler == "peano"
         return self.stack_size or (_PEANO_UKERNEL_STACK_BYTES if is_deep else _STACK_BYTES)
 
-    def calls_matmul_ukernel(self, variant: Role) -> bool:
-        return variant == "builtin" and self.enables("matmul")
+    def calls_matmul_ukernel(self, role: Role) -> bool:
+        return role == "builtin" and self.enables("matmul")
 
-    def needs_chess(self, variant: Role) -> bool:
+    def needs_chess(self, role: Role) -> bool:
         return self.core_compiler == "chess" or (
-            variant == "builtin" and self.ukernel_compiler == "chess"
+            role == "builtin" and self.ukernel_compiler == "chess"
         )
 
 

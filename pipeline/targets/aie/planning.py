@@ -58,15 +58,15 @@ class ArrayPlan:
 class Planner:
     device: Device
     options: Options
-    variant: Role
+    role: Role
 
     def require_options(self) -> None:
         """Raises an `unsupported` RowError for options that no case could be built with."""
         options = self.options
-        is_inline = options.outline == "none" and not options.calls_matmul_ukernel(self.variant)
+        is_inline = options.outline == "none" and not options.calls_matmul_ukernel(self.role)
         if options.call_replication != 1 and is_inline:
             raise RowError("unsupported", "with outline=none there is no call to replicate")
-        if self.variant == "builtin" and not has_ukernels(self.device, options):
+        if self.role == "builtin" and not has_ukernels(self.device, options):
             raise RowError(
                 "unsupported",
                 f"{self.device.name} has no ukernels for {options.ukernel_compiler}, only for "
@@ -112,10 +112,10 @@ class Planner:
         return _OPS[workload.name][0](self, workload)
 
     def product(self, name: str, op: Matmul) -> Product:
-        is_generated = self.variant == "off"
+        is_generated = self.role == "off"
         if not is_generated:
             require_kinds(op, self.device, self.options)
-        tiling = choose_tiling(op, self.device, self.options, self.variant)
+        tiling = choose_tiling(op, self.device, self.options, self.role)
         ukernels = [] if is_generated else ukernels_for(tiling, self.device, self.options)
         return Product(name, tiling, ukernels)
 

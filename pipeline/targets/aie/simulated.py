@@ -55,17 +55,17 @@ class SimulationCompiler(Compiler):
 
     def compile(self, request: CompileRequest, context: Context) -> Artifact:
         workload = workload_of(request.source, f"{self.device.name}-sim")
-        config, variant, folder = request.config, request.variant.role, request.folder
+        config, role, folder = request.config, request.variant.role, request.folder
         if config.get("form") == "fused":
             raise RowError("unsupported", "the plugin has no fused attention")
         options = options_of(self.device, config)
-        plan = Planner(self.device, options, variant).plan(workload)
+        plan = Planner(self.device, options, role).plan(workload)
         if not context.settings.compile_only:
             _require_memory(plan)
         artifact = build_simulation(
             workload, plan, self.device, stack_flag(L1_BYTES), folder, context
         )
-        notes, estimate = [*caveats(workload, options), *_notes(options, variant)], None
+        notes, estimate = [*caveats(workload, options), *_notes(options, role)], None
         try:
             estimate = estimate_time(plan, self.device, options)
         except NoFigureError as error:
@@ -75,7 +75,7 @@ class SimulationCompiler(Compiler):
             ukernel_kind=None,
             arithmetic=arithmetic_of(plan, self.device),
             plan=_stages(plan),
-            resources=_resources(plan, options.stack_bytes(variant)),
+            resources=_resources(plan, options.stack_bytes(role)),
             estimate=estimate,
             replication=options.call_replication,
             note="; ".join(notes),
@@ -95,10 +95,10 @@ def _require_memory(plan: ArrayPlan) -> None:
         )
 
 
-def _notes(options: Options, variant: Role) -> list[str]:
+def _notes(options: Options, role: Role) -> list[str]:
     count = options.call_replication
     notes = {
-        "no matmul ukernel is enabled": variant == "builtin" and not options.enables("matmul"),
+        "no matmul ukernel is enabled": role == "builtin" and not options.enables("matmul"),
         f"checked with one call of the kernel, and modelled with {count}": count != 1,
     }
     return [text for text, holds in notes.items() if holds]

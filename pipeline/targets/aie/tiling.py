@@ -72,7 +72,7 @@ def largest_factor(size: int, limit: int, multiple: int = 1) -> int:
     return max([each for each in factors if each % multiple == 0] or factors)
 
 
-def choose_tiling(op: Matmul, device: Device, options: Options, variant: Role) -> Tiling:
+def choose_tiling(op: Matmul, device: Device, options: Options, role: Role) -> Tiling:
     _require_lowering(op, options)
     instruction = _instruction(op, device)
     fitting = _largest_in_l1(op, instruction)
@@ -83,7 +83,7 @@ def choose_tiling(op: Matmul, device: Device, options: Options, variant: Role) -
         _share(array_m, options.rows, instruction.m, "M", "rows"),
         _share(array_n, options.cols, instruction.n, "N", "cols"),
         min(_GENERATED_K * (2 if is_four_level else 1), op.K)
-        if variant == "off"
+        if role == "off"
         else largest_factor(op.K, fitting.k),
     )
     array = Tile(array_m, array_n, core.k)
@@ -94,7 +94,7 @@ def choose_tiling(op: Matmul, device: Device, options: Options, variant: Role) -
         array = Tile(array.m // core.m * core.m, array.n // core.n * core.n, op.K)
     tiling = Tiling(op, instruction, core, array, options.rows, options.cols)
     _require_whole_tiles(tiling)
-    _require_room(tiling, options.stack_bytes(variant))
+    _require_room(tiling, options.stack_bytes(role))
     return tiling
 
 

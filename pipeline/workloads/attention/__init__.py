@@ -10,6 +10,7 @@ from ...core.assets import render_mlir
 from ...core.errors import UsageError
 from ...core.parameters import Parameter, Values, boolean, choice, integer
 from ...core.tensors import Array, TensorType
+from ...core.variants import Role
 from ..base import Baseline, Expected, Fill, Workload
 from ..fills import real_values, small_integers
 from .baselines import attention_baselines
@@ -166,9 +167,9 @@ class Attention(AttentionProblem, Workload):
             bias += np.where(mask, 0, -np.inf) if self.mask == "bool" else mask.astype(np.float32)
         return bias
 
-    def known_cause(self, form: str | None, variant: str) -> str:
+    def known_cause(self, form: str | None, role: Role) -> str:
         has_fully_masked_rows = self.diagonal < 0 or (self.mask != "none" and self.B * self.Sq > 1)
-        if form != "fused" or variant == "custom":
+        if form != "fused" or role == "custom":
             return ""
         if has_fully_masked_rows:
             return "IREE's code for the fused op gives NaN for a row that sees no key (iree#24175)"

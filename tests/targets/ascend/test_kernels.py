@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import ukbench
 from support import check, full, reproduce
-from ukbench.targets.ascend import graph, target
+from ukbench.targets.ascend import compiler, graph
 from ukbench.targets.ascend.chips import CHIPS
 from ukbench.targets.ascend.tiling import Tiler
 
@@ -108,14 +108,14 @@ def test_a_head_that_the_library_cannot_stage_is_an_overflow(dtype, largest):
 
 
 def test_a_program_too_few_fails_the_check(monkeypatch):
-    plan = target.plan_graph
+    plan = compiler.plan_graph
 
     def short(*arguments):
         whole = plan(*arguments)
         launches = [dataclasses.replace(x, programs=x.programs - 1) for x in whole.launches]
         return dataclasses.replace(whole, launches=launches)
 
-    monkeypatch.setattr(target, "plan_graph", short)
+    monkeypatch.setattr(compiler, "plan_graph", short)
     assert "in [32:37, 48:50]" in tiled(MATMUL, config=SMALL_TILES).message
 
 
