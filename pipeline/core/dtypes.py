@@ -18,10 +18,10 @@ class ElementType:
     # The name in MLIR.
     name: str
     bits: int
-    kind: Literal["float", "signed", "unsigned", "bool"]
+    kind: Literal["float", "signed", "unsigned", "bool", "complex"]
     # The name in NumPy or ml_dtypes, and in PyTorch.
     numpy_name: str
-    # The member of IREE's HalElementType.
+    # A member of IREE's HalElementType of the same kind, and of the same width if there is one.
     hal_name: str
     # Other names that users may type.
     aliases: tuple[str, ...] = ()
@@ -42,6 +42,9 @@ class ElementType:
     # docs/your-own.md has the reasoning.
     tolerance: float | None = None
 
+    # The type of a complex number's real and imaginary parts.
+    part: str | None = None
+
     @property
     def is_float(self) -> bool:
         return self.kind == "float"
@@ -55,6 +58,16 @@ class ElementType:
     def storage_bits(self) -> int:
         """The bits that one element takes in a buffer. IREE stores a boolean as a byte."""
         return 8 if self.kind == "bool" else self.bits
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether a buffer holds several in a byte. An array still has a byte for each."""
+        return self.storage_bits < 8
+
+    @property
+    def tool_name(self) -> str:
+        """The name that IREE's tools take."""
+        return f"cf{self.bits}" if self.part else self.name
 
     @property
     def storage_name(self) -> str:
@@ -98,6 +111,20 @@ class ElementType:
     def bit_pattern(self, value: float | str) -> int:
         """The encoding of a value. MLIR can write NaN and the infinities only this way."""
         return int(np.array(float(value), self.numpy).view(f"u{self.numpy.itemsize}"))
+
+
+def _fp8(name: str, numpy: str, hal: str, precision: int, min_exponent: int) -> ElementType:
+    return ElementType(
+        name,
+        8,
+        "float",
+        f"float8_{numpy}",
+        f"FLOAT_8_{hal}",
+        from_ml_dtypes=True,
+        precision=precision,
+        min_exponent=min_exponent,
+        tolerance=1.5 * 2.0**-precision,
+    )
 
 
 # Messages list the types in this order.
@@ -174,8 +201,25 @@ _TABLE = (
     ElementType("ui16", 16, "unsigned", "uint16", "UINT_16", c_name="uint16_t"),
     ElementType("ui32", 32, "unsigned", "uint32", "UINT_32", c_name="uint32_t"),
     ElementType("ui64", 64, "unsigned", "uint64", "UINT_64", c_name="uint64_t"),
+    _fp8("f8E4M3FN", "e4m3fn", "E4M3_FN", 4, -6),
+    _fp8("f8E5M2", "e5m2", "E5M2", 3, -14),
+    _fp8("f8E4M3FNUZ", "e4m3fnuz", "E4M3_FNUZ", 4, -7),
+    _fp8("f8E5M2FNUZ", "e5m2fnuz", "E5M2_FNUZ", 3, -15),
+    _fp8("f8E8M0FNU", "e8m0fnu", "E8M0_FNU", 1, -127),
+    ElementType("i4", 4, "signed", "int4", "INT_4", from_ml_dtypes=True),
+    ElementType("ui4", 4, "unsigned", "uint4", "UINT_4", from_ml_dtypes=True),
+    ElementType("i2", 2, "signed", "int2", "INT_4", from_ml_dtypes=True),
+    ElementType("ui2", 2, "unsigned", "uint2", "UINT_4", from_ml_dtypes=True),
+    ElementType("complex<f32>", 64, "complex", "complex64", "COMPLEX_64", part="f32"),
+    ElementType("complex<f64>", 128, "complex", "complex128", "COMPLEX_128", part="f64"),
 )
 
 ELEMENT_TYPES = {each.name: each for each in _TABLE}
 DTYPE_ALIASES = {alias: each.name for each in _TABLE for alias in each.aliases}
 BOOL = "i1"
+_BY_NUMPY_NAME = {each.numpy_name: each for each in _TABLE}
+
+
+def element_of(dtype: np.dtype[Any]) -> ElementType:
+    """The entry for an array's type."""
+    return _BY_NUMPY_NAME[dtype.name]

@@ -45,10 +45,10 @@ class TensorType:
     @property
     def shape_and_dtype(self) -> str:
         """The type in the form that IREE's tools take: `4x8xf32`."""
-        return "x".join([*map(str, self.shape), self.dtype])
+        return "x".join([*map(str, self.shape), self.element.tool_name])
 
     def __str__(self) -> str:
-        return f"tensor<{self.shape_and_dtype}>"
+        return f"tensor<{'x'.join([*map(str, self.shape), self.dtype])}>"
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Signature:
 
     @property
     def has_f64(self) -> bool:
-        return any(tensor.dtype == "f64" for tensor in self.inputs + self.results)
+        return any("f64" in (x.dtype, x.element.part) for x in self.inputs + self.results)
 
     @property
     def stored_results(self) -> list[int]:

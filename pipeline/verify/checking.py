@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
-from ..core.buffers import as_bytes
+from ..core.buffers import as_bytes, widened
+from ..core.dtypes import element_of
 from ..core.tensors import Array
 from ..workloads.base import Expected
 from .datasets import Dataset
@@ -30,7 +31,9 @@ class Verdict:
 
 def poison(output: Array, expected: Expected) -> None:
     """Fill with values that are wrong everywhere, so that an element left unwritten shows."""
-    if _is_integral(output):
+    if element_of(output.dtype).is_packed:
+        output[...] = np.invert(expected.values.astype(np.int8))
+    elif _is_integral(output):
         np.invert(expected.values, out=output, casting="unsafe")
     else:
         output[...] = np.nan
@@ -50,8 +53,29 @@ def allowed_range(expected: Expected, dtype: np.dtype[np.generic]) -> tuple[Arra
     ends = (values, values) if bound is None else (values - bound, values + bound)
     rounding = np.dtype(np.float64) if dtype.kind in "iub" else dtype
     with np.errstate(over="ignore"):
-        low, high = (end.astype(rounding).astype(np.float64) for end in ends)
+        low, high = (_rounded(end, rounding) for end in ends)
     return low, high
+
+
+def _rounded(values: Array, dtype: np.dtype[np.generic]) -> Array:
+    rounded = values.astype(dtype).astype(np.float64)
+    if dtype.itemsize > 1:
+        return rounded
+    # Most fp8 types have no infinity, and overflow to NaN.
+    return np.where(np.isnan(rounded), np.sign(values) * np.inf, rounded)
+
+
+def as_parts(array: Array) -> Array:
+    """Complex numbers as a last axis of their real and imaginary parts."""
+    return np.stack([array.real, array.imag], axis=-1)
+
+
+def real_expected(expected: Expected) -> Expected:
+    """For a complex result. A real bound holds for both parts, and a complex one has each's own."""
+    bound = expected.bound
+    if bound is not None:
+        bound = as_parts(bound if bound.dtype.kind == "c" else bound * (1 + 1j))
+    return Expected(as_parts(expected.values), bound)
 
 
 def _chunks(expected: Expected) -> Iterator[tuple[slice, Expected]]:
@@ -85,9 +109,13 @@ def _wrong(got: Array, expected: Expected, low: Array, high: Array, signed_zeros
         # was never written.
         bits = f"u{got.itemsize}"
         return np.asarray(got.view(bits) != expected.values.astype(got.dtype).view(bits))
+    lacks_infinity = got.itemsize == 1 and not _is_integral(got)
+    lacks_infinity = lacks_infinity and not np.isinf(np.array(np.inf).astype(got.dtype))
     got = got.astype(np.float64)
     # NaN fails both comparisons.
     wrong: Array = ~((low <= got) & (got <= high) | np.isnan(got) & np.isnan(expected.values))
+    if lacks_infinity:
+        wrong &= ~(np.isnan(got) & (np.isinf(low) | np.isinf(high)))
     if signed_zeros:
         wrong |= (got == 0) & (np.signbit(got) != np.signbit(expected.values))
     return wrong
@@ -95,6 +123,10 @@ def _wrong(got: Array, expected: Expected, low: Array, high: Array, signed_zeros
 
 def compare(output: Array, expected: Expected, signed_zeros: bool = False) -> Verdict:
     """NaN is right only where the reference has it too."""
+    if output.dtype.kind == "c":
+        output, expected = as_parts(output), real_expected(expected)
+    elif element_of(output.dtype).is_packed:
+        output = widened(output)
     flat = output.reshape(-1)
     wrong = np.zeros(flat.size, bool)
     max_error = max_share = squared_errors = squared_values = 0.0

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.buffers import as_bytes
+from ..core.buffers import from_buffer, to_buffer, widened
 from ..core.tensors import Array, TensorType
 from ..workloads.base import FILLS, Arithmetic, Expected, Fill, Workload
 
@@ -35,11 +35,13 @@ class Dataset:
 
 
 def map_tensor(path: Path, tensor: TensorType) -> Array:
-    return np.asarray(np.memmap(path, np.uint8, "r")).view(tensor.numpy).reshape(tensor.shape)
+    # An empty file cannot be mapped.
+    raw = np.memmap(path, np.uint8, "r") if tensor.size else np.empty(0, np.uint8)
+    return from_buffer(np.asarray(raw), tensor)
 
 
 def write_tensor(path: Path, array: Array) -> None:
-    path.write_bytes(as_bytes(np.ascontiguousarray(array)).data)
+    path.write_bytes(to_buffer(array).data)
 
 
 def create_dataset(
@@ -53,7 +55,7 @@ def create_dataset(
         write_tensor(dataset.input_file(index), array)
     reference = workload.block_float_reference if arithmetic == "bfp16" else workload.reference
     for index, expected in enumerate(reference(inputs, fill)):
-        np.save(folder / f"values{index}.npy", expected.values)
+        np.save(folder / f"values{index}.npy", widened(np.asarray(expected.values)))
         if expected.bound is not None:
             np.save(folder / f"bound{index}.npy", expected.bound)
     return dataset

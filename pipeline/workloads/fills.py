@@ -36,8 +36,18 @@ def real_values(tensor: TensorType, rng: np.random.Generator) -> Array:
         return rng.integers(2, size=tensor.shape, dtype=bool)
     if tensor.dtype == "f64":
         return rng.standard_normal(tensor.shape)
+    if part := tensor.element.part:
+        parts = real_values(TensorType((*tensor.shape, 2), part), rng)
+        return parts.view(tensor.numpy).reshape(tensor.shape)
+    if tensor.element.precision == 1:
+        # A scale that is only an exponent has no sign and no zero.
+        return np.asarray(np.exp2(rng.integers(-3, 4, tensor.shape))).astype(tensor.numpy)
     if not tensor.element.is_integer:
         return normal_values(tensor, rng, 1)
+    if tensor.element.is_packed:
+        return rng.integers(1 << tensor.element.bits, size=tensor.shape, dtype=np.uint8).view(
+            tensor.numpy
+        )
     limits = np.iinfo(tensor.numpy)
     integers: Array = rng.integers(
         limits.min, limits.max, tensor.shape, tensor.numpy, endpoint=True

@@ -8,8 +8,13 @@ import numpy as np
 import pytest
 from iree.compiler import ir
 
-from ukbench.core.dtypes import DTYPE_ALIASES, ELEMENT_TYPES, ElementType
+from ukbench.core.buffers import to_buffer, widened
+from ukbench.core.dtypes import DTYPE_ALIASES, ELEMENT_TYPES
 from ukbench.core.tensors import Signature, TensorType
+from ukbench.verify.checking import compare, poison
+from ukbench.verify.datasets import map_tensor, write_tensor
+from ukbench.workloads.base import Expected
+from ukbench.workloads.fills import real_values
 
 
 def each_of(elements):
@@ -24,6 +29,10 @@ every_float = each_of(each for each in ELEMENT_TYPES.values() if each.is_float)
 def test_an_entry_agrees_with_mlir(element):
     with ir.Context():
         parsed = ir.Type.parse(element.name)
+        if element.part:
+            assert (str(parsed), str(parsed.element_type)) == (element.name, element.part)
+            assert 2 * parsed.element_type.width == element.bits
+            return
         assert (str(parsed), parsed.width) == (element.name, element.bits)
         assert isinstance(parsed, ir.IntegerType) == element.is_integer
         assert ir.Type.parse(element.storage_name).width == element.storage_bits
@@ -34,7 +43,7 @@ def test_an_entry_agrees_with_mlir(element):
 def test_an_entry_agrees_with_irees_runtime(element):
     hal_type = getattr(iree.runtime.HalElementType, element.hal_name)
     # The low byte of an iree_hal_element_type_t is its number of bits.
-    assert int(hal_type) & 0xFF == element.storage_bits
+    assert int(hal_type) & 0xFF == max(element.storage_bits, 4)
     assert ("FLOAT" in element.hal_name) == element.is_float
     assert element.hal_name.startswith("UINT") == (element.kind == "unsigned")
 
@@ -74,13 +83,32 @@ def test_a_boolean_takes_a_byte():
     assert TensorType((3, 5), "i1").nbytes == 15
 
 
-def test_a_type_narrower_than_a_byte_is_packed(monkeypatch):
-    i4 = ElementType("i4", 4, "signed", "int4", "INT_4", from_ml_dtypes=True)
-    monkeypatch.setitem(ELEMENT_TYPES, "i4", i4)
+def test_a_type_narrower_than_a_byte_is_packed():
     weights, odd = TensorType((64, 32), "i4"), TensorType((3, 5), "i4")
     assert (weights.nbytes, odd.nbytes) == (1024, 8)
     assert Signature((weights, odd), (odd.of("f32"),)).nbytes == 1024 + 8 + 60
-    assert i4.count_in(64) == 128
+    assert ELEMENT_TYPES["i4"].count_in(64) == 128
+    values = np.array([1, -2, 7], ELEMENT_TYPES["i4"].numpy)
+    assert to_buffer(values).tolist() == [0xE1, 0x07]
+
+
+@every_type
+@pytest.mark.parametrize("shape", [(), (0, 3), (3, 5)])
+def test_values_survive_a_file_and_a_changed_one_is_wrong(element, shape, tmp_path):
+    tensor = TensorType(shape, element.name)
+    values = np.asarray(real_values(tensor, np.random.default_rng(0)))
+    write_tensor(tmp_path / "raw", values)
+    assert (tmp_path / "raw").stat().st_size == tensor.nbytes
+    read, expected = map_tensor(tmp_path / "raw", tensor), Expected(widened(values))
+    assert not compare(read, expected).mismatch
+    poison(poisoned := np.empty_like(values), expected)
+    assert bool(compare(poisoned, expected).mismatch) == bool(tensor.size)
+
+
+def test_a_float_without_infinity_overflows_to_nan():
+    fp8, expected = ELEMENT_TYPES["f8E4M3FN"].numpy, Expected(np.array([460.0]), np.array([10.0]))
+    verdicts = [compare(np.array([x], fp8), expected).mismatch for x in (448, np.nan, 416)]
+    assert [*map(bool, verdicts)] == [False, False, True]
 
 
 def test_bit_patterns_are_those_that_mlir_takes():

@@ -121,9 +121,7 @@ def test_an_error_that_the_compiler_recovers_from_is_no_failure():
     line += ["--save-temps=alone", "-o", "alone.o"]
     alone = subprocess.run(line, env={"PATH": str(binaries)}, capture_output=True, check=False)
     assert (alone.returncode, b"error: could not find" in alone.stderr) == (1, True)
-    irs = [
-        (x / bisheng.IR_FILE).read_text() for x in (Path("alone"), folder / "kernels/attention")
-    ]
+    irs = [(x / bisheng.IR_FILE).read_text() for x in (Path("alone"), folder / "kernels/attention")]
     assert irs[0] == irs[1]
 
 
