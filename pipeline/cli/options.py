@@ -44,7 +44,7 @@ def _into_the_case(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def with_parameters(**options: Any) -> Any:
         words = []
-        for name in ("function", "inputs", "expected", "static", "tolerance"):
+        for name in ("function", "inputs", "expected", "parameters", "static", "tolerance"):
             if isinstance(value := options.pop(name), tuple):
                 words += [f"{name}=[{','.join(map(escape, value))}]"] * bool(value)
             elif value:
@@ -71,6 +71,12 @@ file_options = _together(
         multiple=True,
         metavar="C.npy|8x4=@C.bin",
         help="For each result of a file. Default: from IREE's plainest CPU build.",
+    ),
+    click.option(
+        "--parameters",
+        multiple=True,
+        metavar="SCOPE=FILE.irpa",
+        help="A file's named parameters, as .irpa, .safetensors or .gguf. Default: generated.",
     ),
     click.option("--static", is_flag=True, help="Compile a dynamic file for the sizes given."),
     click.option(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -15,6 +16,14 @@ Outputs = Literal["caller-owned", "allocated"]
 T = TypeVar("T")
 
 WEIGHTS_SCOPE = "model"
+# The functions that are added to a module whose function changes globals. The first two read and
+# write those globals. The third is for IREE's tools, which make one call in a process: it calls the
+# function, and then reads them.
+READ_STATE, WRITE_STATE, STATE_AFTER = (
+    "ukbench_read_state",
+    "ukbench_write_state",
+    "ukbench_state_after",
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,11 @@ class TensorType:
         return TensorType(self.shape, dtype)
 
     @property
+    def stored(self) -> "TensorType":
+        """The type of an array that holds this tensor's buffer."""
+        return TensorType((self.nbytes,), "ui8") if self.element.is_packed else self
+
+    @property
     def shape_and_dtype(self) -> str:
         """The type in the form that IREE's tools take: `4x8xf32`."""
         return "x".join([*map(str, self.shape), self.element.tool_name])
@@ -64,8 +78,29 @@ class Signature:
     function: str = "main"
     # The values of the scalar arguments, by their position among all arguments.
     scalars: Mapping[int, int | float] = field(default_factory=dict)
-    # The IREE parameter archive from which the module loads the parameters of WEIGHTS_SCOPE.
+    # The IREE parameter archive of the first of `scopes`. Those of the others lie beside it.
     weights: str | None = None
+    scopes: tuple[str, ...] = (WEIGHTS_SCOPE,)
+    # The inputs that a call may write to, although they are not marked as a result's storage.
+    overwritable: tuple[int, ...] = ()
+    # How many of the last results were added so that they can be checked. They have no storage.
+    added: int = 0
+    # How many of those, again the last, are globals. READ_STATE returns them, not the function.
+    state: int = 0
+    # What messages call a result, if not by its number.
+    labels: Mapping[int, str] = field(default_factory=dict)
+
+    @property
+    def archives(self) -> dict[str, Path]:
+        """The parameter archive of each scope."""
+        if not self.weights:
+            return {}
+        first = Path(self.weights)
+        return {x: first.with_stem(f"{first.stem}{i or ''}") for i, x in enumerate(self.scopes)}
+
+    @property
+    def returned_count(self) -> int:
+        return len(self.results) - self.state
 
     def with_scalars(self, tensors: Sequence[T]) -> list[T | int | float]:
         """Insert the scalar arguments among `tensors`, which has an item for each tensor."""
@@ -81,7 +116,7 @@ class Signature:
     @property
     def stored_results(self) -> list[int]:
         """The results whose storage is an extra argument."""
-        owned = range(len(self.results)) if self.outputs == "caller-owned" else ()
+        owned = range(len(self.results) - self.added) if self.outputs == "caller-owned" else ()
         return [index for index in owned if index not in self.updates]
 
     @property

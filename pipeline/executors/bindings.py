@@ -8,9 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..core.buffers import as_bytes
 from ..core.errors import RowError
-from ..core.tensors import WEIGHTS_SCOPE, Array, Signature, TensorType
+from ..core.tensors import READ_STATE, WRITE_STATE, Array, Signature, TensorType
 
 
 @cache
@@ -62,15 +64,53 @@ class LoadedFunction:
         module = runtime.VmModule.copy_buffer(instance, program.binary.read_bytes())
         modules = [runtime.create_hal_module(instance, self.device), module]
         if signature.weights:
-            index = runtime.ParameterIndex()
-            index.load(signature.weights, mmap=False)
-            provider = index.create_provider(scope=WEIGHTS_SCOPE)
-            modules.insert(0, runtime.create_io_parameters_module(instance, provider))
+            providers = [self._provider(*each) for each in signature.archives.items()]
+            modules.insert(0, runtime.create_io_parameters_module(instance, *providers))
         self._context = runtime.VmContext(instance, modules)
         self._function = module.lookup_function(signature.function)
         if self._function is None:
             raise RowError("run-error", f"the module exports no function {signature.function}")
+        self._module = module
+        self._first_state = [*map(self._saved, self._read_state())]
         self.unbind()
+
+    def _provider(self, scope: str, archive: Path) -> Any:
+        index = self.runtime.ParameterIndex()
+        index.load(str(archive), mmap=False)
+        return index.create_provider(scope=scope)
+
+    def _invoke(self, name: str, views: Sequence[Any]) -> list[Any]:
+        arguments, returned = (self.runtime.VmVariantList(len(views)) for _ in range(2))
+        for view in views:
+            arguments.push_ref(view)
+        self._context.invoke(self._module.lookup_function(name), arguments, returned)
+        return self._views(returned)
+
+    def _views(self, returned: Any) -> list[Any]:
+        return [returned.get_as_object(i, self.runtime.HalBufferView) for i in range(len(returned))]
+
+    def _read_state(self) -> list[Any]:
+        return self._invoke(READ_STATE, []) if self.signature.state else []
+
+    def _saved(self, view: Any) -> tuple[Array, list[int], int]:
+        """A copy, since the view may be of the global's own memory."""
+        raw = self.read(view.get_buffer(), TensorType((view.byte_length,), "ui8"))
+        return raw.copy(), view.shape, view.element_type
+
+    def reset(self) -> None:
+        views = [
+            self.runtime.HalBufferView(self.upload(raw), shape, element_type)
+            for raw, shape, element_type in self._first_state
+        ]
+        if views:
+            self._invoke(WRITE_STATE, views)
+            # Its results are ready only once the writes have finished.
+            self._read_state()
+
+    def upload(self, array: Array) -> Any:
+        memory, usage = self.runtime.MemoryType.DEVICE_LOCAL, self.runtime.BufferUsage.DEFAULT
+        raw = as_bytes(array) if array.size else np.zeros(1, np.uint8)
+        return self.device.allocator.allocate_buffer_copy(memory, usage, self.device, raw)
 
     def unbind(self) -> None:
         self._arguments = self.runtime.VmVariantList(0)
@@ -91,7 +131,9 @@ class LoadedFunction:
                 self._arguments.push_ref(argument)
 
     def _view(self, buffer: Any, tensor: TensorType) -> Any:
-        element_type = getattr(self.runtime.HalElementType, tensor.element.hal_name)
+        # The low byte of an element type is its width.
+        kind = int(getattr(self.runtime.HalElementType, tensor.element.hal_name)) & ~0xFF
+        element_type = kind | tensor.element.storage_bits
         return self.runtime.HalBufferView(buffer, tensor.shape, element_type)
 
     def call(self) -> None:
@@ -99,31 +141,31 @@ class LoadedFunction:
 
     def take_returned(self) -> Callable[[int], Any]:
         """Gives the buffer of each result, and frees them all with itself."""
-        returned = self._returned
+        returned = [*self._views(self._returned), *self._read_state()]
         self._returned = self.runtime.VmVariantList(len(self.signature.results))
 
         def buffer_of(index: int) -> Any:
-            view, tensor = (
-                returned.get_as_object(index, self.runtime.HalBufferView),
-                self.signature.results[index],
-            )
+            view, tensor = returned[index], self.signature.results[index]
             if tuple(view.shape) != tensor.shape:
-                raise RowError(
-                    "wrong", f"result {index} has shape {view.shape}, in place of {tensor}"
-                )
+                label = self.signature.labels.get(index, f"result {index}")
+                raise RowError("wrong", f"{label} has shape {view.shape}, in place of {tensor}")
             return view.get_buffer()
 
         return buffer_of
 
     def read(self, buffer: Any, tensor: TensorType) -> Array:
         """Read a buffer back as raw bytes, since the bindings have no bf16."""
+        tensor = tensor.stored
+        if not tensor.size:
+            return np.empty(tensor.shape, tensor.numpy)
         view = self._view(buffer, TensorType((tensor.nbytes,), "ui8"))
         array: Array = self.runtime.DeviceArray(self.device, view).to_host()
         return array.view(tensor.numpy).reshape(tensor.shape)
 
     def close(self) -> None:
         # Buffers and executables must go before their device does.
-        del self._returned, self._arguments, self._function, self._context, self.device
+        del self._returned, self._arguments, self._function, self._module, self._context
+        del self.device
 
 
 class _SharingFunction(LoadedFunction):
@@ -136,6 +178,8 @@ class _SharingFunction(LoadedFunction):
         self.bind([*map(self._imported, [*inputs, *storage])])
 
     def _imported(self, array: Array) -> Any:
+        if not array.size:
+            return self.upload(array)
         memory, usage = self.runtime.MemoryType, self.runtime.BufferUsage
         return self.device.allocator.import_host_allocation(
             as_bytes(array),
@@ -145,4 +189,5 @@ class _SharingFunction(LoadedFunction):
 
     def take_results(self) -> Sequence[Array]:
         returned, types = self.take_returned(), self.signature.results
-        return self._outputs or [self.read(returned(i), each) for i, each in enumerate(types)]
+        allocated = range(len(self._outputs), len(types))
+        return [*self._outputs, *(self.read(returned(i), types[i]) for i in allocated)]

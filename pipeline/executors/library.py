@@ -85,6 +85,9 @@ class _LoadedBaseline:
         self._outputs = [library.wrap(array) for array in outputs]
         self._results: Sequence[Any] = []
 
+    def reset(self) -> None:
+        """A baseline keeps nothing from call to call."""
+
     def call(self) -> None:
         outputs = self._outputs or self._allocate()
         self._results = self._run(outputs) or outputs

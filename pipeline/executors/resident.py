@@ -12,6 +12,7 @@ from ..process.child import limit_time
 from ..results.rows import Phases
 from ..toolchain.context import Context
 from .base import LoadRequest, LoadResult
+from .packing import check_buffers, poison_buffer
 from .worker import ChildExecutor, Engine, checker_for
 
 
@@ -64,11 +65,12 @@ def run_load(
 ) -> LoadResult:
     """In a timed load only the last call is checked: a read-back takes far longer than a call."""
     engine = f"{program.start()}; {clock.method}"
-    checker, inputs = checker_for(request.dataset, len(signature.results)), request.dataset.inputs()
+    checker = checker_for(request.dataset, len(signature.results))
+    inputs = request.dataset.buffers()
     results = {index: signature.results[index] for index in signature.stored_results}
-    poison = [np.empty(tensor.shape, tensor.numpy) for tensor in results.values()]
+    poison = [np.empty(x.stored.shape, x.stored.numpy) for x in results.values()]
     for index, array in zip(results, poison, strict=True):
-        checker.poison(index, array)
+        poison_buffer(checker, index, results[index], array)
     device_us, verdicts, phases = [], [], None
     count = request.warmup + request.calls
     with program.load() as loaded:
@@ -76,7 +78,8 @@ def run_load(
         for index in range(count):
             limit_time(timeout_s)
             is_checked = not request.timed or index == count - 1
-            upload_us = _upload(loaded, clock, poison, inputs) if is_checked or not index else 0
+            is_reset = is_checked or not index or signature.state
+            upload_us = _upload(loaded, clock, poison, inputs) if is_reset else 0
             clock.settle(request.is_cold)
             host_us, span_us = _call(loaded, clock, request.timed)
             device_us.append(span_us)
@@ -87,7 +90,7 @@ def run_load(
                 launch = max(host_us - span_us, 0)
                 phases = Phases(upload=upload_us, launch=launch, wait=span_us, read_back=read_back)
                 limit_time(0)
-                verdicts.append(checker.check(outputs))
+                verdicts.append(check_buffers(checker, outputs, signature.results))
                 del outputs
             if time.monotonic() > deadline:
                 break

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ..core.buffers import as_bytes
 from ..core.errors import RowError
 from ..core.tensors import Array, Signature
 from ..workloads.base import Baseline
@@ -30,17 +29,12 @@ class _ResidentFunction(LoadedFunction):
         # The old buffers go first, so that the device never holds both.
         self.unbind()
         self._inputs, self._storage = [], []
-        self._storage = [*map(self._uploaded, storage)]
+        self.reset()
+        self._storage = [*map(self.upload, storage)]
 
     def write_inputs(self, inputs: Sequence[Array]) -> None:
-        self._inputs = [*map(self._uploaded, inputs)]
+        self._inputs = [*map(self.upload, inputs)]
         self.bind([*self._inputs, *self._storage])
-
-    def _uploaded(self, array: Array) -> Any:
-        memory, usage = self.runtime.MemoryType.DEVICE_LOCAL, self.runtime.BufferUsage.DEFAULT
-        return self.device.allocator.allocate_buffer_copy(
-            memory, usage, self.device, as_bytes(array)
-        )
 
     def read_results(self) -> Sequence[Array]:
         """Read the caller's own buffers if it gave any, whatever the module returns."""
@@ -48,7 +42,7 @@ class _ResidentFunction(LoadedFunction):
         owned = dict(zip(signature.stored_results, self._storage, strict=True))
         owned |= {result: self._inputs[index] for result, index in signature.in_place.items()}
         return [
-            self.read(owned[index] if owned else returned(index), tensor)
+            self.read(owned[index] if index in owned else returned(index), tensor)
             for index, tensor in enumerate(signature.results)
         ]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import RowError
-from ..core.tensors import WEIGHTS_SCOPE, Signature
+from ..core.tensors import STATE_AFTER, Signature
 from ..results.rows import DispatchTime
 from ..toolchain.context import Context
 from ..verify.checking import Checker, Verdict
@@ -20,14 +20,25 @@ _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 _TO_JSON = ("--benchmark_out=times.json", "--benchmark_out_format=json")
 
 
-def call_flags(signature: Signature, folder: Path) -> list[str]:
+def checked_calls(signature: Signature) -> dict[str, range]:
+    """The functions that the tools call to get all the results, each with the ones it returns."""
+    calls = {signature.function: range(signature.returned_count)}
+    state = range(signature.returned_count, len(signature.results))
+    return {**calls, STATE_AFTER: state} if state else calls
+
+
+def output_flags(results: range) -> list[str]:
+    return [f"--output=@output{index}.bin" for index in results]
+
+
+def call_flags(signature: Signature, folder: Path, function: str | None = None) -> list[str]:
     """The flags that call the function on a folder's input0.bin, poison0.bin and so on."""
     files = [(tensor, f"input{index}.bin") for index, tensor in enumerate(signature.inputs)]
     files += [(signature.results[i], f"poison{i}.bin") for i in signature.stored_results]
     tensors = [f"{tensor.shape_and_dtype}=@{folder / name}" for tensor, name in files]
-    weights = [f"--parameters={WEIGHTS_SCOPE}={signature.weights}"] * bool(signature.weights)
+    weights = [f"--parameters={scope}={path}" for scope, path in signature.archives.items()]
     inputs = [f"--input={each}" for each in signature.with_scalars(tensors)]
-    return [f"--function={signature.function}", *weights, *inputs]
+    return [f"--function={function or signature.function}", *weights, *inputs]
 
 
 def write_poison(checker: Checker, signature: Signature, folder: Path) -> None:
@@ -73,19 +84,17 @@ class ToolsExecutor(Executor):
         return LoadResult([], None, verdicts, self._engine)
 
     def _timed_load(self, request: LoadRequest, checker: Checker) -> LoadResult:
-        flags = [*self._flags, "--enable_output_processing", *self._output_flags]
-        device_us = self._benchmark(request, flags)
-        if self._signature.in_place:
+        signature = self._signature
+        outputs = output_flags(range(signature.returned_count))
+        device_us = self._benchmark(request, [*self._flags, "--enable_output_processing", *outputs])
+        if signature.in_place or signature.overwritable or signature.state:
             # The benchmark tool resets nothing, so its output is that of all its calls.
             self._run(self._flags)
         return LoadResult(device_us, None, [self._check(checker)], self._engine)
 
-    @property
-    def _output_flags(self) -> list[str]:
-        return [f"--output=@output{index}.bin" for index in range(len(self._signature.results))]
-
     def _run(self, flags: Sequence[str], extra_time_s: float = 0) -> None:
-        self._invoke(self._run_module, [*flags, *self._output_flags], extra_time_s)
+        for function, results in checked_calls(self._signature).items():
+            self._invoke(self._run_module, [*flags, *output_flags(results)], extra_time_s, function)
 
     def _use(self, dataset: Dataset) -> Checker:
         if self._current is None or self._current[0] != dataset:
@@ -132,10 +141,14 @@ class ToolsExecutor(Executor):
         ]
         return sorted(times, key=lambda each: -each.time_us)
 
-    def _invoke(self, tool: Path, flags: Sequence[str], extra_time_s: float) -> None:
-        for stale in (*self._folder.glob("output*.bin"), *self._folder.glob("times.json")):
-            stale.unlink()
-        command = [str(tool), *flags, *call_flags(self._signature, Path())]
+    def _invoke(
+        self, tool: Path, flags: Sequence[str], extra_time_s: float, function: str | None = None
+    ) -> None:
+        # That call adds its outputs to those of the call before it.
+        if function != STATE_AFTER:
+            for stale in (*self._folder.glob("output*.bin"), *self._folder.glob("times.json")):
+                stale.unlink()
+        command = [str(tool), *flags, *call_flags(self._signature, Path(), function)]
         timeout_s = self._context.settings.timeout + extra_time_s
         finished = self._context.processes.run(
             command, timeout_s, cwd=self._folder, cpus=self._context.cpus

@@ -17,9 +17,13 @@ from ..verify.checking import Checker
 from ..verify.datasets import Dataset
 from .base import Executor, LoadRequest, LoadResult
 from .eviction import evict
+from .packing import check_buffers, poison_buffer
 
 
 class Loaded(Protocol):
+    def reset(self) -> None:
+        """Put back what the program keeps from call to call, as it was when it was loaded."""
+
     def call(self) -> None:
         """Run to completion. This alone is the device wall."""
 
@@ -105,9 +109,9 @@ def run_load(
     """Runs in the worker, whose CPUs are on one NUMA node; so are the pages it touches first."""
     engine = program.start()
     checker = checker_for(request.dataset, len(signature.results))
-    sources = request.dataset.inputs()
+    sources = request.dataset.buffers()
     inputs, copies = (
-        [fresh_buffer(tensor.shape, tensor.numpy) for tensor in tensors]
+        [fresh_buffer(tensor.stored.shape, tensor.stored.numpy) for tensor in tensors]
         for tensors in (signature.inputs, signature.results)
     )
     storage = {i: fresh_buffer(copies[i].shape, copies[i].dtype) for i in signature.stored_results}
@@ -117,15 +121,18 @@ def run_load(
     for copy in copies if request.timed else ():
         as_bytes(copy).fill(0)
 
+    overwritten = [*signature.in_place.values()]
+
     def reset() -> None:
-        for index in signature.in_place.values():
+        loaded.reset()
+        for index in overwritten:
             np.copyto(inputs[index], sources[index])
         for index, output in storage.items():
             if request.timed:
                 # NaN or -1. The full poison would push the inputs out of the cache.
                 as_bytes(output).fill(0xFF)
             else:
-                checker.poison(index, output)
+                poison_buffer(checker, index, signature.results[index], output)
 
     def settle() -> None:
         if request.is_cold:
@@ -136,8 +143,8 @@ def run_load(
     with program.load(inputs, [outputs[index] for index in sorted(outputs)]) as loaded:
         deadline = time.monotonic() + request.budget_s
         for index in range(count):
-            reset()
             limit_time(timeout_s)
+            reset()
             if request.timed and index == count - 1:
                 results, phases = _call_with_transfers(loaded, inputs, sources, copies, settle)
                 device_us.append(phases.launch + phases.wait)
@@ -148,8 +155,11 @@ def run_load(
                 device_us.append((time.perf_counter_ns() - launched) / 1e3)
                 results = loaded.take_results()
             limit_time(0)
-            verdicts.append(checker.check(results))
+            verdicts.append(check_buffers(checker, results, signature.results))
             del results
+            if not index:
+                # Copying the inputs that stay as they are would only disturb the caches.
+                overwritten += [i for i in signature.overwritable if _differ(inputs[i], sources[i])]
             if time.monotonic() > deadline:
                 break
         limit_time(timeout_s)
@@ -182,6 +192,10 @@ def _call_with_transfers(
         wait=(completed - launched - busy) / 1e3,
         read_back=(time.perf_counter_ns() - completed) / 1e3,
     )
+
+
+def _differ(one: Array, other: Array) -> bool:
+    return not np.array_equal(as_bytes(one), as_bytes(other))
 
 
 def _copy(targets: Sequence[Array], sources: Sequence[Array]) -> None:

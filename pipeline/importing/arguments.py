@@ -1,21 +1,20 @@
 """Combines the types that a function declares with the sizes, values and files its user gives."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
 from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import UsageError
-from ..core.parameters import integer, number, shape
+from ..core.parameters import integer, number
 from ..core.tensors import Array, Outputs, Signature, TensorType
 from ..ir.entry import DeclaredValue, EntryPoint
-from ..verify.datasets import map_tensor
 from ..workloads.imported import Given
+from .tensor_files import converted, is_table, read_array, read_raw
 
 NOTHING = Given("", None)
-_COMMENT = re.compile(rb"^[ \t]*// *input +((?:[0-9]+x)+[a-z]+[0-9]+)", re.MULTILINE)
+_COMMENT = re.compile(rb"^[ \t]*// *input +((?:[0-9]+x)+[a-z]+[0-9]\w*)", re.MULTILINE)
 
 
 def commented_inputs(content: bytes, entry: EntryPoint) -> list[Given]:
@@ -86,9 +85,9 @@ def bind_tensor(value: DeclaredValue, given: Given, root: Path) -> tuple[TensorT
     assert value.shape is not None
     sides = _parse_shape(given.text, value) if given.text else value.shape
     path = root / given.file if given.file else None
-    if path and path.suffix.lower() == ".npz":
-        raise UsageError(f"{path} is an archive of arrays; save the one that is meant as .npy")
-    array = _read_npy(path) if path and path.suffix.lower() == ".npy" else None
+    array = read_array(path, ELEMENT_TYPES[value.dtype].is_integer) if path else None
+    if array is not None and path and is_table(path):
+        array = _folded(array, sides)
     if array is not None:
         if not _fits(array.shape, sides):
             raise UsageError(f"{path} has shape {list(array.shape)}")
@@ -102,16 +101,26 @@ def bind_tensor(value: DeclaredValue, given: Given, root: Path) -> tuple[TensorT
     tensor = TensorType(tuple(side or 0 for side in sides), value.dtype)
     if path is None:
         return tensor, None
-    return tensor, _read_raw(path, tensor) if array is None else _converted(array, tensor, path)
+    return tensor, read_raw(path, tensor) if array is None else converted(array, tensor, path)
+
+
+def _folded(table: Array, sides: Sequence[int | None]) -> Array:
+    """A table has a line for each run of a tensor's last side, or is one line or one column."""
+    is_flat = 1 in table.shape
+    if len(sides) == 1 and is_flat:
+        return table.reshape(-1)
+    known = [side for side in sides if side is not None]
+    is_whole = len(known) == len(sides) and math.prod(known) == table.size
+    return table.reshape(known) if is_whole and (is_flat or known[-1] == table.shape[1]) else table
 
 
 def _parse_shape(text: str, value: DeclaredValue) -> tuple[int | None, ...]:
     *sides, last = text.split("x")
-    if last[0].isalpha() and last != value.dtype:
+    if last[0].isalpha() and last.removeprefix("s") != ELEMENT_TYPES[value.dtype].tool_name:
         raise UsageError(f"it is given as {text}")
     sides += [last] * (not last[0].isalpha())
     try:
-        parsed = tuple(shape(sides))
+        parsed = tuple(map(integer(0), sides))
     except UsageError as error:
         raise UsageError(f"{text} is no shape: each side {error}") from None
     if not _fits(parsed, value.shape or ()):
@@ -121,43 +130,6 @@ def _parse_shape(text: str, value: DeclaredValue) -> tuple[int | None, ...]:
 
 def _fits(sides: Sequence[int], declared: Sequence[int | None]) -> bool:
     pairs = zip(sides, declared, strict=False)
-    return len(sides) == len(declared) and all(x and y in (x, None) for x, y in pairs)
+    return len(sides) == len(declared) and all(y in (x, None) for x, y in pairs)
 
 
-def _read_npy(path: Path) -> Array:
-    try:
-        return np.asarray(np.lib.format.open_memmap(path, "r"))
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise UsageError(f"{path} is no .npy file of numbers: {error}") from None
-
-
-def _read_raw(path: Path, tensor: TensorType) -> Array:
-    try:
-        size = path.stat().st_size
-        if size != tensor.nbytes:
-            raise UsageError(
-                f"{path} has {size} bytes, where {tensor.shape_and_dtype} has {tensor.nbytes}"
-            )
-        return map_tensor(path, tensor)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _converted(array: Array, tensor: TensorType, path: Path) -> Array:
-    """Convert a .npy file's array: NumPy defaults to f64 and i64, and cannot save bf16 as such."""
-    element = tensor.element
-    may_be_bits = element.from_ml_dtypes and array.itemsize == element.numpy.itemsize
-    if may_be_bits and array.dtype.kind == "V":
-        return np.array(array, order="C").view(tensor.numpy)
-    # Integers for a bf16 tensor may be its values or its bits.
-    is_ambiguous = may_be_bits and array.dtype.kind in "iu"
-    if array.dtype.kind not in "biuf" or is_ambiguous:
-        raise UsageError(f"{path} holds {array.dtype}; save it as floats, or as a raw file")
-    with np.errstate(all="ignore"):
-        converted = array.astype(tensor.numpy, order="C")
-        overflows = not element.is_integer and (np.isinf(converted) != np.isinf(array)).any()
-    if overflows or (element.is_integer and not np.array_equal(converted, array)):
-        raise UsageError(f"{path} holds {array.dtype} values that {tensor.dtype} cannot")
-    return converted

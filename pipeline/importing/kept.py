@@ -18,8 +18,9 @@ _SIGNATURE_FILE = "signature.json"
 def keep(dataset: Dataset, signature: Signature, folder: Path) -> Signature:
     """Returns the signature for a row's folder, which lies beside `folder`."""
     if signature.weights:
-        if not folder.with_name(WEIGHTS_FILE).exists():
-            shutil.copy(signature.weights, folder.with_name(WEIGHTS_FILE))
+        for archive in signature.archives.values():
+            if not folder.with_name(archive.name).exists():
+                shutil.copy(archive, folder.with_name(archive.name))
         signature = replace(signature, weights=f"../{WEIGHTS_FILE}")
     shutil.copytree(dataset.folder, folder, dirs_exist_ok=True)
     (folder / _SIGNATURE_FILE).write_bytes(msgspec.json.encode(signature))
@@ -33,6 +34,9 @@ def load_kept(folder: Path, fill: Fill, seed: int) -> tuple[Dataset, Signature]:
         raise RowError("unavailable", f"its data in {folder} is missing or damaged") from None
     folder = folder.resolve()
     weights = signature.weights and str(folder.with_name(WEIGHTS_FILE))
-    if weights and not Path(weights).exists():
-        raise RowError("unavailable", f"{weights} is missing")
-    return Dataset(folder, fill, seed, signature.inputs), replace(signature, weights=weights)
+    signature = replace(signature, weights=weights)
+    for archive in signature.archives.values():
+        if not archive.exists():
+            raise RowError("unavailable", f"{archive} is missing")
+    labels = (*signature.labels.items(),)
+    return Dataset(folder, fill, seed, signature.inputs, labels=labels), signature

@@ -7,29 +7,30 @@ from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
 from ..core.dtypes import ELEMENT_TYPES
-from .dataflow import changes_globals, lookup_tables, narrowest_floats
+from .dataflow import lookup_tables, narrowest_floats
+from .effects import overwritable_inputs
 from .entry import FunctionAnalysis
 from .entry_points import Shapes, specialise
-from .matching import attention as attention_matching
-from .matching.contraction import is_contraction
+from .matching.attention import describe_attention
+from .matching.products import ATTENTIONS, sums_products
+from .values import constant, find_ops
 from .matching.operands import sources_of
 from .modules import computes_in_f64, functions_of, open_module, run_passes
 from .work.interface import LeftToCompilerError
 
-_CONVOLUTIONS = ("linalg.conv", "linalg.depthwise_conv")
 _NARROW_FLOATS = {name for name, each in ELEMENT_TYPES.items() if each.is_float and each.bits < 32}
 
 
 def analyse_function(content: bytes, name: str, function: str, shapes: Shapes) -> FunctionAnalysis:
-    """Only contractions, convolutions and attention outside loops and branches count as flops."""
+    """Only the sums of products that every call runs a known number of times count as flops."""
     with open_module(content, name) as module:
         specialise(module, name, function, shapes)
         run_passes(module, "cse")
         functions = functions_of(module)
         # IREE gives a function of the torch dialect a wrapper that waits for it.
         entry = functions.get(f"{function}$async", functions[function])
-        body = entry.regions[0].blocks[0]
-        counted = [(op, flops) for op in body.operations if (flops := _flops(op.operation))]
+        products = (x for x in find_ops(entry, sums_products) if x.results)
+        counted = [(op, flops) for op in products if (flops := _runs(op, entry) * _flops(op))]
         types = {str(sources_of(op.operands[0], [])[-1][0].type.element_type) for op, _ in counted}
         known = sorted(
             types & ELEMENT_TYPES.keys(), key=lambda x: (ELEMENT_TYPES[x].storage_bits, x)
@@ -44,32 +45,52 @@ def analyse_function(content: bytes, name: str, function: str, shapes: Shapes) -
             narrowest_floats=narrowest_floats(module, entry),
             computes_in_f64=computes_in_f64(module),
             lookup_tables=lookup_tables(entry),
-            changes_globals=changes_globals(module),
+            overwritable=overwritable_inputs(functions[function], functions),
         )
 
 
-def _flops(op: Any) -> int:
-    if op.name == attention_matching.OP_NAME:
-        return _attention_flops(op)
-    if not (is_contraction(op) or (op.name.startswith(_CONVOLUTIONS) and op.regions)):
-        return 0
-    sizes = {
+def _runs(op: Any, function: Any) -> int:
+    """How often a call runs an op: 0 if that depends on the data."""
+    runs = 1
+    while (parent := op.parent) != function:
+        op = parent
+        if op.name == "scf.for":
+            bounds = [int(x) for x in map(constant, op.operands[:3]) if x is not None]
+            runs *= len(range(*bounds)) if len(bounds) == 3 and bounds[2] else 0
+        elif op.name != "flow.dispatch.region":
+            return 0
+    return runs if op.block == function.regions[0].blocks[0] else 0
+
+
+def _loop_sizes(op: Any, maps: Any) -> dict[int, int]:
+    return {
         ir.AffineDimExpr(index).position: max(side, 0)
-        for operand, indexing in zip(op.operands, linalg.get_indexing_maps(op), strict=True)
+        for operand, indexing in zip(op.operands, maps, strict=False)
         for index, side in zip(
             indexing.value.results, getattr(operand.type, "shape", ()), strict=True
         )
         if isinstance(index, ir.AffineDimExpr)
     }
-    return 2 * math.prod(sizes.values())
+
+
+def _flops(op: Any) -> int:
+    if op.name in ATTENTIONS:
+        return _attention_flops(op)
+    is_complex = isinstance(op.operands[0].type.element_type, ir.ComplexType)
+    return (8 if is_complex else 2) * math.prod(_loop_sizes(op, linalg.get_indexing_maps(op)).values())
 
 
 def _attention_flops(op: Any) -> int:
     """Counts only the visible keys, which under a causal mask are about half."""
     try:
-        work, _ = attention_matching.describe_attention(op)
+        work, _ = describe_attention(op)
     except LeftToCompilerError:
-        return 0
+        maps = op.attributes["indexing_maps"]
+        sizes = _loop_sizes(op, maps)
+        q, k, v = (
+{x.position for x in maps[i].value.results if isinstance(x, ir.AffineDimExpr)} for i in range(3))
+        scores = (q | k) - ((q & k) - v)
+        return 2 * sum(math.prod(sizes[x] for x in loops) for loops in (q | k, scores | v))
     gained = sum((loop.size - 1) * loop.keys_gained for loop in work.rows)
     ends = [min(max(work.first_limit + x, 0), work.keys.size) for x in (0, gained)]
     depth = work.key_depth.size + work.value_depth.size

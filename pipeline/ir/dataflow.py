@@ -6,7 +6,6 @@ from typing import Any
 from iree.compiler import ir
 
 from ..core.dtypes import ELEMENT_TYPES
-from .modules import functions_of
 from .values import find_ops
 
 _PRECISIONS = {name: each.precision for name, each in ELEMENT_TYPES.items() if each.precision}
@@ -18,7 +17,6 @@ _LOOKUPS = (
     "iree_linalg_ext.gather",
 )
 _VIEWS = ("tensor.cast", "tensor.collapse_shape", "tensor.expand_shape")
-_STORES = ("util.global.store", "ml_program.global_store")
 
 
 def narrowest_floats(module: Any, function: Any) -> tuple[str | None, ...]:
@@ -69,9 +67,3 @@ def _is_only_indexed(value: Any) -> bool:
         else use.owner.name in _LOOKUPS and use.operand_number == 0
         for use in value.uses
     )
-
-
-def changes_globals(module: Any) -> bool:
-    """Whether a function stores to a global. Initialisers, which run at load, do not count."""
-    functions = functions_of(module).values()
-    return any(find_ops(each, lambda op: op.name.startswith(_STORES)) for each in functions)

@@ -1,8 +1,12 @@
 """A function of a user's module, described without MLIR's bindings."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec import Struct, field
+
+from ..core.tensors import TensorType
+from ..workloads.base import Expected
 
 
 @dataclass(frozen=True)
@@ -19,13 +23,35 @@ class DeclaredValue:
     is_used: bool = True
 
 
+class NamedParameter(NamedTuple):
+    scope: str
+    key: str
+    tensor: TensorType
+
+
 @dataclass(frozen=True)
 class EntryPoint:
     name: str
     arguments: tuple[DeclaredValue, ...]
+    # What it returns, and then the `updated` arguments.
     results: tuple[DeclaredValue, ...]
     # Whether the module has no other public function.
     is_alone: bool
+    # The arguments that it writes to and does not return, by their position.
+    updated: tuple[int, ...] = ()
+    # The globals that a call may store to.
+    state: tuple[str, ...] = ()
+    has_checks: bool = False
+    parameters: tuple[NamedParameter, ...] = ()
+
+
+class AddedResult(NamedTuple):
+    """A result that a function was given, so that its checks or its state can be seen."""
+
+    label: str
+    declared: DeclaredValue
+    # What a check op expects. For a global, only the reference knows.
+    expected: Expected | None = None
 
 
 class FunctionAnalysis(Struct, frozen=True):
@@ -45,4 +71,5 @@ class FunctionAnalysis(Struct, frozen=True):
     # The inputs that are only indexed or sliced, and so may not be read in full. They are numbered
     # among the tensor arguments.
     lookup_tables: frozenset[int] = field(default=frozenset(), name="looked_up")
-    changes_globals: bool = False
+    # The inputs, numbered in the same way, that IREE may compute a result in.
+    overwritable: tuple[int, ...] = ()

@@ -17,7 +17,7 @@ MAX_SOURCE_BYTES = 2 << 30
 # The suffix of a file, in sha256sum's format, that lists what an object was built from.
 SOURCE_DIGESTS = ".sha256"
 _OBJECT_SUFFIXES = (".o", ".obj", ".a", ".bc", ".ll", ".ptx")
-_INPUT_DIALECTS = re.compile(rb"\b(stablehlo|vhlo|chlo|tosa|torch|tm_tensor)[.\0]")
+_INPUT_DIALECTS = re.compile(rb"\b(stablehlo|vhlo|chlo|tosa|torch|tm_tensor|ml_program)[.\0]")
 KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 
 

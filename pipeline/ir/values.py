@@ -1,6 +1,6 @@
 """Finds MLIR ops, and reads the types and the producers of their values."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from iree.compiler import ir
@@ -25,6 +25,16 @@ def find_ops(module: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
 
     module.operation.walk(visit)
     return found
+
+
+def called_from(function: Any, functions: Mapping[str, Any]) -> list[Any]:
+    """The function, and those of `functions` that a call of it may reach."""
+    reached = [function]
+    for each in reached:
+        for call in find_ops(each, lambda op: op.name in CALLS):
+            callee = functions.get(call.attributes["callee"].value)
+            reached += [callee] if callee is not None and callee not in reached else []
+    return reached
 
 
 def require_host_scope(op: Any) -> None:

@@ -12,6 +12,7 @@ from ..ir.matching.contraction import describe_contraction, is_contraction
 from ..ir.matching.match import Match
 from ..ir.matching.task import describe_task, is_task
 from ..ir.modules import line_suffix, parse_module
+from ..ir.snippets import inline
 from ..ir.values import find_ops, tensor_type, yielded
 from ..ir.work.interface import Interface, K, LeftToCompilerError, Rewritten
 from ..ir.work.kinds import Work
@@ -117,7 +118,7 @@ def _replace_ops(match: Match, call: Any) -> Any:
     last, operands = match.ops[-1], list(match.operands)
     for index, order in match.orders.items():
         operands[index] = _transpose(operands[index], order, before=last)
-    results = _inline(call, operands, before=last)
+    results = inline(call, operands, before=last)
     dispatch = results[0].owner.operation
     if order := match.orders.get(2, ()):
         results = [_transpose(results[0], [*map(order.index, range(len(order)))], before=last)]
@@ -132,28 +133,16 @@ def _transpose(value: Any, order: Sequence[int], before: Any) -> Any:
     source = tensor_type(value.type)
     types = {"source": source, "result": transposed(source, order)}
     wrapper = ir.Module.parse(render_mlir("dispatch/transpose", **types, order=list(order)))
-    return _inline(wrapper.body.operations[0], [value], before)[0]
+    return inline(wrapper.body.operations[0], [value], before)[0]
 
 
 def _replace_body(match: Match, call: Any) -> Any:
     (function,) = match.ops
     *body, terminator = function.regions[0].blocks[0].operations
-    for index, result in enumerate(_inline(call, match.operands, before=terminator)):
+    for index, result in enumerate(inline(call, match.operands, before=terminator)):
         terminator.operands[index] = result
     for op in reversed(body):
         op.erase()
     # The body is now the kernel, which a second rewrite must leave alone.
     del function.attributes["ukbench.kernel"]
     return terminator.operands[0].owner.operation
-
-
-def _inline(call: Any, operands: Sequence[Any], before: Any) -> list[Any]:
-    block = call.regions[0].blocks[0]
-    values = dict(zip(block.arguments, operands, strict=True))
-    *body, terminator = block.operations
-    for op in body:
-        copy = op.clone(ir.InsertionPoint(before))
-        for index, operand in enumerate(op.operands):
-            copy.operands[index] = values[operand]
-        values |= zip(op.results, copy.results, strict=True)
-    return [values[each] for each in terminator.operands]

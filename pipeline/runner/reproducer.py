@@ -2,14 +2,15 @@
 
 import shlex
 import shutil
+import sys
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ..core.tensors import Signature
-from ..executors.tools import call_flags, write_poison
+from ..core.tensors import Signature, TensorType
+from ..executors.tools import call_flags, checked_calls, output_flags, write_poison
 from ..importing.kept import keep
 from ..importing.opened import UserProgram
 from ..process.locks import hold_host
@@ -98,6 +99,29 @@ def _run_lines(row: Checked, dataset: Dataset) -> list[str]:
     call = call_flags(signature, data)
     run = [f"--module={REBUILT_BINARY}", *runner.run_flags(plan.job.config, plan.context)]
     run += artifact.build.runtime_flags if artifact else []
+    # Rows share the folder, and one that allocates its results leaves no poison in it.
+    ensure_data = f"[ -f {call[-1].partition('@')[2]} ] || {shlex.join(regenerate)}"
+    lines = [ensure_data] * (not is_imported)
+    if signature.labels or not all(map(_tool_compares, signature.results)):
+        lines += [
+            _command("iree-run-module", *run, *call_flags(signature, data, x), *output_flags(y))
+            for x, y in checked_calls(signature).items()
+        ]
+        lines.append(shlex.join([sys.executable, "-m", "ukbench.importing.recheck", str(data)]))
+    else:
+        lines.append(_command("iree-run-module", *run, *call, *_expect(signature, dataset, data)))
+    if timed := runner.benchmark_flags(plan.job.config, plan.context):
+        lines.append(f"chrt --batch 0 {_command('iree-benchmark-module', *timed, *call)}")
+    return lines
+
+
+def _tool_compares(tensor: TensorType) -> bool:
+    element = tensor.element
+    is_plain = not element.is_packed if element.is_integer else element.is_float and element.bits > 8
+    return is_plain and tensor.size > 0
+
+
+def _expect(signature: Signature, dataset: Dataset, data: Path) -> list[str]:
     expect = ["--expected_rtol=0"]
     # The tool takes one threshold for a type, so it gets the widest of our ranges.
     thresholds: dict[str, float] = {}
@@ -106,13 +130,7 @@ def _run_lines(row: Checked, dataset: Dataset) -> list[str]:
         if not tensor.element.is_integer:
             widest = widest_range(dataset.expected(index), tensor.numpy)
             thresholds[tensor.dtype] = max(widest, thresholds.get(tensor.dtype, 0))
-    expect += [f"--expected_{dtype}_threshold={x:.9g}" for dtype, x in thresholds.items()]
-    # Rows share the folder, and one that allocates its results leaves no poison in it.
-    ensure_data = f"[ -f {call[-1].partition('@')[2]} ] || {shlex.join(regenerate)}"
-    lines = [ensure_data] * (not is_imported) + [_command("iree-run-module", *run, *call, *expect)]
-    if timed := runner.benchmark_flags(plan.job.config, plan.context):
-        lines.append(f"chrt --batch 0 {_command('iree-benchmark-module', *timed, *call)}")
-    return lines
+    return expect + [f"--expected_{dtype}_threshold={x:.9g}" for dtype, x in thresholds.items()]
 
 
 def _command(*words: str) -> str:

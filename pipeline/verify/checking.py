@@ -183,6 +183,8 @@ class Checker:
     def __init__(self, dataset: Dataset, result_count: int) -> None:
         self._expected = [dataset.expected(index) for index in range(result_count)]
         self._signed_zeros = dataset.signed_zeros
+        self._labels = {i: f"result {i}" for i in range(result_count) if result_count > 1}
+        self._labels.update(dataset.labels)
         self._seen: dict[tuple[int, ...], Verdict] = {}
 
     def poison(self, index: int, output: Array) -> None:
@@ -194,7 +196,7 @@ class Checker:
             pairs = zip(outputs, self._expected, strict=True)
             verdicts = [compare(*pair, self._signed_zeros) for pair in pairs]
             mismatches = [
-                f"result {index}: {each.mismatch}" if len(verdicts) > 1 else each.mismatch
+                ": ".join(filter(None, [self._labels.get(index), each.mismatch]))
                 for index, each in enumerate(verdicts)
                 if each.mismatch
             ]

@@ -18,6 +18,8 @@ class Dataset:
     types: tuple[TensorType, ...]
     # Whether -0 and +0 are different results.
     signed_zeros: bool = False
+    # What messages call a result, if not by its number.
+    labels: tuple[tuple[int, str], ...] = ()
 
     def input_file(self, index: int) -> Path:
         # The file holds raw bytes, since .npy cannot store bf16.
@@ -25,6 +27,10 @@ class Dataset:
 
     def inputs(self) -> list[Array]:
         return [map_tensor(self.input_file(i), tensor) for i, tensor in enumerate(self.types)]
+
+    def buffers(self) -> list[Array]:
+        """The inputs as a device holds them."""
+        return [map_tensor(self.input_file(i), x.stored) for i, x in enumerate(self.types)]
 
     def expected(self, index: int) -> Expected:
         values, bound = (self.folder / f"{name}{index}.npy" for name in ("values", "bound"))
@@ -49,7 +55,9 @@ def create_dataset(
 ) -> Dataset:
     """Write the inputs and the reference results. `arithmetic` affects only the error bounds."""
     folder.mkdir(parents=True, exist_ok=True)
-    dataset = Dataset(folder, fill, seed, workload.signature.inputs, workload.signed_zeros)
+    signature = workload.signature
+    labels = (*signature.labels.items(),)
+    dataset = Dataset(folder, fill, seed, signature.inputs, workload.signed_zeros, labels)
     inputs = workload.inputs(fill, np.random.default_rng([seed, FILLS.index(fill)]))
     for index, array in enumerate(inputs):
         write_tensor(dataset.input_file(index), array)

@@ -15,7 +15,7 @@ _MAX_GIVEN = 1000
 _MLIR_FILE = re.compile(r"(?P<file>.+\.mlir(bc)?)", re.IGNORECASE | re.DOTALL)
 _MODEL_FILE = re.compile(r"(?P<file>.+\.py)(:(?P<function>\w+))?", re.DOTALL)
 _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?"
-_SHAPE = r"([0-9]+x)*([0-9]+|[a-z]+[0-9]+)"
+_SHAPE = r"([0-9]+x)*([0-9]+|[a-z]+[0-9][0-9A-Z]*)"
 _GIVEN = re.compile(rf"(?P<text>_|{_NUMBER}|{_SHAPE})?(=?@(?P<file>.+))?", re.DOTALL)
 
 
@@ -72,6 +72,33 @@ def _givens(given: object) -> list[str]:
     return [str(Given.parse(entry)) for entry in entries]
 
 
+class Archive(NamedTuple):
+    """A file of named parameters, for the scope that it names or else for the module's only one."""
+
+    scope: str | None
+    file: str
+
+    @classmethod
+    def parse(cls, given: object) -> Self:
+        # A case holds SCOPE@FILE, since = ends a name there. An @ in either part is escaped.
+        text = str(given)
+        scope, found, file = text.replace("%3D", "=", "@" not in text).partition(
+            "@" if "@" in text else "="
+        )
+        if not found:
+            return cls(None, unescape(_path(scope)))
+        return cls(scope and unescape(scope), unescape(_path(file)))
+
+    def __str__(self) -> str:
+        if self.scope is None:
+            return escape(self.file)
+        return f"{escape(self.scope)}@{escape(self.file)}"
+
+
+def _archives(given: object) -> list[str]:
+    return [str(Archive.parse(entry)) for entry in (given if isinstance(given, list) else [given])]
+
+
 def _moved(path: str, old: Path, new: Path) -> str:
     """An absolute path stays so, unless it lies below the new folder."""
     place = Path(os.path.normpath(old.absolute() / path))
@@ -112,22 +139,26 @@ class MlirFile(Imported):
         _FUNCTION,
         Parameter("inputs", _givens, ("input",), takes_list=True),
         Parameter("expected", _givens, ("expected_output",), takes_list=True),
+        Parameter("parameters", _archives, takes_list=True),
         Parameter("static", boolean),
         _TOLERANCE,
     )
 
-    # Not `inputs`, which is a workload's method.
+    # Not `inputs` and `parameters`, which every op has.
     given: list[str] | None = None
     expected: list[str] | None = None
+    archives: list[str] | None = None
     static: bool = False
 
     @classmethod
     def create(cls, given: Values) -> Self:
-        return super().create({"given" if x == "inputs" else x: y for x, y in given.items()})
+        fields = {"inputs": "given", "parameters": "archives"}
+        return super().create({fields.get(name, name): value for name, value in given.items()})
 
     @property
     def params(self) -> Values:
         values = {**vars(self), "inputs": self.given, "static": self.static or None}
+        values["parameters"] = self.archives
         return {x.name: values[x.name] for x in self.parameters if values[x.name] is not None}
 
     def moved(self, old: Path, new: Path) -> Self:
@@ -135,8 +166,12 @@ class MlirFile(Imported):
             parsed = map(Given.parse, entries or ())
             return [str(Given(x.text, x.file and _moved(x.file, old, new))) for x in parsed] or None
 
+        archives = map(Archive.parse, self.archives or ())
         return replace(
-            super().moved(old, new), given=move(self.given), expected=move(self.expected)
+            super().moved(old, new),
+            given=move(self.given),
+            expected=move(self.expected),
+            archives=[str(Archive(x.scope, _moved(x.file, old, new))) for x in archives] or None,
         )
 
 

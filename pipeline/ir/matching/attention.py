@@ -28,6 +28,8 @@ _ONE = -1
 def describe_attention(op: Any) -> tuple[Attention, list[Any]]:
     """Describe the op, and list the kernel's operands: Q, K, V, the scale and maybe the mask."""
     require_host_scope(op)
+    if op.name != OP_NAME:
+        raise LeftToCompilerError("there is no ukernel that returns the running maxima and sums")
     q, k, v, scale, *masks, out = op.operands
     maps = [loops_of(each.value) for each in op.attributes["indexing_maps"]]
     named = {"q": (q, maps[0]), "k": (k, maps[1]), "v": (v, maps[2]), "out": (out, maps[-1])}

@@ -47,8 +47,8 @@ def save_program(opened: UserProgram, folder: Path, seed: int) -> None:
     for kind, arrays in (("input", inputs), ("result", results)):
         for index, array in enumerate(arrays):
             write_tensor(folder / f"{kind}{index}.bin", array)
-    if opened.entry.weights:
-        shutil.copy(opened.entry.weights, folder / WEIGHTS_FILE)
+    for archive in opened.entry.archives.values():
+        shutil.copy(archive, folder)
     modules = [
         _Module(form, x.content, str(x.path) if x.path else None, dict(x.objects), x.keeps_f64)
         for form, x in opened.sources.items()

@@ -1,0 +1,103 @@
+"""Makes everything that a function does visible in results, so that it is checked as any other.
+
+The function returns the arguments that it updates, and what its check ops compare. Its globals get
+functions of their own, so that a timed call copies no state.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from iree.compiler import ir
+
+from ..core.assets import render_mlir
+from ..core.errors import UsageError
+from ..core.tensors import READ_STATE, STATE_AFTER, WRITE_STATE
+from .buffer_views import BUFFER_VIEW, returns_of
+from .checks import Maker, replace_checks
+from .entry import AddedResult, EntryPoint
+from .entry_points import declared_value, printed
+from .modules import first_diagnostic, functions_of, open_module
+from .values import called_from
+
+
+def expose(
+    content: bytes, name: str, entry: EntryPoint, generic_form: bool
+) -> tuple[bytes, list[AddedResult]]:
+    """For a module after the input conversion. The added results follow those of `entry`."""
+    with open_module(content, name) as module:
+        functions = functions_of(module)
+        function = functions[entry.name]
+        arguments = function.regions[0].blocks[0].arguments
+        checks = [*replace_checks(module, function, called_from(function, functions))]
+        updated = [_always(arguments[index]) for index in entry.updated]
+        _add_results(function, [*updated, *(make for _, make in checks)])
+        state = _add_accessors(module, function, entry.state, name) if entry.state else []
+        try:
+            module.operation.verify()
+        except ir.MLIRError as error:
+            cause = f"{name}{first_diagnostic(error)}"
+            raise UsageError(f"@{entry.name} cannot be made to show its effects: {cause}") from None
+        return printed(module, name, generic_form), [*(result for result, _ in checks), *state]
+
+
+def _always(value: Any) -> Maker:
+    return lambda _: value
+
+
+def _add_results(function: Any, makers: Sequence[Maker]) -> None:
+    attributes, old = function.attributes, function.attributes["function_type"].value
+    types = old.results
+    for end in returns_of(function) if makers else ():
+        values, place = [*end.operands, *(make(end) for make in makers)], ir.InsertionPoint(end)
+        # IREE wraps no tensors for a function that has this mark.
+        if "iree.abi.stub" in attributes:
+            values = [_exported(value, place) for value in values]
+        ir.Operation.create(end.name, [], values, loc=end.location, ip=place)
+        end.erase()
+        types = [value.type for value in values]
+    attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(old.inputs, types))
+    untied = ir.IntegerAttr.get(ir.IndexType.get(), -1)
+    for name, blank in (("res_attrs", ir.DictAttr.get({})), ("tied_operands", untied)):
+        if name in attributes:
+            attributes[name] = ir.ArrayAttr.get([*attributes[name], *[blank] * len(makers)])
+
+
+def _exported(value: Any, place: Any) -> Any:
+    if not isinstance(value.type, ir.RankedTensorType):
+        return value
+    attributes = {"source_encoding": ir.TypeAttr.get(value.type)}
+    view = ir.Type.parse(BUFFER_VIEW)
+    return ir.Operation.create("hal.tensor.export", [view], [value], attributes, ip=place).result
+
+
+def _add_accessors(module: Any, function: Any, names: Sequence[str], file: str) -> list[AddedResult]:
+    symbols, state, results = ir.SymbolTable(module.operation), [], []
+    for name in names:
+        tensor = value_type = symbols[name].attributes["type"].value
+        if isinstance(value_type, ir.IntegerType | ir.FloatType | ir.IndexType):
+            scalar = ir.Type.parse("i64") if str(value_type) == "index" else value_type
+            tensor = ir.RankedTensorType.get([], scalar)
+        symbol = ir.FlatSymbolRefAttr.get(name)
+        state.append({"symbol": symbol, "type": str(value_type), "tensor": str(tensor)})
+        label = f"the global {symbol}"
+        results.append(AddedResult(label, declared_value(tensor, f"{file}: {label}")))
+    function_type = function.attributes["function_type"].value
+    text = render_mlir(
+        "harness/state",
+        dialect=function.name.partition(".")[0],
+        function=ir.FlatSymbolRefAttr.get(function.attributes["sym_name"].value),
+        inputs=function_type.inputs,
+        results=function_type.results,
+        state=state,
+        read=READ_STATE,
+        write=WRITE_STATE,
+        after=STATE_AFTER,
+    )
+    snippet = ir.Module.parse(text)
+    # The ops before these only declare what the module has.
+    for accessor in list(snippet.body.operations)[len(names) + 1 :]:
+        added = accessor.clone(ir.InsertionPoint(module.body))
+    if "tied_operands" in function.attributes:
+        call = added.regions[0].blocks[0].operations[0]
+        call.attributes["tied_operands"] = function.attributes["tied_operands"]
+    return results

@@ -1,0 +1,45 @@
+"""Finds every op that sums products, whether or not a ukernel could take it."""
+
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import linalg
+
+from ..values import producer, yielded
+from .contraction import is_contraction
+
+ATTENTIONS = ("iree_linalg_ext.attention", "iree_linalg_ext.online_attention")
+_ADDS = ("arith.addf", "arith.addi", "complex.add")
+_MULTIPLIES = ("arith.mulf", "arith.muli", "complex.mul")
+_CASTS = ("arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.sitofp")
+
+
+def sums_products(op: Any) -> bool:
+    return op.name in ATTENTIONS or is_contraction(op) or _is_product_loop(op)
+
+
+def is_convolution(op: Any) -> bool:
+    """Whether some index adds loops up, as a sliding window's does."""
+    maps = linalg.get_indexing_maps(op) or ()
+    return any(isinstance(x, ir.AffineAddExpr) for each in maps for x in each.value.results)
+
+
+def _is_product_loop(op: Any) -> bool:
+    """A linalg op that sums a product of several operands, with any indices and other steps."""
+    if not op.name.startswith("linalg.") or not op.regions or len(op.results) != 1:
+        return False
+    maps, body = linalg.get_indexing_maps(op), op.regions[0].blocks[0]
+    if not maps or len({*op.operands}) < 3:
+        return False
+    written, total = maps[len(maps) - 1].value, body.arguments[len(body.arguments) - 1]
+    if len(written.results) == written.n_dims:
+        return False
+    if fused := producer(yielded(body), "math.fma"):
+        return bool(fused.operands[2] == total)
+    add = producer(yielded(body), *_ADDS)
+    if add is None or total not in list(add.operands):
+        return False
+    term = add.operands[1] if add.operands[0] == total else add.operands[0]
+    while cast := producer(term, *_CASTS):
+        term = cast.operands[0]
+    return producer(term, *_MULTIPLIES) is not None
