@@ -26,8 +26,10 @@ class UsageError(Exception):
 class RowError(Exception):
     """One row cannot go on. The others are not affected."""
 
-    def __init__(self, status: Status, message: str) -> None:
-        super().__init__(status, message)
+    def __init__(self, status: Status, message: str, log: str = "") -> None:
+        super().__init__(status, message, log)
+        # All that a tool printed, where no row's folder holds it yet.
+        self.log = log
         self.status: Status = status
         self.message = message
 

@@ -26,7 +26,9 @@ def write_archive(
             raise UsageError(f"there is no parameter {key!r} in {', '.join(map(str, files))}")
         raw = _read(*given[key], tensor) if files else to_buffer(_generated(tensor, rng))
         index.add_buffer(key, raw)
-    return {key: entry.file_storage[1] for key, entry in index.create_archive_file(str(path)).items()}
+    return {
+        key: entry.file_storage[1] for key, entry in index.create_archive_file(str(path)).items()
+    }
 
 
 def _load(file: Path) -> Any:

@@ -131,5 +131,3 @@ def _parse_shape(text: str, value: DeclaredValue) -> tuple[int | None, ...]:
 def _fits(sides: Sequence[int], declared: Sequence[int | None]) -> bool:
     pairs = zip(sides, declared, strict=False)
     return len(sides) == len(declared) and all(y in (x, None) for x, y in pairs)
-
-

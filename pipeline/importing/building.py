@@ -4,36 +4,14 @@ import importlib.util
 import random
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from ..core.errors import UsageError
-
-
-class Flat(torch.nn.Module):  # type: ignore[misc]
-    """A module that takes and gives only tensors. Any other example input is a constant."""
-
-    def __init__(self, module: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
-        super().__init__()
-        self.model = module
-        self._leaves, self._layout = pytree.tree_flatten((tuple(arguments), dict(keywords)))
-        self._places = [i for i, leaf in enumerate(self._leaves) if torch.is_tensor(leaf)]
-        # Export would take one tensor that is passed twice for a single input.
-        self.examples = tuple(self._leaves[i].detach().contiguous().clone() for i in self._places)
-        self._leaves = [None if torch.is_tensor(leaf) else leaf for leaf in self._leaves]
-
-    def forward(self, *tensors: Any) -> tuple[Any, ...]:
-        leaves = list(self._leaves)
-        for place, tensor in zip(self._places, tensors, strict=True):
-            leaves[place] = tensor
-        arguments, keywords = pytree.tree_unflatten(leaves, self._layout)
-        returned = pytree.tree_leaves(self.model(*arguments, **keywords))
-        return tuple(leaf for leaf in returned if torch.is_tensor(leaf))
+from .flattening import Flat
 
 
 def build(path: Path, function: str) -> Flat:
@@ -68,7 +46,13 @@ def build(path: Path, function: str) -> Flat:
     for part in module.modules():
         if isinstance(part, torch.nn.TransformerEncoder):
             part.use_nested_tensor = False
-    return Flat(module, arguments, keywords).eval()  # type: ignore[no-any-return]
+    try:
+        return Flat(module.eval(), arguments, keywords)
+    except Exception as error:
+        traceback.print_exc()
+        raise UsageError(
+            f"the model fails on its example inputs: {describe_error(error, path)}"
+        ) from None
 
 
 def describe_error(error: BaseException, path: Path) -> str:

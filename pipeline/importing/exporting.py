@@ -2,6 +2,7 @@
 
 import math
 import re
+import traceback
 from collections.abc import Collection
 from functools import cache, partial
 from pathlib import Path
@@ -16,14 +17,15 @@ from ..core.errors import RowError, UsageError
 from ..core.tensors import TensorType
 from ..verify.datasets import write_tensor
 from ..workloads.libraries import Torch
-from .building import Flat, build, describe_error
+from .building import build, describe_error
 from .exported import WEIGHTS_FILE, Exported
+from .flattening import Flat
 
 ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 _TYPES = {
     getattr(torch, each.numpy_name): name
     for name, each in ELEMENT_TYPES.items()
-    if hasattr(torch, each.numpy_name)
+    if hasattr(torch, each.numpy_name) and not each.is_packed
 }
 
 
@@ -72,11 +74,11 @@ def tensor_type(tensor: Any) -> TensorType:
 
 
 def _require_plain(tensor: Any, place: str) -> None:
-    if tensor.dtype not in _TYPES or not tensor.numel() or tensor.device.type != "cpu":
+    if tensor.dtype not in _TYPES or tensor.device.type != "cpu":
         names = ", ".join(ELEMENT_TYPES[each].numpy_name for each in _TYPES.values())
         raise UsageError(
             f"{place} is {list(tensor.shape)} of {tensor.dtype} on {tensor.device}; it must be on "
-            f"the CPU, not empty, and of {names}"
+            f"the CPU, and of {names}"
         )
 
 
@@ -102,6 +104,7 @@ def capture(model: Flat, path: Path) -> Any:
         with torch.no_grad():
             return torch.export.export(model, model.examples)
     except Exception as error:
+        traceback.print_exc()
         raise RowError(
             "compile-error", f"torch.export failed: {describe_error(error, path)}"
         ) from None
@@ -118,7 +121,7 @@ def _lower(program: Any, keeps_attention: bool) -> tuple[Any, str]:
     try:
         program = program.run_decompositions(table)
         if any(each.kind.name != "USER_OUTPUT" for each in program.graph_signature.output_specs):
-            raise RowError("unsupported", "the model changes its inputs or buffers as it runs")
+            raise RowError("unsupported", "the model changes its parameters as it runs")
         _normalise_attention(program.graph_module)
         module = fx.stateless_fx_import(
             program.graph_module,
@@ -129,12 +132,26 @@ def _lower(program: Any, keeps_attention: bool) -> tuple[Any, str]:
     except RowError:
         raise
     except Exception as error:
-        lines = str(error).strip().splitlines() or [type(error).__name__]
-        cause = next((line for line in lines if "error:" in line), lines[0])
+        traceback.print_exc()
         raise RowError(
-            "compile-error", f"torch-mlir cannot lower the model: {cause:.500}"
+            "compile-error", f"torch-mlir cannot lower the model: {_cause(error):.500}"
         ) from None
     return program, module.operation.get_asm(print_generic_op_form=True)
+
+
+def _cause(error: Exception) -> str:
+    """The error's own line, and the op at which it was raised."""
+    lines = str(error).strip().splitlines() or [""]
+    if diagnostic := next((line for line in lines if "error:" in line), None):
+        return diagnostic
+    cause = f"{type(error).__name__}: {lines[0]}"
+    nodes = [frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    node = next((x for x in reversed(nodes) if isinstance(x, torch.fx.Node)), None)
+    if node is None:
+        return cause
+    # A subgraph, such as flex attention's score function, stands for the op that takes it.
+    op = node if node.op == "call_function" else next(iter(node.users), node)
+    return f"it fails at the op {op.target}, with {cause}"
 
 
 def _normalise_attention(module: Any) -> None:

@@ -1,7 +1,9 @@
 """Opens a case that names a function which builds a PyTorch model."""
 
 import contextlib
+import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -30,6 +32,8 @@ else:
     exporting = ChildModule("ukbench.importing.exporting")
     shapes = ChildModule("ukbench.importing.shapes")
 
+_DIAGNOSTIC = re.compile(r"\berror: .*")
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -56,6 +60,7 @@ def open_model(
     def stored(kind: str, tensors: Sequence[TensorType]) -> list[Array]:
         return [map_tensor(scratch / f"{kind}{i}.bin", each) for i, each in enumerate(tensors)]
 
+    signature = replace(signature, overwritable=analysis.overwritable)
     eager = partial(_eager, path.absolute(), function)
     keeps_f64 = signature.has_f64 or analysis.computes_in_f64
     return UserProgram(
@@ -79,7 +84,9 @@ def shapes_of(op: Model, root: Path, context: Context) -> list[Case]:
     path, function = find_builder(op, root)
     _require_installed("torch")
     cases = []
-    tables = _call_with_torch(context, shapes.find_shapes, path, function)
+    tables, notes = _call_with_torch(context, shapes.find_shapes, path, function)
+    for note in notes:
+        context.report(note)
     for table in {str(table): table for table in tables}.values():
         try:
             cases += expand_table(table)
@@ -108,7 +115,14 @@ def _call_with_torch(
 ) -> R:
     child = Child(context.processes, "the model's export", "compile-error", preload=["torch"])
     with contextlib.closing(child):
-        return child.call(context.settings.timeout, function, *args, **kwargs)
+        try:
+            return child.call(context.settings.timeout, function, *args, **kwargs)
+        except RowError as error:
+            log, message = child.output(), error.message
+            # MLIR prints its diagnostics, and leaves them out of the exception.
+            if "error: " not in message and (found := _DIAGNOSTIC.search(log)):
+                message = f"{message.rstrip(':')}: {found[0]:.500}"
+            raise RowError(error.status, message, log) from None
 
 
 @cache

@@ -77,7 +77,9 @@ def fix_shape(argument: Any, shape: tuple[int, ...], functions: Functions) -> No
         if op.name == "hal.buffer_view.dim":
             size = ir.IntegerAttr.get(ir.IndexType.get(), shape[op.attributes["index"].value])
             place = ir.InsertionPoint(op)
-            known = ir.Operation.create("arith.constant", [size.type], [], {"value": size}, ip=place)
+            known = ir.Operation.create(
+                "arith.constant", [size.type], [], {"value": size}, ip=place
+            )
             op.result.replace_all_uses_with(known.result)
         elif op.name == "hal.tensor.import" and not op.result.type.has_static_shape:
             _import_statically(op, shape)

@@ -59,7 +59,9 @@ def _operands(op: Any) -> list[Any]:
             operands[index] = export.operands[0]
     if "value" in op.attributes:
         value, place = op.attributes["value"], ir.InsertionPoint(op)
-        constant = ir.Operation.create("arith.constant", [value.type], [], {"value": value}, ip=place)
+        constant = ir.Operation.create(
+            "arith.constant", [value.type], [], {"value": value}, ip=place
+        )
         operands.append(constant.result)
     return operands
 

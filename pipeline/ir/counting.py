@@ -12,10 +12,10 @@ from .effects import overwritable_inputs
 from .entry import FunctionAnalysis
 from .entry_points import Shapes, specialise
 from .matching.attention import describe_attention
-from .matching.products import ATTENTIONS, sums_products
-from .values import constant, find_ops
 from .matching.operands import sources_of
+from .matching.products import ATTENTIONS, sums_products
 from .modules import computes_in_f64, functions_of, open_module, run_passes
+from .values import constant, find_ops
 from .work.interface import LeftToCompilerError
 
 _NARROW_FLOATS = {name for name, each in ELEMENT_TYPES.items() if each.is_float and each.bits < 32}
@@ -77,7 +77,9 @@ def _flops(op: Any) -> int:
     if op.name in ATTENTIONS:
         return _attention_flops(op)
     is_complex = isinstance(op.operands[0].type.element_type, ir.ComplexType)
-    return (8 if is_complex else 2) * math.prod(_loop_sizes(op, linalg.get_indexing_maps(op)).values())
+    return (8 if is_complex else 2) * math.prod(
+        _loop_sizes(op, linalg.get_indexing_maps(op)).values()
+    )
 
 
 def _attention_flops(op: Any) -> int:
@@ -88,7 +90,9 @@ def _attention_flops(op: Any) -> int:
         maps = op.attributes["indexing_maps"]
         sizes = _loop_sizes(op, maps)
         q, k, v = (
-{x.position for x in maps[i].value.results if isinstance(x, ir.AffineDimExpr)} for i in range(3))
+            {x.position for x in maps[i].value.results if isinstance(x, ir.AffineDimExpr)}
+            for i in range(3)
+        )
         scores = (q | k) - ((q & k) - v)
         return 2 * sum(math.prod(sizes[x] for x in loops) for loops in (q | k, scores | v))
     gained = sum((loop.size - 1) * loop.keys_gained for loop in work.rows)

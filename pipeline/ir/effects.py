@@ -64,9 +64,7 @@ def overwritable_inputs(function: Any, functions: Functions) -> tuple[int, ...]:
         x for x in arguments if isinstance(x.type, ir.ShapedType) or str(x.type) == BUFFER_VIEW
     ]
     return tuple(
-        index
-        for index, value in enumerate(tensors)
-        if not _is_only_read(value, functions)
+        index for index, value in enumerate(tensors) if not _is_only_read(value, functions)
     )
 
 

@@ -12,11 +12,19 @@ from iree.compiler import ir
 from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import UsageError
 from ..core.tensors import TensorType
-from .buffer_views import BUFFER_VIEW, Functions, argument_type, final_uses, fix_shape, is_only_written, result_type
+from .buffer_views import (
+    BUFFER_VIEW,
+    Functions,
+    argument_type,
+    final_uses,
+    fix_shape,
+    is_only_written,
+    result_type,
+)
 from .effects import is_check, parameter_attributes, stored_globals
 from .entry import DeclaredValue, EntryPoint, NamedParameter
-from .values import called_from, find_ops
 from .modules import first_diagnostic, functions_of, is_public, open_module, run_passes
+from .values import called_from, find_ops
 
 Shapes = Sequence[tuple[int, ...] | None]
 

@@ -70,7 +70,9 @@ def _exported(value: Any, place: Any) -> Any:
     return ir.Operation.create("hal.tensor.export", [view], [value], attributes, ip=place).result
 
 
-def _add_accessors(module: Any, function: Any, names: Sequence[str], file: str) -> list[AddedResult]:
+def _add_accessors(
+    module: Any, function: Any, names: Sequence[str], file: str
+) -> list[AddedResult]:
     symbols, state, results = ir.SymbolTable(module.operation), [], []
     for name in names:
         tensor = value_type = symbols[name].attributes["type"].value

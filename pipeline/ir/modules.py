@@ -11,6 +11,8 @@ from ..core.errors import UsageError
 from ..core.tensors import Outputs, Signature
 from .values import FUNCTIONS, find_ops
 
+_MISSING_PROPERTY = "properties dictionary is missing required attribute: "
+
 
 @dataclass(frozen=True)
 class _Function:
@@ -39,7 +41,11 @@ def open_module(content: bytes, name: str) -> Iterator[Any]:
 def first_diagnostic(error: Any) -> str:
     """The first error as `:LINE: message`, to follow a file's name."""
     diagnostic = error.error_diagnostics[0]
-    return f"{line_suffix(diagnostic.location)}: {diagnostic.message}"
+    message = str(diagnostic.message)
+    _, is_old_spelling, name = message.partition(_MISSING_PROPERTY)
+    if is_old_spelling:
+        message += f". Since IREE 3.14 it is written <{{{name} = ...}}>, not {{{name} = ...}}"
+    return f"{line_suffix(diagnostic.location)}: {message}"
 
 
 def line_suffix(location: Any) -> str:

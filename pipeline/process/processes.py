@@ -32,7 +32,9 @@ class Finished:
         if self.returncode is None:
             raise timed_out(self.program, timeout_s)
         if self.returncode != 0:
-            raise RowError(status, describe_exit(self.program, self.returncode, self.stderr))
+            raise RowError(
+                status, describe_exit(self.program, self.returncode, self.stderr), self.stderr
+            )
         return self
 
 

@@ -8,19 +8,27 @@ from iree.compiler import ir
 
 from ..core.assets import render_mlir
 from ..ir.matching import attention as attention_matching
-from ..ir.matching.contraction import describe_contraction, is_contraction
+from ..ir.matching.contraction import describe_contraction
 from ..ir.matching.match import Match
+from ..ir.matching.products import ATTENTIONS, sums_products
 from ..ir.matching.task import describe_task, is_task
-from ..ir.modules import line_suffix, parse_module
+from ..ir.modules import line_suffix, parse_module, run_passes
 from ..ir.snippets import inline
-from ..ir.values import find_ops, tensor_type, yielded
+from ..ir.values import FUNCTIONS, find_ops, tensor_type, yielded
 from ..ir.work.interface import Interface, K, LeftToCompilerError, Rewritten
 from ..ir.work.kinds import Work
 from ..ir.work.regrouping import transposed
 from .aliasing import Aliasing
+from .definitions import require_definition
 from .storage import StorageFlow, tied_operands
 
 _BARRIER = "util.optimization_barrier"
+_DEQUANTISE = "iree_linalg_ext.dequantize_affine"
+# IREE multiplies dequantised operands as integers, and scales the sums. It would do so only after
+# the rewrite, which would by then have taken a product of floats.
+_TO_INTEGERS = (
+    "iree-global-opt-propagate-affine-quantization,iree-global-opt-convert-qdq-to-integer-math"
+)
 
 
 def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> Rewritten[K]:
@@ -28,10 +36,13 @@ def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> 
     left, dispatches = [], []
     with ir.Context(), ir.Location.unknown():
         module = parse_module(content, "source.mlir")
+        if find_ops(module, lambda op: op.name == _DEQUANTISE):
+            run_passes(module, ",".join(f"{name}({_TO_INTEGERS})" for name in FUNCTIONS))
         for op in _candidates(module):
             try:
                 kernel, match = _first_kernel(op, choose)
                 if is_task(op):
+                    require_definition(op, kernel)
                     Aliasing(module).require_own_buffers(op, kernel.interface)
             except LeftToCompilerError as reason:
                 left.append(f"{op.name} (source.mlir{line_suffix(op.location)}): {reason}")
@@ -56,13 +67,13 @@ def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> 
 def _candidates(module: Any) -> Iterator[Any]:
     """Tasks come first, since one that is replaced takes the ops in its body with it."""
     yield from find_ops(module, is_task)
-    yield from find_ops(module, lambda x: x.name == attention_matching.OP_NAME or is_contraction(x))
+    yield from find_ops(module, sums_products)
 
 
 def _matches(op: Any) -> Iterable[Match]:
     if is_task(op):
         return [Match(describe_task(op), list(op.regions[0].blocks[0].arguments), [op])]
-    if op.name == attention_matching.OP_NAME:
+    if op.name in ATTENTIONS:
         return [Match(*attention_matching.describe_attention(op), [op])]
     return describe_contraction(op)
 
@@ -116,6 +127,10 @@ def _keep_results_apart(module: Any, dispatches: Sequence[tuple[Any, set[int]]])
 def _replace_ops(match: Match, call: Any) -> Any:
     """Replace the matched ops with the body of `call`, and return the dispatch."""
     last, operands = match.ops[-1], list(match.operands)
+    for index in match.widened:
+        widen = render_mlir("dispatch/widen", source=tensor_type(operands[index].type))
+        wrapper = ir.Module.parse(widen)
+        (operands[index],) = inline(wrapper.body.operations[0], [operands[index]], before=last)
     for index, order in match.orders.items():
         operands[index] = _transpose(operands[index], order, before=last)
     results = inline(call, operands, before=last)

@@ -10,7 +10,7 @@ from .checking import check_rows
 from .compiling import compile_rows, count_compilers
 from .planning import RunPlan, plan_rows
 from .reproducer import write_reproducers
-from .rows import failed_rows, finish_rows
+from .rows import failed_rows, finish_rows, keep_log
 from .session import open_session
 from .stages import OnFailure
 from .timing import time_rows
@@ -25,7 +25,7 @@ def evaluate(
 ) -> Iterator[list[Row]]:
     """Yields the rows of each group, a case on a target, and leaves their folders in `out`."""
     for jobs, error in plan.unopened:
-        yield failed_rows(jobs, error, plan.known_failures, context)
+        yield failed_rows(jobs, keep_log(error, jobs[0], out), plan.known_failures, context)
     groups, batch_size = plan.opened_groups, count_compilers()
     # A few groups are compiled on all cores, and then timed one by one on a quiet machine.
     for first in range(0, len(groups), batch_size):

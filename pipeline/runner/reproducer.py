@@ -117,7 +117,9 @@ def _run_lines(row: Checked, dataset: Dataset) -> list[str]:
 
 def _tool_compares(tensor: TensorType) -> bool:
     element = tensor.element
-    is_plain = not element.is_packed if element.is_integer else element.is_float and element.bits > 8
+    is_plain = (
+        not element.is_packed if element.is_integer else element.is_float and element.bits > 8
+    )
     return is_plain and tensor.size > 0
 
 

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from ..toolchain.context import Context
 from ..workloads import OPS
 from .stages import Checked, RowPlan, Timed
 
+_IMPORT_LOG = "import.log"
 _TUNED = ". Its kernel is tuned; --no-tuning builds the default one"
 
 
@@ -33,6 +35,16 @@ def failed_rows(
     """For jobs that failed before they could be planned."""
     rows = ((_bare_row(job, context, error.status, error.message), job) for job in jobs)
     return [apply_known_failures(row, job, known_failures) for row, job in rows]
+
+
+def keep_log(error: RowError, job: Job, out: Path) -> RowError:
+    """For a case that could not be opened, whose rows get no folders."""
+    if not error.log:
+        return error
+    log = Path(job.folder).with_name(_IMPORT_LOG)
+    (out / log).parent.mkdir(parents=True, exist_ok=True)
+    (out / log).write_text(error.log, encoding="utf-8", errors="replace")
+    return RowError(error.status, f"{error.message} (the log is {log} in the results)")
 
 
 def row_of(timed: Timed) -> Row:

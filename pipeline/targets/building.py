@@ -67,6 +67,6 @@ def _own_code() -> list[dict[str, str]]:
     patterns = [f"{stage}/**/*.py" for stage in ("core", "workloads", "ir", "rewrite", "targets")]
     return [
         digest_files(PACKAGE, [path for each in patterns for path in PACKAGE.glob(each)]),
-        digest_files(MLIR, MLIR.glob("dispatch/*")),
+        digest_files(MLIR, MLIR.glob("*/*")),
         digest_files(UKERNELS, [*UKERNELS.glob("cpu/*"), *UKERNELS.glob("cuda/*")]),
     ]

@@ -9,10 +9,11 @@ import threadpoolctl
 from numpy.typing import DTypeLike
 
 from ..core.buffers import fresh_buffer
-from ..core.dtypes import ELEMENT_TYPES
+from ..core.dtypes import ELEMENT_TYPES, element_of
 from ..core.tensors import Array
 
 _BF16 = ELEMENT_TYPES["bf16"]
+_FROM_ML_DTYPES = {x.numpy_name: x for x in ELEMENT_TYPES.values() if x.from_ml_dtypes}
 
 
 def _is_bf16(array: Array) -> bool:
@@ -105,14 +106,16 @@ class Torch(Library):
         self.module = torch
 
     def wrap(self, array: Array) -> Any:
-        if _is_bf16(array):
-            return self.module.from_numpy(array.view(np.int16)).view(self.module.bfloat16)
+        if element_of(array.dtype).from_ml_dtypes:
+            bits = self.module.from_numpy(array.view(f"i{array.itemsize}"))
+            return bits.view(getattr(self.module, array.dtype.name))
         return self.module.from_numpy(array)
 
     def unwrap(self, tensor: Any) -> Array:
-        is_narrow = tensor.dtype == self.module.bfloat16
-        array: Array = (tensor.view(self.module.int16) if is_narrow else tensor).numpy()
-        return array.view(_BF16.numpy) if is_narrow else array
+        element = _FROM_ML_DTYPES.get(str(tensor.dtype).removeprefix("torch."))
+        bits = tensor.view(getattr(self.module, f"int{element.bits}")) if element else tensor
+        array: Array = bits.resolve_conj().numpy()
+        return array.view(element.numpy) if element else array
 
     def copy(self, target: Any, source: Any) -> None:
         target.copy_(source)

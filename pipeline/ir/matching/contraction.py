@@ -23,13 +23,10 @@ from ..work.regrouping import matrix_orders, transposed
 from .epilogue import EpilogueOps, find_epilogue
 from .match import Match
 from .operands import WIDENINGS, Operand, is_weight, sources_of
+from .products import QUANTISED, is_contraction, is_convolution
+from .widening import require_reuse, require_worth_widening
 
-_QUANTISED = "linalg.quantized_"
-
-
-def is_contraction(op: Any) -> bool:
-    is_linalg = op.name.startswith("linalg.")
-    return bool(op.name.startswith(_QUANTISED) or (is_linalg and linalg.isa_contraction_op(op)))
+_NARROW_FLOATS = ("f16", "bf16")
 
 
 def describe_contraction(op: Any) -> Iterator[Match]:
@@ -38,9 +35,11 @@ def describe_contraction(op: Any) -> Iterator[Match]:
     Raises LeftToCompilerError if the op is not a matmul of static shape.
     """
     require_host_scope(op)
-    if op.name.startswith(_QUANTISED):
+    if is_convolution(op):
+        raise LeftToCompilerError("there is no ukernel for a convolution")
+    if op.name.startswith(QUANTISED):
         raise LeftToCompilerError("it subtracts zero points")
-    if not _is_multiply_add(op.regions[0].blocks[0]):
+    if not is_contraction(op) or not _is_multiply_add(op.regions[0].blocks[0]):
         raise LeftToCompilerError("its body is not a signed multiply and add in the result's type")
     for operand in op.operands:
         require_static(operand.type)
@@ -54,28 +53,45 @@ def describe_contraction(op: Any) -> Iterator[Match]:
         # dropped.
         if {*left[1], *right[1]} == {*a[1], *b[1]}
     ]
+    # A kernel reads operands of one type as they are, which is cheaper than widening one.
+    views.sort(key=lambda view: view[0][0].type.element_type != view[1][0].type.element_type)
     for view in views:
         with contextlib.suppress(LeftToCompilerError):
             yield from _matches(op, view, tail, {})
     if orders := matrix_orders([tensor_type(x.type) for x in op.operands], loops):
         # IREE applies an epilogue as it transposes the sums back.
         yield from _matches(op, [a, b, c], None if 2 in orders else tail, orders)
+    else:
+        # For the reason, if no view gave a match.
+        yield from _matches(op, [a, b, c], None, {})
 
 
 def _matches(
     op: Any, operands: Sequence[Operand], tail: EpilogueOps | None, orders: dict[int, list[int]]
 ) -> Iterator[Match]:
+    """The operands are taken as they are, except that mixed floats are widened to f32."""
     values, loops = [value for value, _ in operands], [loops for _, loops in operands]
     tensors = [tensor_type(value.type) for value in values]
+    dtypes = [each.dtype for each in tensors]
+    is_mixed = dtypes[0] != dtypes[1] and dtypes[2] == "f32"
+    widened = [i for i in (0, 1) if is_mixed and dtypes[i] in _NARROW_FLOATS]
+    tensors = [x.of("f32") if index in widened else x for index, x in enumerate(tensors)]
     for index, order in orders.items():
         tensors[index] = transposed(tensors[index], order)
         loops[index] = [loops[index][i] for i in order]
     work = from_loops(tensors, loops, accumulate=constant(values[2]) != 0)
-    work = replace(work, a_is_weight=is_weight(values[0]), b_is_weight=is_weight(values[1]))
+    multiply_adds = work.batch * work.m * work.n * work.k
+    for index, value in enumerate(values[:2]):
+        if index in widened:
+            require_reuse(tensors[index].size, multiply_adds, dtypes[index])
+        else:
+            require_worth_widening(value, multiply_adds)
+    a_is_weight, b_is_weight = (i not in widened and is_weight(values[i]) for i in (0, 1))
+    work = replace(work, a_is_weight=a_is_weight, b_is_weight=b_is_weight)
     if tail:
         for fused, bias in _with_epilogue(work, tail, group_loops(tensors, loops)[:3]):
-            yield Match(fused, values + bias, [op, *tail.ops], orders)
-    yield Match(work, values, [op], orders)
+            yield Match(fused, values + bias, [op, *tail.ops], orders, widened)
+    yield Match(work, values, [op], orders, widened)
 
 
 def _with_epilogue(

@@ -15,3 +15,5 @@ class Match(NamedTuple):
     # For each operand that must be transposed first, by its index: the order of its dimensions in
     # `work`. A contraction's result has the order of its third operand.
     orders: Mapping[int, Sequence[int]] = MappingProxyType({})
+    # The operands that must be converted to f32 first, by their index.
+    widened: Sequence[int] = ()

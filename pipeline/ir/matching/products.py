@@ -6,12 +6,17 @@ from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
 from ..values import producer, yielded
-from .contraction import is_contraction
 
 ATTENTIONS = ("iree_linalg_ext.attention", "iree_linalg_ext.online_attention")
+QUANTISED = "linalg.quantized_"
 _ADDS = ("arith.addf", "arith.addi", "complex.add")
 _MULTIPLIES = ("arith.mulf", "arith.muli", "complex.mul")
 _CASTS = ("arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.sitofp")
+
+
+def is_contraction(op: Any) -> bool:
+    is_linalg = op.name.startswith("linalg.")
+    return bool(op.name.startswith(QUANTISED) or (is_linalg and linalg.isa_contraction_op(op)))
 
 
 def sums_products(op: Any) -> bool:

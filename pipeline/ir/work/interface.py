@@ -40,6 +40,10 @@ class Kernel(Protocol):
         """An executable, and a function `call` that dispatches it on the op's operands."""
         ...
 
+    def definition_mlir(self) -> str | None:
+        """For a task's kernel: the marked function that it computes, and so may replace."""
+        ...
+
 
 K = TypeVar("K", bound=Kernel)
 

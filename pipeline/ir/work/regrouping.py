@@ -10,7 +10,7 @@ from .interface import LeftToCompilerError
 
 # The least multiply-adds for each value that is copied. Below this, the copies cost more than a
 # kernel saves.
-_MIN_REUSE = 16
+MIN_REUSE = 16
 
 
 def transposed(tensor: TensorType, order: Sequence[int]) -> TensorType:
@@ -28,7 +28,7 @@ def matrix_orders(
         if not _is_matrix(tensors[index], loops[index], sides[index])
     }
     sizes = {x: side for i in range(3) for x, side in zip(loops[i], tensors[i].shape, strict=True)}
-    if _MIN_REUSE * sum(tensors[index].size for index in orders) > prod(sizes.values()):
+    if MIN_REUSE * sum(tensors[index].size for index in orders) > prod(sizes.values()):
         raise LeftToCompilerError(
             "its operands are no matrices, and it is too thin to repay transposing them"
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ...core.assets import render_mlir
 from ...core.sizes import ceil_div, round_up
 from ...core.tensors import TensorType
 from ...core.variants import KernelParameters
@@ -117,6 +118,10 @@ class PagedPlan(TunablePlan):
     def changes(self) -> Iterator[KernelParameters]:
         if self._has_products:
             yield from self.tiling.changes(self.family)
+
+    def definition_mlir(self) -> str:
+        values = {"shapes": self.shapes, "scale": self.scale, "rounds": self.rounds_weights}
+        return render_mlir("tasks/paged", name=self.task, **values)
 
     def c_source(self, symbol: str) -> str:
         may_pair = self.rounds_weights or self.task == "paged_scores"

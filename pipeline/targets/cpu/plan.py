@@ -57,6 +57,9 @@ class CpuKernelPlan(ABC):
     @abstractmethod
     def c_source(self, symbol: str) -> str: ...
 
+    def definition_mlir(self) -> str | None:
+        return None
+
     def dispatch_mlir(self, symbol: str) -> str:
         is_spaced = self.is_spaced and _RESERVATION <= self.workgroups <= _MAX_SPACED
         return render_mlir(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...core.assets import render_mlir
 from ...core.tensors import TensorType
 from ...ir.work.interface import Interface
 from ...ir.work.task import Task
@@ -45,6 +46,10 @@ class ProbePlan(CpuKernelPlan):
         return Interface(
             {"values": self.values.of("i32")}, {"totals": totals}, ["values", "totals"]
         )
+
+    def definition_mlir(self) -> str:
+        types = {"argument": self.values, "result": self.interface.results["totals"]}
+        return render_mlir("workloads/probe", **types, kernel=self.task, numbers={})
 
     def c_source(self, symbol: str) -> str:
         dtype, *marks = _PEAKS.get(self.task, ("I32",))

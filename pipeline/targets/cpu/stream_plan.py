@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...core.assets import render_mlir
 from ...core.sizes import ceil_div, round_up
 from ...core.tensors import TensorType
 from ...ir.work.interface import Interface
@@ -62,6 +63,9 @@ class StreamPlan(CpuKernelPlan):
     def interface(self) -> Interface:
         arguments = dict.fromkeys(self.operands, self.buffer)
         return Interface(arguments, {"c": self.buffer}, ["a", self.operands[-1], "c"])
+
+    def definition_mlir(self) -> str:
+        return render_mlir("tasks/stream", kernel=self.kernel, type=self.buffer, scalar=self.scalar)
 
     def c_source(self, symbol: str) -> str:
         macros = {

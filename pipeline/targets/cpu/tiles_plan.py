@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...core.assets import render_mlir
 from ...core.tensors import TensorType
 from ...ir.work.contraction import from_loops
 from ...ir.work.interface import Interface, ValueType
@@ -37,6 +38,10 @@ class TilesPlan(CpuKernelPlan):
         )
         result = self.whole if self.in_place else self.matmul.contraction.c
         return Interface({**arguments, "first": "index"}, {"c": result}, ["a", "b", "first", "c"])
+
+    def definition_mlir(self) -> str:
+        part = self.matmul.contraction.c
+        return render_mlir("tasks/tiles", whole=self.whole, part=part, in_place=self.in_place)
 
     def c_source(self, symbol: str) -> str:
         macros = {"TASK_NAME": symbol, "IN_PLACE": int(self.in_place)}

@@ -42,6 +42,9 @@ class CudaKernelPlan(ABC):
     @abstractmethod
     def cuda_source(self, symbol: str) -> str: ...
 
+    def definition_mlir(self) -> str | None:
+        return None
+
     def dispatch_mlir(self, symbol: str) -> str:
         values = {"arguments": self.interface.arguments, "launches": self.launches}
         return render_mlir("dispatch/cuda_kernel", symbol=symbol, **values)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...core.assets import render_mlir
 from ...core.sizes import ceil_div
 from ...core.tensors import TensorType
 from ...ir.work.interface import Interface
@@ -37,6 +38,9 @@ class StreamPlan(CudaKernelPlan):
     def launches(self) -> list[Launch]:
         blocks = ceil_div(self.buffer.nbytes, _THREAD_BYTES * self.threads)
         return [Launch("", self.operands, "c", self.buffer, blocks, self.threads)]
+
+    def definition_mlir(self) -> str:
+        return render_mlir("tasks/stream", kernel=self.kernel, type=self.buffer, scalar=self.scalar)
 
     def cuda_source(self, symbol: str) -> str:
         macros = {
