@@ -1,0 +1,88 @@
+"""Reads a module into a `Program`, and stores that for the runs to come."""
+
+import pickle
+from collections import defaultdict
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import linalg
+
+from ...core.errors import UsageError
+from ...ir.modules import first_diagnostic, open_module
+from .attributes import read_attribute, read_attributes, read_type
+from .calls import Lacking
+from .conversion import convert_input
+from .program import Block, Op, Program
+
+
+def store_program(content: bytes, name: str, path: Path) -> Lacking | None:
+    try:
+        program = read_program(content, name)
+    except UsageError as error:
+        return Lacking(f"a way to read {error}")
+    with path.open("wb") as file:
+        pickle.dump(program, file, pickle.HIGHEST_PROTOCOL)
+    return None
+
+
+def read_program(content: bytes, name: str) -> Program:
+    with open_module(content, name) as module:
+        try:
+            convert_input(module)
+        except ir.MLIRError as error:
+            raise UsageError(f"{name}{first_diagnostic(error)}") from None
+        numbers: dict[Any, int] = defaultdict(count().__next__)
+        return Program([_op(each.operation, numbers) for each in module.body.operations])
+
+
+def _op(op: Any, numbers: dict[Any, int]) -> Op:
+    attributes = read_attributes(op)
+    if op.name.startswith("linalg.") and (maps := linalg.get_indexing_maps(op)) is not None:
+        attributes["indexing_maps"] = read_attribute(maps, op)
+    regions = [
+        [_block(block, numbers, len(region.blocks) == 1) for block in region.blocks]
+        for region in op.regions
+    ]
+    blocks = [block for region in regions for block in region]
+    inner = [each for block in blocks for each in block.ops]
+    defined = {x for each in inner for x in each.results}
+    defined.update(x for block in blocks for x in block.arguments)
+    operands = tuple(numbers[each] for each in op.operands)
+    return Op(
+        name=op.name,
+        operands=operands,
+        results=tuple(numbers[each] for each in op.results),
+        types=tuple(read_type(each.type) for each in op.results),
+        attributes=attributes,
+        regions=regions,
+        successors=tuple(list(op.block.region.blocks).index(each) for each in op.successors),
+        line=_line(op.location),
+        reads=frozenset(operands).union({x for each in inner for x in each.reads} - defined),
+    )
+
+
+def _block(block: Any, numbers: dict[Any, int], is_alone: bool) -> Block:
+    arguments = tuple(numbers[each] for each in block.arguments)
+    ops = [_op(each.operation, numbers) for each in block.operations]
+    # Another block may use this one's values.
+    if is_alone:
+        unseen = {*arguments, *(x for op in ops for x in op.results)}
+        for op in reversed(ops):
+            op.frees = [*unseen.intersection([*op.reads, *op.results])]
+            unseen.difference_update(op.frees)
+    return Block(arguments, tuple(read_type(each.type) for each in block.arguments), ops)
+
+
+def _line(location: Any) -> int | None:
+    location = ir.Location.from_attr(location.attr)
+    if isinstance(location, ir.FileLineColLoc):
+        return int(location.start_line)
+    if isinstance(location, ir.CallSiteLoc):
+        return _line(location.callee)
+    if isinstance(location, ir.NameLoc):
+        return _line(location.child_loc)
+    if isinstance(location, ir.FusedLoc):
+        return next(filter(None, map(_line, location.locations)), None)
+    return None
