@@ -18,7 +18,7 @@ _FORMATS = (".irpa", ".safetensors", ".gguf")
 def write_archive(
     wanted: Mapping[str, TensorType], files: Sequence[Path], seed: Sequence[int], path: Path
 ) -> dict[str, int]:
-    """Copy each parameter from `files`, or with none generate it. Returns their offsets in `path`."""
+    """Copy each parameter from `files`, or with none generate it. Returns their offsets."""
     rng, index = np.random.default_rng(seed), ParameterIndex()
     given = {key: (entry, file) for file in files for key, entry in _load(file).items()}
     for key, tensor in wanted.items():

@@ -18,7 +18,7 @@ def returns_of(function: Any) -> list[Any]:
 
 
 def final_uses(value: Any, functions: Functions, depth: int = 0) -> Iterator[tuple[Any, int]]:
-    """Each op that uses a value, also in the functions it is passed to, with the operand's place."""
+    """Each op that uses a value, also in a function it is passed to, with the operand's place."""
     for use in list(value.uses):
         op = use.owner.operation
         callee = functions.get(op.attributes["callee"].value) if op.name in CALLS else None

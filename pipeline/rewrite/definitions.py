@@ -12,8 +12,8 @@ from ..ir.work.interface import Kernel, LeftToCompilerError
 
 def require_definition(function: Any, kernel: Kernel) -> None:
     """Names, comments, locations and whatever canonicalisation removes make no difference."""
-    text = kernel.definition_mlir()
-    defined = find_ops(ir.Module.parse(text), is_task) if text else []
+    definition = ir.Module.parse(kernel.definition_mlir() or "")
+    defined = find_ops(definition, is_task)
     if not defined or not any(_body(function, x) == _body(defined[0], x) for x in (False, True)):
         raise LeftToCompilerError("its body is not the one that the ukernel it names computes")
 

@@ -65,11 +65,7 @@ def what_was_left(rewrite: Rewrite) -> str:
         more = len(rewrite.left) - _MAX_REASONS
         reasons = rewrite.left[:_MAX_REASONS] + [f"and {more} more, in the results"] * (more > 0)
         return f"left to IREE: {'; '.join(reasons)}"
-    return (
-        ""
-        if rewrite.taken
-        else "left to IREE: the module has no contraction, convolution, attention or task"
-    )
+    return "" if rewrite.taken else "left to IREE: the module has no contraction, attention or task"
 
 
 def specialise(file: str, macros: Mapping[str, object], sizes: Mapping[str, int]) -> str:

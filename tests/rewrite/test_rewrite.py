@@ -39,7 +39,7 @@ def contract(*indices):
         (module("?x8xf32", "8x8xf32", "?x8xf32"), "dynamic sizes"),
         (module("8x8xf64", "8x8xf64", "8x8xf64"), "no ukernel for f64"),
         (module("8x8xf16", "8x8xf16", "8x8xf16"), "f16 x f16 summed in f16"),
-        (module("8x8xf16", "8x8xf32", "8x8xf32"), "f16 x f32 summed in f32"),
+        (module("8x8xf16", "8x8xf32", "8x8xf32"), "too thin to repay writing its f16"),
         (module("8x0xf32", "0x8xf32", "8x8xf32"), "empty operand"),
         (module("8x8xi8", "8x8xi8", "8x8xf32"), "not a signed multiply"),
         (

@@ -60,7 +60,9 @@ def aligned(op: Op, operand: Tensor, indexing: AffineMap, sizes: Sequence[int]) 
         # as_strided takes only NumPy's own types.
         first = array[tuple(slice(x, None) for x in offsets)].view(f"V{array.itemsize}")
         strides = np.array(array.strides) @ steps
-        return as_strided(first, shape.tolist(), strides.tolist(), writeable=False).view(array.dtype)
+        return as_strided(first, shape.tolist(), strides.tolist(), writeable=False).view(
+            array.dtype
+        )
 
     return operand.moved(view)
 

@@ -54,7 +54,11 @@ def probe(program: Program, call: Call, generated: Collection[int]) -> InputNeed
 
 def _sums_narrowly(op: Op) -> bool:
     maps = op.attributes.get("indexing_maps")
-    if not op.name.startswith("linalg.") or not maps or len(maps[-1].results) >= maps[-1].dimensions:
+    if (
+        not op.name.startswith("linalg.")
+        or not maps
+        or len(maps[-1].results) >= maps[-1].dimensions
+    ):
         return False
     return any(x.name in ("arith.addf", "math.fma") and x.element.bits < 32 for x in op.walk())
 
