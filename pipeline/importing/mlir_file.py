@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from ..workloads.memory import require_memory
 from .arguments import NOTHING, bind_inputs, bind_tensor, commented_inputs
 from .opened import UserProgram
 from .plain_build import PlainBuild
+from .reference import Answer, Interpreter, call_of, computed_answer, given_answer, result_shapes
 
 if TYPE_CHECKING:
     from ..ir import counting, entry_points
@@ -49,22 +51,30 @@ def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> User
     ]
     source = _isolated(source, entry, shapes if op.static else [], context)
     analysis = _analyse(source, entry, shapes, context)
-    if analysis.changes_globals:
-        raise RowError("unsupported", "it changes a global as it runs, so no two calls are alike")
     source = replace(source, keeps_f64=source.keeps_f64 or analysis.computes_in_f64)
     plain = PlainBuild(_without_overwriting(source, entry, context), scratch, context)
+    interpreter = Interpreter(source, scratch, context)
+
+    def compute(inputs: Sequence[Array]) -> Answer:
+        if expected:
+            return given_answer(expected, "given", [interpreter], call_of(opened.entry, inputs))
+        return computed_answer(interpreter, plain, opened.entry, inputs)
+
     opened = UserProgram(
         sources={None: source},
         entry=signature,
         analysis=analysis,
         given=arrays,
-        compute=lambda inputs: expected or plain.results(opened.entry, inputs),
-        reference_kind="given" if expected else "iree",
+        compute=compute,
+        reference_kind="given" if expected else "numpy",
+        find_domains=partial(interpreter.domains, signature),
+        has_narrow_sums=any(each is None for each in arrays) and interpreter.has_narrow_sums,
         tolerance=op.tolerance,
     )
     if results is None:
         require_memory(opened)
-        found = plain.result_shapes(signature, opened.inputs("real", np.random.default_rng(0)))
+        inputs = opened.inputs("real", np.random.default_rng(0))
+        found = result_shapes(interpreter, plain, signature, inputs)
         pairs = zip(found, entry.results, strict=True)
         opened.entry = replace(signature, results=tuple(TensorType(x, y.dtype) for x, y in pairs))
         if not all(each.size for each in opened.entry.results):

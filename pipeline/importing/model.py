@@ -22,6 +22,7 @@ from ..workloads.imported import Model, unescape
 from ..workloads.libraries import Library
 from .exported import WEIGHTS_FILE
 from .opened import UserProgram
+from .reference import Answer, Interpreter, call_of, given_answer
 
 if TYPE_CHECKING:
     from ..ir import counting, weights
@@ -63,12 +64,19 @@ def open_model(
     signature = replace(signature, overwritable=analysis.overwritable)
     eager = partial(_eager, path.absolute(), function)
     keeps_f64 = signature.has_f64 or analysis.computes_in_f64
+    interpreters = [Interpreter(Source(text), scratch, context) for text in {*texts.values()}]
+
+    @cache
+    def answer() -> Answer:
+        call = call_of(signature, stored("input", exported.inputs))
+        return given_answer(stored("result", exported.results), "torch", interpreters, call)
+
     return UserProgram(
         sources={form: Source(text, keeps_f64=keeps_f64) for form, text in texts.items()},
         entry=signature,
         analysis=analysis,
         given=stored("input", exported.inputs),
-        compute=lambda _: stored("result", exported.results),
+        compute=lambda _: answer(),
         reference_kind="torch",
         tolerance=op.tolerance,
         library_baselines=[

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, repeat
 from typing import Self
 
@@ -13,11 +14,13 @@ from ..core.parameters import Values
 from ..core.tensors import Array, Signature, TensorType
 from ..ir.entry import FunctionAnalysis
 from ..ir.sources import Source, SourceModule
+from ..results.rows import NOT_INDEPENDENT
+from ..verify.domains import Domain, generated
+from ..verify.interpreter.calls import Bounded
 from ..workloads.base import Baseline, Expected, Fill, Reference, Workload
-from ..workloads.fills import real_values
+from .reference import Answer
 
 _SAMPLED = 1 << 20
-NOT_INDEPENDENT = "the reference is IREE's plainest CPU build, so it is not independent"
 
 
 @dataclass(kw_only=True)
@@ -30,8 +33,13 @@ class UserProgram(Workload):
     analysis: FunctionAnalysis
     # The inputs that the user gave, with None for each one that is to be generated.
     given: Sequence[Array | None]
-    compute: Callable[[Sequence[Array]], Sequence[Array]]
+    compute: Callable[[Sequence[Array]], Answer]
+    # Both follow the latest answer, since only a run shows whether the interpreter can do it.
     reference_kind: Reference
+    reference_note: str = ""
+    # Given random inputs and the numbers of those to generate, finds the values that suit them.
+    find_domains: Callable[[Sequence[Array], Sequence[int]], Mapping[int, Domain]] | None = None
+    has_narrow_sums: bool = False
     tolerance: float | None = None
     library_baselines: Sequence[Baseline] = ()
     # The bytes of all the weights, and of those that every call reads in full.
@@ -40,7 +48,10 @@ class UserProgram(Workload):
     fills: tuple[Fill, ...] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.fills = ("real",) if any(each is None for each in self.given) else ("given",)
+        if all(each is not None for each in self.given):
+            self.fills = ("given",)
+        else:
+            self.fills = ("integers", "real") if self.has_narrow_sums else ("real",)
 
     @classmethod
     def create(cls, given: Values) -> Self:
@@ -77,56 +88,112 @@ class UserProgram(Workload):
     def working_bytes(self, baselines: bool) -> int:
         return 4 * self.weight_bytes + 40 * sum(each.size for each in self.entry.results)
 
+    @cached_property
+    def _domains(self) -> Mapping[int, Domain]:
+        wanted = [index for index, each in enumerate(self.given) if each is None]
+        if not wanted or self.find_domains is None:
+            return {}
+        return self.find_domains(self._drawn({}, "real", np.random.default_rng(0)), wanted)
+
+    def _drawn(
+        self, domains: Mapping[int, Domain], fill: Fill, rng: np.random.Generator
+    ) -> list[Array]:
+        return [
+            generated(tensor, domains.get(index, Domain()), fill, rng) if array is None else array
+            for index, (tensor, array) in enumerate(zip(self.entry.inputs, self.given, strict=True))
+        ]
+
     def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
-        pairs = zip(self.entry.inputs, self.given, strict=True)
-        return [_generated(tensor, rng) if array is None else array for tensor, array in pairs]
+        return self._drawn(self._domains, fill, rng)
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        return self.expected_from(self.compute(inputs), fill)
+
+    def expected_from(self, answer: Answer, fill: Fill) -> list[Expected]:
+        """Raises RowError if some result would go unchecked."""
+        self.reference_kind = answer.kind
+        if self.tolerance is None or answer.kind == "iree":
+            self.reference_note = answer.note or self.reference_note
         narrowest = chain(self.analysis.narrowest_floats, repeat(None))
-        expected = [*map(self._with_bound, self.compute(inputs), self.entry.results, narrowest)]
-        if all(np.isnan(each.values).all() for each in expected):
-            advice = (
-                "give inputs that suit it, with --input" if fill == "real" else "see its inputs"
-            )
-            raise RowError(
-                "unsupported", f"the reference is all NaN, which checks nothing; {advice}"
-            )
+        expected = []
+        for index, (result, tensor) in enumerate(
+            zip(answer.results, self.entry.results, strict=True)
+        ):
+            name = f"result {index}" if len(answer.results) > 1 else "the result"
+            name = self.entry.labels.get(index, name)
+            if result.values.shape != tensor.shape:
+                raise RowError(
+                    "unsupported", "a result's size depends on the data; give --input files"
+                )
+            if result.undefined:
+                raise RowError("unsupported", f"{name} is undefined: {result.undefined}")
+            expected.append(self._expected(result, tensor, answer, next(narrowest)))
+            # Whole numbers are only there to show dropped terms, and need not suit the program.
+            if fill != "integers":
+                _require_checkable(expected[-1], name, fill)
         return expected
 
-    def _with_bound(self, result: Array, tensor: TensorType, narrowest: str | None) -> Expected:
+    def _expected(
+        self, result: Bounded, tensor: TensorType, answer: Answer, narrowest: str | None
+    ) -> Expected:
+        element, bound = tensor.element, result.bound
+        wide = np.complex128 if tensor.numpy.kind == "c" else np.float64
+        values = np.array(result.values).astype(tensor.numpy if element.is_integer else wide)
         tolerance = self.tolerance
-        if tensor.element.is_integer and not (tolerance and narrowest):
-            return Expected(np.array(result, tensor.numpy))
+        if element.is_integer and not (tolerance and narrowest):
+            return Expected(values, None if tolerance == 0 else bound)
         if tolerance is None:
-            floats = (tensor.element, ELEMENT_TYPES[narrowest or tensor.dtype])
-            tolerance = max(each.tolerance or 0.0 for each in floats)
-        values = np.array(result, np.float64)
-        sizes = np.where(np.isfinite(values), np.abs(values), 0)
-        # A result near zero is a difference of terms as large as a typical result, so its bound
-        # includes that size. Taking distinct values keeps a mask's huge constant from counting as
-        # typical.
-        distinct = np.unique(sizes.reshape(-1)[:: sizes.size // _SAMPLED | 1])
-        typical = distinct[(len(distinct) - 1) * 9 // 10]
-        bound = np.asarray(tolerance * (sizes + typical))
-        return Expected(
-            np.array(result, tensor.numpy) if tensor.element.is_integer else values, bound
-        )
+            floats = (element, ELEMENT_TYPES[narrowest or tensor.dtype])
+            fixed = _tolerated(values.astype(wide), max(each.tolerance or 0.0 for each in floats))
+        else:
+            fixed = _tolerated(values.astype(wide), tolerance)
+        if tolerance is not None or not answer.has_bounds:
+            is_free = bound is not None and answer.kind == "numpy" and np.isinf(bound)
+            return Expected(values, np.where(is_free, np.inf, fixed))
+        if bound is not None and answer.kind != "numpy":
+            # Where the program allows anything, a given result still says what is wanted.
+            bound = np.where(np.isinf(bound), fixed, bound)
+        return Expected(values, bound)
 
     def known_cause(self, form: str | None, variant: str) -> str:
-        notes = [NOT_INDEPENDENT] * (self.reference_kind == "iree")
-        if narrow := self.analysis.narrow_accumulator:
+        notes = [self.reference_remark]
+        if self.reference_kind == "iree" and (narrow := self.analysis.narrow_accumulator):
             notes.append(f"it keeps sums in {narrow}, so their order changes the result")
-        if any(self.analysis.narrowest_floats):
+        if self.reference_remark and any(self.analysis.narrowest_floats):
             notes.append("if this program is only that inexact, raise --tolerance")
-        text = "; ".join(notes)
+        text = "; ".join(filter(None, notes))
         return text[:1].upper() + text[1:]
+
+    @property
+    def reference_remark(self) -> str:
+        """What its rows should say of how they were checked."""
+        if self.reference_kind != "iree":
+            return self.reference_note
+        cause = f"{self.reference_note}, so " if self.reference_note else ""
+        return f"{NOT_INDEPENDENT}: {cause}the reference is IREE's plainest CPU build"
 
     def baselines(self) -> list[Baseline]:
         return list(self.library_baselines)
 
 
-def _generated(tensor: TensorType, rng: np.random.Generator) -> Array:
-    """Random data. Wide integers are small and nonzero, as they are often indices or divisors."""
-    if tensor.element.is_integer and tensor.element.bits >= 32:
-        return np.asarray(rng.integers(1, 4, tensor.shape, tensor.numpy))
-    return np.asarray(real_values(tensor, rng))
+def _tolerated(values: Array, tolerance: float) -> Array:
+    """A result near zero is a difference of terms as large as a typical result, so that counts."""
+    sizes = np.where(np.isfinite(values), np.abs(values), 0)
+    distinct = np.unique(sizes.reshape(-1)[:: sizes.size // _SAMPLED | 1])
+    distinct = distinct[distinct > 0]
+    if not distinct.size:
+        return np.asarray(sizes)
+    # Of normal values, the ninth decile is 13 times the first. Beyond that lies a mask's constant.
+    low, high = (distinct[(len(distinct) - 1) * tenths // 10] for tenths in (1, 9))
+    return np.asarray(tolerance * (sizes + min(high, 16 * low)))
+
+
+def _require_checkable(expected: Expected, name: str, fill: Fill) -> None:
+    is_nan = np.isnan(expected.values) if expected.values.dtype.kind in "fc" else np.False_
+    is_free = np.False_ if expected.bound is None else np.isinf(expected.bound)
+    if expected.values.size and (is_nan | is_free).all():
+        cause = "is all NaN" if is_nan.all() else "may have any value"
+        advice = "give inputs that suit it, with --input" if fill == "real" else "see its inputs"
+        raise RowError(
+            "unsupported", f"in the reference, {name} {cause}, which checks nothing; {advice}"
+        )

@@ -11,6 +11,7 @@ from ..core.tensors import Outputs
 from ..core.variants import STANDARD_VARIANTS, KernelParameters, Role
 
 FAILURES: tuple[Status, ...] = ("wrong", "compile-error", "run-error", "timeout")
+NOT_INDEPENDENT = "not independently checked"
 
 CheckLevel = Literal["binary", "simulation", "tiling"]
 
@@ -225,6 +226,11 @@ class Row(Struct, frozen=True, kw_only=True):
         # The first release stored no roles, and had only baselines beside the standard variants.
         if standard := STANDARD_VARIANTS.get(self.variant):
             msgspec.structs.force_setattr(self, "role", standard.role)
+
+    @property
+    def lacks_independence(self) -> bool:
+        """Whether it was checked only against another build by IREE."""
+        return self.reference == "iree" and self.checked is not None
 
     @property
     def percent_of_peak(self) -> float | None:

@@ -4,6 +4,7 @@ import itertools
 import math
 import shutil
 import tempfile
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from .session import Session
 from .stages import Checked, Compiled
 
 DEFAULT_CHECK_RUNS = 10
+# A slow reference is computed for no further seeds once it has taken this long.
+_REFERENCE_S, _FEWEST_SEEDS = 10.0, 2
 
 
 def check_rows(group: Sequence[Compiled], session: Session) -> list[Checked]:
@@ -41,17 +44,25 @@ def _check_case(compiled: Sequence[Compiled], session: Session) -> list[Checked]
     seeds, calls = (1, runs) if is_poisoned or workload.fills == ("given",) else (runs, 1)
     for fill in workload.fills:
         passing = [plan for plan, row in rows.items() if not row.failure]
+        reference_s = 0.0
         for index in range(seeds):
-            # A row that was wrong goes on with this fill, to tell if it is wrong every time.
             running = [rows[plan] for plan in passing if session.can_run(rows[plan])]
             due = [row for row in running if index * (row.call_s or 0) < budget_s]
+            # A row that was wrong gets the same data again, to tell if it is wrong every time.
+            for row in due:
+                if row.failure and row.dataset:
+                    rows[row.plan], _ = session.load(row, LoadRequest(row.dataset, calls))
+            is_spent = index >= _FEWEST_SEEDS and reference_s > max(budget_s, _REFERENCE_S)
+            due = [row for row in due if not row.failure and not is_spent]
             seed = settings.seed + index
             for arithmetic in dict.fromkeys(map(_arithmetic, due)):
+                started = time.monotonic()
                 folder = scratch / f"{fill}-{seed}-{arithmetic}"
                 try:
                     dataset = create_dataset(workload, fill, seed, folder, arithmetic)
                 except RowError as error:
                     return [x if x.failure else session.fail(x, error) for x in rows.values()]
+                reference_s += time.monotonic() - started
                 request = LoadRequest(dataset, calls, budget_s=budget_s)
                 for row in due:
                     if _arithmetic(row) == arithmetic:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..core.errors import RowError, Status
-from ..importing.opened import NOT_INDEPENDENT, UserProgram
+from ..importing.opened import UserProgram
 from ..matrix.jobs import Job
 from ..matrix.known_failures import KnownFailure, apply_known_failures
 from ..results.formatting import describe_rewrite, format_bytes
@@ -54,7 +54,7 @@ def row_of(timed: Timed) -> Row:
         _bare_row(plan.job, plan.context, *_outcome(checked)),
         checked=plan.target.runner.checked if checked.checks else None,
         checks=[*checked.checks],
-        intermittent=any(0 < check.wrong_calls < check.calls for check in checked.checks),
+        intermittent=checked.is_intermittent,
         flops=plan.workload.flops,
         bytes=plan.workload.signature.nbytes,
         outputs="allocated" if allocates else plan.module.signature.outputs,
@@ -96,7 +96,8 @@ def _outcome(checked: Checked) -> tuple[Status, str]:
         notes.insert(0, describe_rewrite(artifact.rewrite))
     if not checked.checks:
         return "compiled", "; ".join(filter(None, ["not run", *notes]))
-    notes += [NOT_INDEPENDENT] * (plan.workload.reference_kind == "iree")
+    if isinstance(plan.workload, UserProgram):
+        notes.append(plan.workload.reference_remark)
     return "ok", "; ".join(filter(None, notes))
 
 

@@ -46,8 +46,9 @@ class Session:
     def load(self, row: Checked, request: LoadRequest) -> tuple[Checked, LoadResult | None]:
         """Run one module load. There is no result if any call was wrong or did not finish."""
         executor, baseline = self._executors[row.plan], row.plan.baseline
-        if not row.failure:
-            row = replace(row, dataset=request.dataset)
+        if not row.failure and row.dataset != request.dataset:
+            row = replace(row, dataset=request.dataset, verdicts=frozenset())
+        is_same_data = row.dataset == request.dataset
         if baseline and not baseline.signed_zeros:
             request = replace(request, dataset=replace(request.dataset, signed_zeros=False))
         try:
@@ -56,6 +57,8 @@ class Session:
             self._stop(row.plan)
             return self.fail(row, row.failure or error), None
         row = _with_verdicts(replace(row, engine=result.engine), request.dataset.fill, result)
+        if is_same_data:
+            row = replace(row, verdicts=row.verdicts.union(result.verdicts))
         if result.device_us:
             fastest_s = min(result.device_us) * executor.runs_per_call / 1e6
             row = replace(row, call_s=min(fastest_s, row.call_s or math.inf))
@@ -119,7 +122,7 @@ def _with_verdicts(row: Checked, fill: str, result: LoadResult) -> Checked:
 def _wrong(row: Checked) -> RowError:
     check, job = next(each for each in row.checks if each.wrong_calls), row.plan.job
     calls = f"in {check.wrong_calls} of {check.calls} calls"
-    how = f"intermittent, {calls}" if check.wrong_calls < check.calls else calls
+    how = f"intermittent, {calls}" if row.is_intermittent else calls
     cause = row.plan.workload.known_cause(job.form, job.variant.role)
     parts = (f"{how} on {check.fill} data: {row.first_mismatch}", cause)
     return RowError("wrong", ". ".join(filter(None, parts)))

@@ -16,6 +16,7 @@ from ..results.rows import Check, DispatchTime, Samples
 from ..targets import Artifact, Target, find_target
 from ..targets.runner import Binary
 from ..toolchain.context import Context
+from ..verify.checking import Verdict
 from ..verify.datasets import Dataset
 from ..workloads import Baseline, Workload
 
@@ -82,6 +83,8 @@ class Checked:
     # The data of the first wrong call, or else of the latest call.
     dataset: Dataset | None = None
     first_mismatch: str = ""
+    # The different verdicts that calls on `dataset` have had.
+    verdicts: frozenset[Verdict] = frozenset()
     # The fastest call, from which the timing is scheduled.
     call_s: float | None = None
     engine: str | None = None
@@ -93,6 +96,11 @@ class Checked:
     @property
     def plan(self) -> RowPlan:
         return self.compiled.plan
+
+    @property
+    def is_intermittent(self) -> bool:
+        """Whether the input that it was wrong on has also given another output."""
+        return bool(self.first_mismatch) and len(self.verdicts) > 1
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,8 @@ def _wrong(got: Array, expected: Expected, low: Array, high: Array, signed_zeros
     wrong: Array = ~((low <= got) & (got <= high) | np.isnan(got) & np.isnan(expected.values))
     if lacks_infinity:
         wrong &= ~(np.isnan(got) & (np.isinf(low) | np.isinf(high)))
+    if expected.bound is not None:
+        wrong &= ~np.isinf(expected.bound)
     if signed_zeros:
         wrong |= (got == 0) & (np.signbit(got) != np.signbit(expected.values))
     return wrong

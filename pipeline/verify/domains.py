@@ -26,14 +26,6 @@ class Domain:
     within: Literal["positive", "unit", "above one"] | None = None
 
 
-@dataclass(frozen=True)
-class InputNeeds:
-    # By position among all the arguments.
-    domains: dict[int, Domain]
-    # Whether the program adds in a type so narrow that its bound could hide a dropped term.
-    has_narrow_sums: bool = False
-
-
 def generated(tensor: TensorType, domain: Domain, fill: Fill, rng: np.random.Generator) -> Array:
     element = tensor.element
     if domain.low is not None and domain.high is not None:

@@ -55,5 +55,15 @@ class Outcome:
 class Lacking:
     """The interpreter cannot run the program."""
 
-    # For example "vector.print at line 4".
+    # What follows "the interpreter" in a message, as in "lacks vector.print at line 4".
     what: str
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What reading a program shows about the data that suits it."""
+
+    # Whether it adds in a type so narrow that the bound could hide a dropped term.
+    has_narrow_sums: bool
+    # Whether it has a function, such as a root, that only some floats suit.
+    restricts_floats: bool

@@ -27,7 +27,7 @@ _DISCRETE_RUNS, _DISCRETE_GAIN = 8, 8.0
 
 
 def load_program(path: Path) -> Program:
-    """Only for a file that `reading.store_program` wrote in this run."""
+    """Only for a file that `reading.store` wrote in this run."""
     with path.open("rb") as file:
         program: Program = pickle.load(file)
     return program
@@ -37,7 +37,7 @@ def evaluate_stored(path: Path, call: Call) -> Outcome | Lacking:
     try:
         return evaluate(load_program(path), call)
     except LackingError as error:
-        return Lacking(str(error))
+        return Lacking(f"lacks {error}")
 
 
 def evaluate(program: Program, call: Call) -> Outcome:

@@ -1,4 +1,4 @@
-"""An op's iteration space. Operands become views with an axis for each loop, so nothing is copied."""
+"""An op's iteration space, in which each operand is a view with an axis for each loop."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -45,7 +45,7 @@ def aligned(op: Op, operand: Tensor, indexing: AffineMap, sizes: Sequence[int]) 
         indices = tuple(each.at(grid(whole(sizes))) for each in results)
         return operand[indices]
     offsets = np.array([each.at([0] * count) for each in results])
-    units = np.eye(count, dtype=np.int64)
+    units = list(np.eye(count, dtype=np.int64))
     steps = np.array([each.at(units) + np.zeros(count, int) for each in results]) - offsets[:, None]
     reach = steps * (np.array(sizes, np.int64) - 1)
     lowest, highest = (offsets + part(reach, 0).sum(1) for part in (np.minimum, np.maximum))
@@ -60,7 +60,9 @@ def aligned(op: Op, operand: Tensor, indexing: AffineMap, sizes: Sequence[int]) 
         # as_strided takes only NumPy's own types.
         first = array[tuple(slice(x, None) for x in offsets)].view(f"V{array.itemsize}")
         strides = np.array(array.strides) @ steps
-        return as_strided(first, shape.tolist(), strides.tolist(), writeable=False).view(array.dtype)
+        return as_strided(first, shape.tolist(), strides.tolist(), writeable=False).view(
+            array.dtype
+        )
 
     return operand.moved(view)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -166,7 +167,7 @@ def never_written(shape: Sequence[int], element: Element) -> Tensor:
 def segments(op: Op, operands: Sequence[Any]) -> list[Sequence[Any]]:
     """The operands in the groups that the op declares."""
     ends = np.cumsum([0, *op.attributes["operandSegmentSizes"]]).tolist()
-    return [operands[start:end] for start, end in zip(ends, ends[1:], strict=False)]
+    return [operands[start:end] for start, end in pairwise(ends)]
 
 
 def mixed(static: Sequence[int | None], dynamic: Sequence[Tensor]) -> list[int]:

@@ -14,8 +14,8 @@ import numpy as np
 
 from ...core.errors import RowError
 from ...core.tensors import Array
-from ..domains import PLAIN_RANGE, Domain, InputNeeds
-from .calls import Call
+from ..domains import PLAIN_RANGE, Domain
+from .calls import Call, Summary
 from .evaluation import bound_arguments, load_program, new_run, run_function
 from .machine import Use
 from .ops.math import FUNCTIONS
@@ -28,17 +28,16 @@ _WITHIN = {"positive": (0, np.inf), "unit": (-1, 1), "above one": (1, np.inf)}
 _FAR = 2**62
 
 
-def probe_stored(path: Path, call: Call, generated: Collection[int]) -> InputNeeds:
+def probe_stored(path: Path, call: Call, generated: Collection[int]) -> dict[int, Domain]:
     return probe(load_program(path), call, generated)
 
 
-def probe(program: Program, call: Call, generated: Collection[int]) -> InputNeeds:
+def probe(program: Program, call: Call, generated: Collection[int]) -> dict[int, Domain]:
     """`generated` has the positions of the arguments to find values for. They hold random ones."""
     arrays = {place: np.asarray(call.arguments[place]) for place in generated}
     integers = {place for place, array in arrays.items() if "int" in array.dtype.name}
     domains: dict[int, Domain] = {}
-    if any(op.name in _CHOOSY for op in program.walk()):
-        floats = arrays.keys() - integers
+    if floats := arrays.keys() - integers:
         for use in _uses(program, call, floats, None):
             low, high = _WITHIN.get(use.kind, (-np.inf, np.inf))
             is_outside = (use.operand.wide < low) | (use.operand.wide > high)
@@ -49,19 +48,29 @@ def probe(program: Program, call: Call, generated: Collection[int]) -> InputNeed
         zeros, ones = (_uses(program, call, integers, value) for value in (0, 1))
         for place in integers:
             domains[place] = _integer_domain(place, arrays[place], zeros, ones)
-    return InputNeeds(domains, any(map(_sums_narrowly, program.walk())))
+    return domains
+
+
+def summary_of(program: Program) -> Summary:
+    restricts_floats = any(op.name in _CHOOSY for op in program.walk())
+    return Summary(any(map(_sums_narrowly, program.walk())), restricts_floats)
 
 
 def _sums_narrowly(op: Op) -> bool:
     maps = op.attributes.get("indexing_maps")
-    if not op.name.startswith("linalg.") or not maps or len(maps[-1].results) >= maps[-1].dimensions:
+    if (
+        not op.name.startswith("linalg.")
+        or not maps
+        or len(maps[-1].results) >= maps[-1].dimensions
+    ):
         return False
     return any(x.name in ("arith.addf", "math.fma") and x.element.bits < 32 for x in op.walk())
 
 
 def _uses(program: Program, call: Call, places: Collection[int], value: int | None) -> list[Use]:
     run = new_run(program, call, Rounding())
-    run.uses = uses = []
+    uses: list[Use] = []
+    run.uses = uses
     arguments: list[Any] = bound_arguments(run, call)
     for place in places:
         given = arguments[place]

@@ -12,19 +12,20 @@ from iree.compiler.dialects import linalg
 from ...core.errors import UsageError
 from ...ir.modules import first_diagnostic, open_module
 from .attributes import read_attribute, read_attributes, read_type
-from .calls import Lacking
+from .calls import Lacking, Summary
 from .conversion import convert_input
+from .probing import summary_of
 from .program import Block, Op, Program
 
 
-def store_program(content: bytes, name: str, path: Path) -> Lacking | None:
+def store(content: bytes, name: str, path: Path) -> Summary | Lacking:
     try:
         program = read_program(content, name)
     except UsageError as error:
-        return Lacking(f"a way to read {error}")
+        return Lacking(f"could not read {error}")
     with path.open("wb") as file:
         pickle.dump(program, file, pickle.HIGHEST_PROTOCOL)
-    return None
+    return summary_of(program)
 
 
 def read_program(content: bytes, name: str) -> Program:

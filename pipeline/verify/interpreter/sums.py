@@ -115,7 +115,9 @@ class Product:
         groups = (self._kept(True, True), own, self.axes)
         order = [axis for group in groups for axis in group]
         order += [axis for axis in range(array.ndim) if axis not in order]
-        return array.transpose(order).reshape([math.prod(array.shape[x] for x in g) for g in groups])
+        return array.transpose(order).reshape(
+            [math.prod(array.shape[x] for x in g) for g in groups]
+        )
 
     def left(self, array: Array) -> Array:
         return self._rows(array, self._kept(True, False))
@@ -211,7 +213,9 @@ def contraction(
     if rounding.carries:
         squared = [*map(Squares, rows)]
         squares = squared[0] @ squared[1]
-        carried = error_sum(product_errors(product, (left, right), rows, squared, sums), start.error)
+        carried = error_sum(
+            product_errors(product, (left, right), rows, squared, sums), start.error
+        )
         _require_useful(exact, carried)
     else:
         squares = _row_squares(rows[0]) * _row_squares(rows[1]).mT / max(count, 1)

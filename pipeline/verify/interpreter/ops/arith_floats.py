@@ -96,7 +96,9 @@ def extreme(pick: np.ufunc, x: Tensor, y: Tensor) -> Tensor:
 
 @handles("arith.cmpf")
 def _compare(run: Run, op: Op, x: Tensor, y: Tensor) -> Tensor:
-    less, equal, greater, unordered = (bit == "1" for bit in _PREDICATES[op.attributes["predicate"]])
+    less, equal, greater, unordered = (
+        bit == "1" for bit in _PREDICATES[op.attributes["predicate"]]
+    )
     a, b, error = x.wide, y.wide, None
     values = np.select([a < b, a == b, a > b], [less, equal, greater], unordered)
     if (slack := error_sum(x.error, y.error)) is not None:

@@ -30,7 +30,9 @@ def _expect_truth(run: Run, op: Op, *operands: Any) -> None:
 def _expect_equal(run: Run, op: Op, *operands: Any) -> None:
     """It holds if a right kernel could meet it."""
     got, *others = _tensors(operands)
-    wanted = others[0] if others else constant(run, op.attributes["value"], op.attributes["value"].type)
+    wanted = (
+        others[0] if others else constant(run, op.attributes["value"], op.attributes["value"].type)
+    )
     holds = got.shape == wanted.shape
     if holds:
         allowed = got.slack + wanted.slack

@@ -58,7 +58,9 @@ def _structured(run: Run, op: Op, *operands: Tensor) -> list[Tensor]:
     sizes, outputs = loop_sizes(op, maps, operands), operands[len(operands) - count :]
     if 0 in sizes:
         return list(outputs)
-    views = [aligned(op, each, indexing, sizes) for each, indexing in zip(operands, maps, strict=True)]
+    views = [
+        aligned(op, each, indexing, sizes) for each, indexing in zip(operands, maps, strict=True)
+    ]
     kept = set().union(*map(loops_used, maps[-count:]))
     summed = tuple(loop for loop in range(len(sizes)) if loop not in kept)
     outer = run.indices
@@ -93,7 +95,9 @@ class _Nest:
         reason = (
             f"the sums of {self.op.place} start undefined, from a tensor.empty that nothing filled"
         )
-        return start.marked(self.run.undefined_where(start.marks[UNDEFINED] == NEVER_WRITTEN, reason))
+        return start.marked(
+            self.run.undefined_where(start.marks[UNDEFINED] == NEVER_WRITTEN, reason)
+        )
 
     def _needed(self, wanted: Sequence[int]) -> tuple[list[Op], dict[int, frozenset[int]]]:
         """The ops that compute these values, and the loops that each value changes with."""

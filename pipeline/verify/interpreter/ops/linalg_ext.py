@@ -10,7 +10,7 @@ from ..folding import folded
 from ..machine import Run, Use, handles, segments
 from ..program import BOOL, INDEX, Op
 from ..sums import running_sums
-from ..tensors import Tensor, chosen, index_tensor, joined, selected, written
+from ..tensors import Marks, Tensor, chosen, index_tensor, joined, selected, written
 from .linalg import SUMS
 from .tensor import generated, looked_up
 
@@ -61,7 +61,7 @@ def _scatter(run: Run, op: Op, updates: Tensor, indices: Tensor, *rest: Tensor) 
         (new,) = run.region(op.regions[0], [updates[turns == turn], flat[index]])
         flat = written(flat, index, new)
     repeats = f"{op.place} is given an index twice, though it says that they are unique"
-    faults = [{key: x.max(initial=0) for key, x in places.undefined.items()}]
+    faults: list[Marks] = [{key: x.max(initial=0) for key, x in places.undefined.items()}]
     faults.append(run.undefined_where(np.asarray(is_unique and turns.any()), repeats))
     if places.slack.any() or (mask and mask[0].slack.any()):
         flat = flat.with_error(flat.slack + _may_be_hit(places, flat.shape, bool(mask)))
@@ -148,7 +148,7 @@ def _fft(run: Run, op: Op, stage: Tensor, *operands: Tensor) -> list[Tensor]:
 
     def of_pairs(sizes: Array) -> Array:
         grouped = np.broadcast_to(sizes, real.shape).reshape(-1, 2, half)
-        return grouped.sum(1, keepdims=True).repeat(2, 1).reshape(real.shape)
+        return np.asarray(grouped.sum(1, keepdims=True).repeat(2, 1).reshape(real.shape))
 
     # Both parts keep the same distance in the plane, so it does not double at each stage.
     carried = of_pairs(np.maximum(real.slack, imaginary.slack)) if run.rounding.carries else None

@@ -129,7 +129,9 @@ def _reach(name: str, values: Array, error: Array, exact: Array) -> Array:
     return np.asarray(reach)
 
 
-def _corner_reach(compute: Callable[..., Array], exact: Array, x: Tensor, y: Tensor) -> Array | None:
+def _corner_reach(
+    compute: Callable[..., Array], exact: Array, x: Tensor, y: Tensor
+) -> Array | None:
     if x.error is None and y.error is None:
         return None
     # A power turns, or has a pole, where its base is zero.
@@ -159,7 +161,10 @@ def _power(run: Run, op: Op, x: Tensor, y: Tensor) -> Tensor:
 @elementwise("math.atan2")
 def arctangent(run: Run, op: Op, y: Tensor, x: Tensor) -> Tensor:
     exact = np.asarray(np.arctan2(y.wide, x.wide))
-    carried, allowance = _corner_reach(np.arctan2, exact, y, x), approximation(exact, op.element, 32)
+    carried, allowance = (
+        _corner_reach(np.arctan2, exact, y, x),
+        approximation(exact, op.element, 32),
+    )
     # Approximations give NaN at the origin.
     carried = error_sum(carried, unknown_where((x.wide == 0) & (y.wide == 0)))
     return run.rounding.finish(exact, op.element, carried, allowance)

@@ -33,7 +33,8 @@ def _pack(run: Run, op: Op, *operands: Tensor) -> Tensor:
         filler = padding[0].broadcast(shape) if padding else never_written(shape, source.element)
         source = written(filler, tuple(map(slice, source.shape)), source)
     split = [side for pair in pairs for side in pair]
-    return source.moved(lambda x: x.reshape(split).transpose(order).reshape(target.shape))
+    result: Tensor = source.moved(lambda x: x.reshape(split).transpose(order).reshape(target.shape))
+    return result
 
 
 @handles("linalg.unpack")

@@ -6,10 +6,10 @@ import numpy as np
 
 from ....core.tensors import Array
 from ..folding import taken_along
-from ..machine import NEVER_WRITTEN, Run, handles, segments
+from ..machine import Run, handles
 from ..program import Op
 from ..sums import undefined_along
-from ..tensors import UNDEFINED, Tensor, chosen, joined
+from ..tensors import Tensor, joined
 
 # Whether each of the first elements belongs before the matching one of the second.
 Precedes = Callable[[Sequence[Tensor], Sequence[Tensor]], Tensor]
@@ -44,11 +44,11 @@ def _sorted(precedes: Precedes, operands: Sequence[Tensor], axis: int) -> list[T
     rows = [taken_along(each, order, -1) for each in rows]
     if order.size and order.shape[-1] > 1:
         a, b = [each[..., :-1] for each in rows], [each[..., 1:] for each in rows]
-        forward, backward = precedes(a, b), precedes(b, a)
-        is_open = (forward.values == backward.values) | (forward.slack + backward.slack > 0)
+        ahead, behind = precedes(a, b), precedes(b, a)
+        is_open = (ahead.values == behind.values) | (ahead.slack + behind.slack > 0)
         starts = np.ones(order.shape, bool)
         starts[..., 1:] = ~is_open
-        marks = undefined_along([-1], forward)
+        marks = undefined_along([-1], ahead)
         rows = [_within_runs(each, starts).marked(marks) for each in rows]
     return [each.moved(lambda x: np.moveaxis(x, -1, axis)) for each in rows]
 
@@ -72,7 +72,7 @@ def _sort(run: Run, op: Op, *operands: Tensor) -> list[Tensor]:
         result: Tensor = run.region(op.regions[0], arguments)[0]
         return result
 
-    return _sorted(precedes, operands[-len(op.results) :], op.attributes["dimension"])
+    return _sorted(precedes, operands[: len(op.results)], op.attributes["dimension"])
 
 
 @handles("iree_linalg_ext.topk", "iree_linalg_ext.topk_v2")

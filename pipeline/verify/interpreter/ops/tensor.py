@@ -77,7 +77,9 @@ def _rank(run: Run, op: Op, x: Tensor) -> Tensor:
 
 @handles("tensor.cast")
 def _cast(run: Run, op: Op, x: Tensor) -> Tensor:
-    if any(want not in (None, side) for want, side in zip(op.types[0].shape, x.shape, strict=False)):
+    if any(
+        want not in (None, side) for want, side in zip(op.types[0].shape, x.shape, strict=False)
+    ):
         raise misfit(op, f"its operand has shape {list(x.shape)}")
     return x
 
@@ -179,17 +181,21 @@ def window(
     return tuple(found)
 
 
-def _slice_of(run: Run, op: Op, x: Tensor, dynamic: Sequence[Sequence[Tensor]]) -> tuple[slice, ...]:
+def _slice_of(
+    run: Run, op: Op, x: Tensor, dynamic: Sequence[Sequence[Tensor]]
+) -> tuple[slice, ...]:
     given = iter(dynamic[0])
     offsets = [next(given) if n < 0 else index_tensor(n) for n in op.attributes["static_offsets"]]
     sizes = mixed(op.attributes["static_sizes"], dynamic[1])
-    return window(run, op, x.shape, offsets, sizes, mixed(op.attributes["static_strides"], dynamic[2]))
+    return window(
+        run, op, x.shape, offsets, sizes, mixed(op.attributes["static_strides"], dynamic[2])
+    )
 
 
 @handles("tensor.extract_slice")
 def _extract_slice(run: Run, op: Op, *operands: Tensor) -> Tensor:
     (source,), *dynamic = segments(op, operands)
-    part = source[(*_slice_of(run, op, source, dynamic), ...)]
+    part: Tensor = source[(*_slice_of(run, op, source, dynamic), ...)]
     # Axes of a static size of 1 may be dropped.
     wanted, shape = list(op.types[0].shape), []
     for side, static in zip(part.shape, op.attributes["static_sizes"], strict=True):
