@@ -195,7 +195,7 @@ def _slice_of(
 @handles("tensor.extract_slice")
 def _extract_slice(run: Run, op: Op, *operands: Tensor) -> Tensor:
     (source,), *dynamic = segments(op, operands)
-    part = source[(*_slice_of(run, op, source, dynamic), ...)]
+    part: Tensor = source[(*_slice_of(run, op, source, dynamic), ...)]
     # Axes of a static size of 1 may be dropped.
     wanted, shape = list(op.types[0].shape), []
     for side, static in zip(part.shape, op.attributes["static_sizes"], strict=True):
