@@ -99,6 +99,11 @@ class Signature:
         return {x: first.with_stem(f"{first.stem}{i or ''}") for i, x in enumerate(self.scopes)}
 
     @property
+    def checks(self) -> range:
+        """The results that stand for check ops."""
+        return range(len(self.results) - self.added, self.returned_count)
+
+    @property
     def returned_count(self) -> int:
         return len(self.results) - self.state
 

@@ -17,8 +17,8 @@ _FORMATS = (".irpa", ".safetensors", ".gguf")
 
 def write_archive(
     wanted: Mapping[str, TensorType], files: Sequence[Path], seed: Sequence[int], path: Path
-) -> dict[str, int]:
-    """Copy each parameter from `files`, or with none generate it. Returns their offsets."""
+) -> None:
+    """Copy each parameter from `files`, or with none generate it."""
     rng, index = np.random.default_rng(seed), ParameterIndex()
     given = {key: (entry, file) for file in files for key, entry in _load(file).items()}
     for key, tensor in wanted.items():
@@ -26,9 +26,7 @@ def write_archive(
             raise UsageError(f"there is no parameter {key!r} in {', '.join(map(str, files))}")
         raw = _read(*given[key], tensor) if files else to_buffer(_generated(tensor, rng))
         index.add_buffer(key, raw)
-    return {
-        key: entry.file_storage[1] for key, entry in index.create_archive_file(str(path)).items()
-    }
+    index.create_archive_file(str(path))
 
 
 def _load(file: Path) -> Any:

@@ -9,24 +9,29 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..core.errors import RowError, UsageError
-from ..core.tensors import Array, TensorType
-from ..ir.entry import EntryPoint, FunctionAnalysis
+from ..core.tensors import Array, Signature, TensorType
+from ..ir.entry import AddedResult, DeclaredValue, EntryPoint, FunctionAnalysis
 from ..ir.reader import call_reader, converted_text, inspect_source
 from ..ir.sources import Source, read_source
 from ..process.child import ChildModule
 from ..toolchain.context import Context
-from ..workloads.imported import Given, MlirFile, unescape
+from ..workloads.imported import Archive, Given, MlirFile, unescape
 from ..workloads.memory import require_memory
-from .arguments import NOTHING, bind_inputs, bind_tensor, commented_inputs
+from .answers import Answers, arranged, stated_values
+from .arguments import bind_inputs, bind_tensor, commented_inputs
 from .opened import UserProgram
+from .parameters import files_by_scope, store_parameters
 from .plain_build import PlainBuild
-from .reference import Answer, Interpreter, call_of, computed_answer, given_answer, result_shapes
+from .reference import Interpreter, result_shapes
 
 if TYPE_CHECKING:
-    from ..ir import counting, entry_points
+    from ..ir import counting, entry_points, exposing
 else:
     counting = ChildModule("ukbench.ir.counting")
     entry_points = ChildModule("ukbench.ir.entry_points")
+    exposing = ChildModule("ukbench.ir.exposing")
+
+Shapes = Sequence[tuple[int, ...] | None]
 
 
 def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> UserProgram:
@@ -36,83 +41,124 @@ def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> User
     givens = [*map(Given.parse, op.given or ())] or commented_inputs(source.content, entry)
     try:
         signature, arrays = bind_inputs(entry, givens, root)
-        results, expected = _bind_results(op, entry, arrays, root)
+        files = files_by_scope(entry.parameters, [*map(Archive.parse, op.archives or ())], root)
+        is_all_given = all(each is not None for each in arrays) and all(files.values())
+        expected = _bind_expected(op, entry, is_all_given, root)
+        signature = replace(signature, results=_result_types(entry, signature, expected))
+        signature = store_parameters(entry.parameters, files, signature, scratch, context)
     except UsageError as error:
         raise UsageError(f"{source.name}: {error}") from None
-    if results is None and signature.outputs == "caller-owned":
-        raise UsageError(
-            f"{source.name}: @{entry.name} takes storage for a dynamic result; give --expected"
-        )
-    signature = replace(signature, results=results or ())
+    if generated := [repr(scope) for scope, paths in files.items() if not paths]:
+        context.report(f"{source.name}: the parameters of {', '.join(generated)} are generated")
     storage = [signature.results[index] for index in signature.stored_results]
     shapes = [
         each.shape if isinstance(each, TensorType) else None
         for each in signature.with_scalars([*signature.inputs, *storage])
     ]
-    source = _isolated(source, entry, shapes if op.static else [], context)
+    source = _isolated(source, entry, [], context)
     analysis = _analyse(source, entry, shapes, context)
-    source = replace(source, keeps_f64=source.keeps_f64 or analysis.computes_in_f64)
-    plain = PlainBuild(_without_overwriting(source, entry, context), scratch, context)
-    interpreter = Interpreter(source, scratch, context)
-
-    def compute(inputs: Sequence[Array]) -> Answer:
-        if expected:
-            return given_answer(expected, "given", [interpreter], call_of(opened.entry, inputs))
-        return computed_answer(interpreter, plain, opened.entry, inputs)
-
+    compiled, added = _adapted(source, entry, shapes if op.static else [], context)
+    signature = _with_added(replace(signature, overwritable=analysis.overwritable), entry, added)
+    compiled = replace(compiled, keeps_f64=signature.has_f64 or analysis.computes_in_f64)
+    checks = stated_values(added)
+    interpreter = Interpreter(source, scratch, context, partial(arranged, entry, checks))
+    plain = PlainBuild(_without_overwriting(compiled, entry, context), scratch, context)
+    answers = Answers(entry, checks, expected, interpreter, plain)
     opened = UserProgram(
-        sources={None: source},
+        sources={None: compiled},
         entry=signature,
         analysis=analysis,
         given=arrays,
-        compute=compute,
-        reference_kind="given" if expected else "numpy",
+        compute=lambda inputs: answers.compute(opened.entry, inputs),
+        reference_kind=answers.kind,
         find_domains=partial(interpreter.domains, signature),
         has_narrow_sums=any(each is None for each in arrays) and interpreter.has_narrow_sums,
         tolerance=op.tolerance,
+        weight_bytes=sum(each.tensor.nbytes for each in entry.parameters),
     )
-    if results is None:
+    declared = [*entry.results, *(each.declared for each in added)]
+    dynamic = [i for i, each in enumerate(declared) if _is_dynamic(each) and i >= len(expected)]
+    if dynamic:
         require_memory(opened)
         inputs = opened.inputs("real", np.random.default_rng(0))
-        found = result_shapes(interpreter, plain, signature, inputs)
-        pairs = zip(found, entry.results, strict=True)
-        opened.entry = replace(signature, results=tuple(TensorType(x, y.dtype) for x, y in pairs))
-        if not all(each.size for each in opened.entry.results):
-            raise RowError("unsupported", "a result is empty, so there is nothing to check")
+        found, results = result_shapes(interpreter, plain, signature, inputs), [*signature.results]
+        for index in dynamic:
+            results[index] = replace(results[index], shape=found[index])
+        opened.entry = replace(signature, results=tuple(results))
     return opened
 
 
-def _bind_results(
-    op: MlirFile, entry: EntryPoint, inputs: Sequence[Array | None], root: Path
-) -> tuple[tuple[TensorType, ...] | None, list[Array]]:
-    """Their types, unless only a run can tell, and their values if they are given."""
+def _is_dynamic(value: DeclaredValue) -> bool:
+    return None in (value.shape or ())
+
+
+def _known_type(value: DeclaredValue) -> TensorType:
+    """A dynamic size is 0 until a run has shown it."""
+    return TensorType(tuple(side or 0 for side in value.shape or ()), value.dtype)
+
+
+def _bind_expected(op: MlirFile, entry: EntryPoint, is_all_given: bool, root: Path) -> list[Array]:
     givens = [*map(Given.parse, op.expected or ())]
-    if not givens and any(None in (port.shape or ()) for port in entry.results):
-        return None, []
     if givens and (len(givens) != len(entry.results) or not all(each.file for each in givens)):
         raise UsageError(f"give an --expected file for each of {len(entry.results)} results")
-    if givens and any(each is None for each in inputs):
-        raise UsageError("expected results belong to certain inputs, so give a file for each input")
-    bound = []
-    for index, port in enumerate(entry.results):
+    if givens and not is_all_given:
+        raise UsageError(
+            "expected results belong to certain inputs, so give a file for each input"
+            + ", and --parameters for each scope" * bool(entry.parameters)
+        )
+    arrays = []
+    for index, (port, given) in enumerate(zip(entry.results, givens, strict=False)):
         try:
-            bound.append(bind_tensor(port, givens[index] if givens else NOTHING, root))
+            arrays.append(bind_tensor(port, given, root)[1])
         except UsageError as error:
             cause = str(error).replace("--input", "--expected")
             raise UsageError(
                 f"result {index} of @{entry.name} is {port.mlir_type}: {cause}"
             ) from None
-    return tuple(tensor for tensor, _ in bound), [x for _, x in bound if x is not None]
+    return [each for each in arrays if each is not None]
 
 
-def _isolated(
-    source: Source, entry: EntryPoint, shapes: Sequence[tuple[int, ...] | None], context: Context
-) -> Source:
+def _result_types(
+    entry: EntryPoint, signature: Signature, expected: Sequence[Array]
+) -> tuple[TensorType, ...]:
+    if expected:
+        pairs = zip(expected, entry.results, strict=True)
+        return tuple(TensorType(array.shape, port.dtype) for array, port in pairs)
+    if signature.outputs == "caller-owned" and any(map(_is_dynamic, entry.results)):
+        raise UsageError(f"@{entry.name} takes storage for a dynamic result; give --expected")
+    return tuple(map(_known_type, entry.results))
+
+
+def _with_added(signature: Signature, entry: EntryPoint, added: Sequence[AddedResult]) -> Signature:
+    labels = [*(f"argument {place}" for place in entry.updated), *(each.label for each in added)]
+    return replace(
+        signature,
+        results=(*signature.results, *(_known_type(each.declared) for each in added)),
+        added=len(added),
+        state=len(entry.state),
+        labels=dict(enumerate(labels, len(entry.results) - len(entry.updated))),
+    )
+
+
+def _adapted(
+    source: Source, entry: EntryPoint, shapes: Shapes, context: Context
+) -> tuple[Source, list[AddedResult]]:
+    """The module to compile: for these shapes if any are given, and showing all its effects."""
+    has_effects = entry.updated or entry.state or entry.has_checks
+    is_torch = any(port.mlir_type.startswith("!torch") for port in entry.arguments)
+    if source.needs_conversion and (has_effects or (shapes and is_torch)):
+        # Only then are its arguments, its globals and its checks those of IREE's own dialects.
+        source = replace(source, content=converted_text(source, context))
+    source = _isolated(source, entry, shapes, context) if shapes else source
+    if not has_effects:
+        return source, []
+    generic_form = not context.toolchain.is_bundled
+    content, added = inspect_source(source, context, exposing.expose, entry, generic_form)
+    return replace(source, content=content), added
+
+
+def _isolated(source: Source, entry: EntryPoint, shapes: Shapes, context: Context) -> Source:
     """Another function's kernels would pass for this one's, and its errors would fail it."""
-    ports = (*entry.arguments, *entry.results)
-    source = replace(source, keeps_f64=any(port.dtype == "f64" for port in ports))
-    if shapes and any(port.mlir_type.startswith("!torch") for port in ports):
-        raise UsageError(f"{source.name}: --static takes builtin tensors, not those of torch")
     if entry.is_alone and not shapes:
         return source
     arguments = (entry.name, shapes, not context.toolchain.is_bundled)
@@ -131,7 +177,7 @@ def _without_overwriting(source: Source, entry: EntryPoint, context: Context) ->
 
 
 def _analyse(
-    source: Source, entry: EntryPoint, shapes: Sequence[tuple[int, ...] | None], context: Context
+    source: Source, entry: EntryPoint, shapes: Shapes, context: Context
 ) -> FunctionAnalysis:
     """A module that cannot be converted will fail in its rows, with the compiler's log."""
     try:

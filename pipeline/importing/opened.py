@@ -77,7 +77,11 @@ class UserProgram(Workload):
     def traffic_bytes(self) -> int:
         inputs = enumerate(self.entry.inputs)
         tables = sum(each.nbytes for index, each in inputs if index in self.analysis.lookup_tables)
-        return self.entry.nbytes - tables + self.read_bytes
+        # Results that were added for the check are not the function's own traffic.
+        added = sum(
+            x.nbytes for x in self.entry.results[len(self.entry.results) - self.entry.added :]
+        )
+        return self.entry.nbytes - tables - added + self.read_bytes
 
     def module_for(self, form: str | None) -> SourceModule:
         return SourceModule(self.sources[form], self.entry)
@@ -120,6 +124,11 @@ class UserProgram(Workload):
             zip(answer.results, self.entry.results, strict=True)
         ):
             name = f"result {index}" if len(answer.results) > 1 else "the result"
+            name = self.entry.labels.get(index, name)
+            if index in self.entry.checks:
+                # A check op states its own tolerance.
+                expected.append(Expected(result.values, result.bound))
+                continue
             name = self.entry.labels.get(index, name)
             if result.values.shape != tensor.shape:
                 raise RowError(

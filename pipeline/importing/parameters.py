@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from ..core.buffers import from_buffer
 from ..core.errors import UsageError
-from ..core.tensors import Array, Signature, TensorType
+from ..core.tensors import Signature
 from ..ir.entry import NamedParameter
 from ..ir.reader import call_reader
 from ..process.child import ChildModule
@@ -21,16 +18,6 @@ if TYPE_CHECKING:
     from . import archives
 else:
     archives = ChildModule("ukbench.importing.archives")
-
-
-class StoredParameter(NamedTuple):
-    archive: Path
-    offset: int
-    tensor: TensorType
-
-    def read(self) -> Array:
-        raw = np.memmap(self.archive, np.uint8, "r")[self.offset :][: self.tensor.nbytes]
-        return from_buffer(np.asarray(raw), self.tensor)
 
 
 def files_by_scope(
@@ -54,15 +41,13 @@ def store_parameters(
     signature: Signature,
     folder: Path,
     context: Context,
-) -> tuple[Signature, dict[tuple[str, str], StoredParameter]]:
+) -> Signature:
     """Write an archive for each scope, so that the rows do not depend on the user's files."""
     if not wanted:
-        return signature, {}
+        return signature
     signature = replace(signature, weights=str(folder / WEIGHTS_FILE), scopes=tuple(files))
-    stored = {}
     for number, (scope, archive) in enumerate(signature.archives.items()):
         types = {each.key: each.tensor for each in wanted if each.scope == scope}
         seed = [context.settings.seed, number]
-        offsets = call_reader(context, archives.write_archive, types, files[scope], seed, archive)
-        stored |= {(scope, x): StoredParameter(archive, offsets[x], types[x]) for x in types}
-    return signature, stored
+        call_reader(context, archives.write_archive, types, files[scope], seed, archive)
+    return signature

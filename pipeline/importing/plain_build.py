@@ -4,7 +4,7 @@ import contextlib
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from ..core.parameters import Values
 from ..core.runtimes import PREBUILT
 from ..core.tensors import Array, Signature
 from ..core.variants import OFF
-from ..executors.tools import call_flags
+from ..executors.tools import call_flags, checked_calls, output_flags
 from ..ir.sources import Source
 from ..targets import HOST
 from ..targets.artifact import BINARY_FILE
@@ -24,6 +24,7 @@ from ..verify.datasets import map_tensor, write_tensor
 # No ukernels, no packing, no instruction beyond the architecture's first, and one thread.
 _CONFIG = {"cpu": "generic", "data_tiling": False}
 _DEVICE = "--device=local-sync"
+_SHAPES_ONLY = ("--output_max_element_count=1",)
 _RESULT = re.compile(r"^result\[[0-9]+\]: hal.buffer_view\n((?:[0-9]+x)*)", re.MULTILINE)
 
 
@@ -48,24 +49,27 @@ class PlainBuild:
         return folder / BINARY_FILE
 
     def results(self, signature: Signature, inputs: Sequence[Array]) -> list[Array]:
-        outputs = [f"--output=@output{index}.bin" for index in range(len(signature.results))]
-        with self._run(signature, inputs, outputs) as (folder, _):
-            files = [folder / f"output{index}.bin" for index in range(len(outputs))]
-            pairs = list(zip(files, signature.results, strict=True))
-            if any(file.stat().st_size != tensor.nbytes for file, tensor in pairs):
-                raise RowError(
-                    "unsupported", "a result's size depends on the data; give --input files"
-                )
-            return [map_tensor(*pair).copy() for pair in pairs]
+        found = []
+        for function, results in checked_calls(signature).items():
+            with self._run(signature, function, inputs, output_flags(results)) as (folder, _):
+                pairs = [(folder / f"output{i}.bin", signature.results[i]) for i in results]
+                if any(file.stat().st_size != tensor.nbytes for file, tensor in pairs):
+                    raise RowError(
+                        "unsupported", "a result's size depends on the data; give --input files"
+                    )
+                found += [map_tensor(*pair).copy() for pair in pairs]
+        return found
 
     def result_shapes(self, signature: Signature, inputs: Sequence[Array]) -> list[tuple[int, ...]]:
-        flags = ["--output_max_element_count=1"]
-        with self._run(replace(signature, results=()), inputs, flags) as (_, printed):
-            return [tuple(map(int, x.split("x")[:-1])) for x in _RESULT.findall(printed)]
+        found = []
+        for function in checked_calls(signature):
+            with self._run(signature, function, inputs, _SHAPES_ONLY) as (_, printed):
+                found += [tuple(map(int, x.split("x")[:-1])) for x in _RESULT.findall(printed)]
+        return found
 
     @contextlib.contextmanager
     def _run(
-        self, signature: Signature, inputs: Sequence[Array], flags: Sequence[str]
+        self, signature: Signature, function: str, inputs: Sequence[Array], flags: Sequence[str]
     ) -> Iterator[tuple[Path, str]]:
         timeout_s = self.context.settings.timeout
         with tempfile.TemporaryDirectory(dir=self.folder) as name:
@@ -78,7 +82,8 @@ class PlainBuild:
                 )
             try:
                 tool = self.context.toolchain.tool("iree-run-module")
-                call = [f"--module={self._binary}", _DEVICE, *call_flags(signature, Path()), *flags]
+                call = [f"--module={self._binary}", _DEVICE, *flags]
+                call += call_flags(signature, Path(), function)
                 finished = self.context.processes.run([tool, *call], timeout_s, cwd=folder)
                 finished.require_success("run-error", timeout_s)
             except RowError as error:

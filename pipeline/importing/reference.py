@@ -54,6 +54,8 @@ class Interpreter:
     source: Source
     folder: Path
     context: Context
+    # Lists what a call leaves, in the order of the signature's results.
+    arrange: Callable[[Outcome, Call], Outcome] | None = None
     _lacking: Lacking | None = field(default=None, init=False)
 
     @cached_property
@@ -86,7 +88,8 @@ class Interpreter:
         found = self._in_child(evaluation.evaluate_stored, self._path, call)
         if isinstance(found, Lacking):
             self._lacking = found
-        return found
+            return found
+        return self.arrange(found, call) if self.arrange else found
 
     def domains(
         self, signature: Signature, inputs: Sequence[Array], generated: Collection[int]

@@ -1,6 +1,7 @@
 """Turns torch-mlir's function, which takes its weights as arguments, into a module of its own."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from iree.compiler import ir
 
@@ -13,9 +14,17 @@ from .modules import functions_of, run_passes
 _PASSES = "func.func(torch-iree-tm-tensor-to-linalg-ext),inline,canonicalize,cse,symbol-dce"
 
 
+def _signless(tensor: TensorType) -> TensorType:
+    """In torch-mlir's linalg, only the ops know that an integer is unsigned."""
+    return tensor.of(f"i{tensor.element.bits}") if tensor.element.kind == "unsigned" else tensor
+
+
 def bind_weights(
     text: str, weights: Mapping[str, TensorType], signature: Signature, generic_form: bool
 ) -> bytes:
+    weights = {key: _signless(tensor) for key, tensor in weights.items()}
+    inputs, results = (tuple(map(_signless, x)) for x in (signature.inputs, signature.results))
+    signature = replace(signature, inputs=inputs, results=results)
     with ir.Context(), ir.Location.unknown():
         try:
             exported = ir.Module.parse(text)

@@ -117,10 +117,9 @@ def _run_lines(row: Checked, dataset: Dataset) -> list[str]:
 
 def _tool_compares(tensor: TensorType) -> bool:
     element = tensor.element
-    is_plain = (
-        not element.is_packed if element.is_integer else element.is_float and element.bits > 8
-    )
-    return is_plain and tensor.size > 0
+    # A module may return an unsigned type as a signless one, which the tool takes for a mismatch.
+    is_plain = element.kind in ("signed", "bool") and not element.is_packed
+    return tensor.size > 0 and (is_plain or (element.is_float and element.bits > 8))
 
 
 def _expect(signature: Signature, dataset: Dataset, data: Path) -> list[str]:

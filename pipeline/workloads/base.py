@@ -17,7 +17,7 @@ from .op import Op
 Fill = Literal["integers", "real", "special", "given"]
 FILLS: tuple[Fill, ...] = get_args(Fill)
 # Where the expected results come from.
-Reference = Literal["numpy", "torch", "iree", "given"]
+Reference = Literal["numpy", "torch", "iree", "given", "checks"]
 # How a kernel multiplies: its operands as they are, or rounded to block floating point first.
 Arithmetic = Literal["ieee", "bfp16"]
 

@@ -76,18 +76,6 @@ def test_a_tolerance_reaches_integers_that_come_from_floats():
     assert statuses == ["wrong", "wrong", "ok"]
 
 
-def test_a_function_that_changes_a_global_is_unsupported():
-    saved("""util.global private mutable @state = dense<0.0> : tensor<4xf32>
-func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %old = util.global.load @state : tensor<4xf32>
-  %new = arith.addf %old, %x : tensor<4xf32>
-  util.global.store %new, @state : tensor<4xf32>
-  return %new : tensor<4xf32>
-}""")
-    row = check("a.mlir", ukernels="off")["off"]
-    assert (row.status, "changes a global" in row.message) == ("unsupported", True)
-
-
 def test_a_quantised_matmul_is_counted_and_left_with_its_reason():
     saved("""!c = tensor<4x6xi32>
 func.func @main(%a: tensor<4x8xi8>, %b: tensor<8x6xi8>, %c: !c) -> !c {

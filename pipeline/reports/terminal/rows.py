@@ -46,6 +46,8 @@ def _ukernel(row: Row) -> str:
         return row.engine or ""
     if not row.ukernels_used:
         return "none"
+    if row.ukernels_used[0].startswith(("iree_uk_pack", "iree_uk_unpack")):
+        return "packing only"
     name = re.sub(r"^(?:iree_uk_([a-z0-9]+_)tile_|iree_uk_|ukbench_)", r"\1", row.ukernels_used[0])
     # IREE's others only pack and unpack.
     others = sum(not each.startswith("iree_uk_") for each in row.ukernels_used[1:])

@@ -26,7 +26,15 @@ from ..rewriting import LOWERED_FILE, lower, search_flags, source_key, what_was_
 from ..steps import BuildSteps
 from ..tunable import Tunable
 from ..user_flags import anchor_paths
-from .evidence import count_dispatches, replays_commands, tile_sizes, ukernel_kind, ukernels_in
+from .advice import with_tiling_advice
+from .evidence import (
+    count_dispatches,
+    packing_note,
+    replays_commands,
+    tile_sizes,
+    ukernel_kind,
+    ukernels_in,
+)
 from .families import Family, choose_family
 from .kernels import build_kernels
 from .plan import CpuKernelPlan, TunablePlan
@@ -97,6 +105,7 @@ def _compile(request: CompileRequest, context: Context) -> Artifact:
             notes = [what_was_left(rewrite), *tuning_notes]
         module = LOWERED_FILE if rewrite and rewrite.taken else SOURCE_FILE
         artifact = run_compiler(module, flags, processor, steps, context)
+        notes.append(packing_note(artifact.ukernels_used))
         if artifact.build.replays_commands is False and runtime != STREAMED:
             notes.append("IREE records its commands at each call")
         record, note = replace(artifact.build, tuned=tuned), "; ".join(filter(None, notes))
@@ -158,6 +167,8 @@ def run_compiler(
         try:
             compile_module(module, [*flags, *dump_flags], BINARY_FILE, steps, context)
             dispatches = count_dispatches(statistics.read_text()) if statistics.exists() else None
+        except RowError as error:
+            raise with_tiling_advice(error, module, flags, steps, context) from None
         finally:
             statistics.unlink(missing_ok=True)
         optimised, generated = (

@@ -1,7 +1,7 @@
 """Reads what a binary holds from the compiler's output, and never from its flags."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 # Linked objects stay calls to outside functions.
@@ -27,9 +27,16 @@ def ukernels_in(optimised: Iterable[str], generated: Iterable[str]) -> list[str]
     for text in optimised:
         names |= {*_LINKED.findall(text), *_LABEL.findall(text)}
         names |= {name for name in _SCOPE.findall(text) if "_to_" not in name}
+    # Those are the helpers that are handed a tile function.
+    names = {name for name in names if not name.endswith("_tile_func")}
     entries = {name for text in generated for name in _ENTRY.findall(text)}
     names |= {entry for entry in entries if not any(name.startswith(entry) for name in names)}
     return sorted(names, key=lambda name: (name.startswith(_WITHOUT_PRODUCTS), name))
+
+
+def packing_note(names: Sequence[str]) -> str:
+    only_packs = names and all(x.startswith(("iree_uk_pack", "iree_uk_unpack")) for x in names)
+    return "only the packing uses a ukernel; the products are IREE's own code" if only_packs else ""
 
 
 def ukernel_kind(names: Iterable[str]) -> Literal["tuned", "fallback"] | None:
