@@ -5,6 +5,7 @@ check becomes code that counts the elements that fail it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -32,22 +33,23 @@ _TOLERANCES = {"atol": float(np.float32(1e-4)), "rtol": 0.0}
 
 def replace_checks(
     module: Any, function: Any, reached: Sequence[Any]
-) -> Iterator[tuple[AddedResult, Maker]]:
-    blocks, counters, is_any_certain = function.regions[0].blocks, [], False
+) -> list[tuple[AddedResult, Maker]]:
+    blocks, results, counters, is_any_certain = function.regions[0].blocks, [], [], False
     for number, op in enumerate([op for each in reached for op in find_ops(each, is_check)]):
         label, operands = f"{op.name} (source.mlir{line_suffix(op.location)})", _operands(op)
         is_certain = len(blocks) == 1 and op.block == blocks[0]
         is_any_certain |= is_certain
         if is_certain and (values := _expected_values(op, operands)) is not None:
-            yield from _returned(op, operands[0], values, label)
+            results += _returned(op, operands[0], values, label)
         else:
-            counters.append(_count(op, operands, f"ukbench_check_{number}", module, function))
+            counters.append(_count(op, operands, f"ukbench_check_{number}", module))
             failures = _zero_count(f"the count of elements that fail {label}")
-            yield failures, _largest([counters[-1]], at_least=0)
+            results.append((failures, _largest([counters[-1]], at_least=0)))
         op.erase()
     if counters and not is_any_certain:
         unreached = _zero_count("the flag that is -1 when no check op was reached")
-        yield unreached, _largest(counters, at_most=0)
+        results.append((unreached, _largest(counters, at_most=0)))
+    return results
 
 
 def _operands(op: Any) -> list[Any]:
@@ -134,8 +136,8 @@ def _bound(values: Array, dtype: np.dtype[Any], atol: float, rtol: float) -> Arr
     return np.where(np.isfinite(values), reach, 0)
 
 
-def _count(op: Any, operands: Sequence[Any], symbol: str, module: Any, function: Any) -> Any:
-    """Put the counting code before the op. Returns the module that holds `finish`."""
+def _count(op: Any, operands: Sequence[Any], symbol: str, module: Any) -> Maker:
+    """Put the counting code before the op. Returns what gives the count, or -1 if it never ran."""
     tensor = operands[0].type
     is_scalar = not isinstance(tensor, ir.ShapedType)
     tensor = ir.RankedTensorType.get([], tensor) if is_scalar else tensor
@@ -155,11 +157,12 @@ def _count(op: Any, operands: Sequence[Any], symbol: str, module: Any, function:
             **_tolerances(op),
         )
     )
-    counter, start, _, check = snippet.body.operations
-    counter.clone(ir.InsertionPoint.at_block_begin(module.body))
-    inline(start, [], before=function.regions[0].blocks[0].operations[0])
+    *shared, _, check = snippet.body.operations
+    for each in shared:
+        each.clone(ir.InsertionPoint(module.body))
     inline(check, operands, before=op)
-    return snippet
+    # Reading the count clears it, so each return reads it once.
+    return cache(lambda end: inline(snippet.body.operations[2], [], before=end)[0])
 
 
 def _zero_count(label: str) -> AddedResult:
@@ -167,11 +170,11 @@ def _zero_count(label: str) -> AddedResult:
     return AddedResult(label, declared, Expected(np.zeros((), np.int32)))
 
 
-def _largest(counters: Sequence[Any], at_least: int = -1, at_most: int = 2**31 - 1) -> Maker:
+def _largest(counters: Sequence[Maker], at_least: int = -1, at_most: int = 2**31 - 1) -> Maker:
     """The largest of some checks' counts, clamped."""
 
     def make(end: Any) -> Any:
-        counts = [inline(each.body.operations[2], [], before=end)[0] for each in counters]
+        counts = [read(end) for read in counters]
         with ir.InsertionPoint(end):
             largest = arith.constant(counts[0].type, at_least)
             for count in counts:

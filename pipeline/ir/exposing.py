@@ -10,14 +10,16 @@ from typing import Any
 from iree.compiler import ir
 
 from ..core.assets import render_mlir
+from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import UsageError
 from ..core.tensors import READ_STATE, STATE_AFTER, WRITE_STATE
 from .buffer_views import BUFFER_VIEW, returns_of
 from .checks import Maker, replace_checks
+from .effects import stored_globals
 from .entry import AddedResult, EntryPoint
 from .entry_points import declared_value, printed
 from .modules import first_diagnostic, functions_of, open_module
-from .values import called_from
+from .values import called_from, find_ops
 
 
 def expose(
@@ -28,7 +30,7 @@ def expose(
         functions = functions_of(module)
         function = functions[entry.name]
         arguments = function.regions[0].blocks[0].arguments
-        checks = [*replace_checks(module, function, called_from(function, functions))]
+        checks = replace_checks(module, function, called_from(function, functions))
         updated = [_always(arguments[index]) for index in entry.updated]
         _add_results(function, [*updated, *(make for _, make in checks)])
         state = _add_accessors(module, function, entry.state, name) if entry.state else []
@@ -79,6 +81,8 @@ def _add_accessors(
         if isinstance(value_type, ir.IntegerType | ir.FloatType | ir.IndexType):
             scalar = ir.Type.parse("i64") if str(value_type) == "index" else value_type
             tensor = ir.RankedTensorType.get([], scalar)
+        elif "initial_value" not in symbols[name].attributes:
+            _start_as_zeros(symbols[name], module)
         symbol = ir.FlatSymbolRefAttr.get(name)
         state.append({"symbol": symbol, "type": str(value_type), "tensor": str(tensor)})
         label = f"the global {symbol}"
@@ -103,3 +107,16 @@ def _add_accessors(
         call = added.regions[0].blocks[0].operations[0]
         call.attributes["tied_operands"] = function.attributes["tied_operands"]
     return results
+
+
+def _start_as_zeros(variable: Any, module: Any) -> None:
+    """A global that nothing initialises has no buffer, so its first state could not be saved."""
+    tensor = variable.attributes["type"].value
+    initialisers = find_ops(module, lambda op: op.name == "util.initializer")
+    functions = functions_of(module)
+    at_load = [each for start in initialisers for each in called_from(start, functions)]
+    is_set = variable.attributes["sym_name"].value in stored_globals(module, at_load)
+    if not is_set and isinstance(tensor, ir.RankedTensorType) and tensor.has_static_shape:
+        element = ELEMENT_TYPES[declared_value(tensor, "a global").dtype]
+        zero = "(0.0, 0.0)" if element.part else element.zero_literal
+        variable.attributes["initial_value"] = ir.Attribute.parse(f"dense<{zero}> : {tensor}")

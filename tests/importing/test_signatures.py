@@ -25,8 +25,7 @@ func.func @main(%w: tensor<3x8xi4>, %f: tensor<16xf8E4M3FN>, %z: !z,
   %single = arith.extf %f : tensor<16xf8E4M3FN> to tensor<16xf32>
   %other = arith.truncf %single : tensor<16xf32> to tensor<16xf8E5M2>
   %empty = tensor.empty() : !z
-  %square = linalg.mul ins(%z, %z : !z, !z)
-      outs(%empty : !z) -> !z
+  %square = linalg.map { complex.mul } ins(%z, %z : !z, !z) outs(%empty : !z)
   return %sum, %wide, %other, %square, %none
       : tensor<3x8xi4>, tensor<3x8xi32>, tensor<16xf8E5M2>, !z, tensor<0x4xf32>
 }

@@ -90,7 +90,7 @@ def test_a_kernel_that_serves_is_used(name, dtype):
     ("case", "old", "new"),
     [
         ("stream kernel=triad size=4096", "arith.addf", "arith.subf"),
-        ("stream kernel=scale size=4096", "ukbench.scalar = 3", "ukbench.scalar = 4"),
+        ("stream kernel=scale size=4096", "ukbench.scalar = 11", "ukbench.scalar = 4"),
         ("paged H=4 Hkv=2 D=16 P=4 lengths=[5,9] cut=spmd", "cmpi slt", "cmpi sle"),
         ("paged H=4 Hkv=2 D=16 P=4 lengths=[5,9] cut=unroll", "cmpf oeq, %old", "cmpf one, %old"),
         ("bgemm case=Case0", "%zero = arith.constant 0.0", "%zero = arith.constant 1.0"),
