@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from ..gate.findings import Finding
 from ..matrix.identity import Identity, identity_of
-from ..results.rows import Row
+from ..results.rows import NOT_INDEPENDENT, Row
 from ..workloads import OPS
 from . import labels
 from .contents import Contents
@@ -37,6 +37,7 @@ def _fields(row: Row) -> dict[str, object]:
     fields: dict[str, object] = {
         "status": labels.status_of(row),
         "checked": row.checked,
+        "caveat": NOT_INDEPENDENT if row.lacks_independence else None,
         "timing": row.timing,
         "flops": row.flops or None,
         "bytes": row.bytes or None,

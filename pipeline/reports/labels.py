@@ -21,7 +21,7 @@ from ..results.formatting import (
     format_time,
     format_usage,
 )
-from ..results.rows import FAILURES, Row
+from ..results.rows import FAILURES, NOT_INDEPENDENT, Row
 from ..runner.reproducer import SCRIPT
 
 INTERRUPTED = "The run was interrupted, so rows are missing."
@@ -51,6 +51,8 @@ def status_of(row: Row) -> str:
 
 
 def checked_of(row: Row | None) -> str:
+    if row and row.lacks_independence:
+        return f"{row.checked}, {NOT_INDEPENDENT}"
     return "-" if row is None else row.checked or "nothing"
 
 

@@ -20,7 +20,7 @@ from ...results.formatting import (
     format_time,
     format_usage,
 )
-from ...results.rows import FAILURES, Estimate, Row
+from ...results.rows import FAILURES, NOT_INDEPENDENT, Estimate, Row
 from ...runner.reproducer import SCRIPT
 from ...targets import HOST, find_target
 from ...workloads import WORKLOADS
@@ -58,6 +58,8 @@ def _status(row: Row) -> str:
 
 
 def _check(row: Row) -> str:
+    if row.lacks_independence:
+        return f"{_status(row)} ({NOT_INDEPENDENT})"
     return f"{_status(row)} ({row.checked})" if row.checked else _status(row)
 
 

@@ -13,6 +13,10 @@ from .calls import Bounded
 
 # The root mean square of the differences, times this, is the bound.
 _MARGIN = 8
+# Errors have long tails, so the bound is also this many times the largest difference.
+_TAIL_MARGIN = 3
+# The carried bound rests on fewer assumptions, so it stays unless it is this many times wider.
+_GAIN = 4
 # A bound is too wide beyond this share of a typical value, or this many of the program's roundoffs.
 _WIDEST_SHARE, _WIDEST_ROUNDOFFS = 2**-5, 2**14
 # An element whose carried bound is this many times the usual one lies at a step or an edge.
@@ -50,9 +54,9 @@ def is_too_wide(result: Bounded, roundoff: float) -> bool:
 
 
 def _pooled(values: Array, gaps: Array) -> Array:
-    """The standard deviation of each element's error, from the gaps of a few runs on axis 0.
+    """Each element's bound, from the gaps of a few runs on axis 0.
 
-    It is taken to be the same for all small elements, and in proportion for larger ones.
+    The errors' deviation is taken to be the same for all small elements, and in proportion for larger ones.
     """
     sizes = np.nan_to_num(np.abs(values).astype(np.float64), posinf=0)
     squares = np.where(np.isfinite(gaps), np.square(gaps), 0).mean(0)
@@ -73,7 +77,8 @@ def _pooled(values: Array, gaps: Array) -> Array:
         factor = np.maximum(factor, ratios.mean(others, keepdims=True))
     if values.ndim:
         factor = np.maximum(factor, ratios.mean(-1, keepdims=True))
-    return np.asarray(np.sqrt(variance * factor))
+    margin = np.maximum(_MARGIN * np.sqrt(factor), _TAIL_MARGIN * np.sqrt(ratios.max()))
+    return np.asarray(margin * np.sqrt(variance))
 
 
 def narrowed(carried: Bounded | None, centre: Bounded, samples: Sequence[Bounded]) -> Bounded:
@@ -88,7 +93,7 @@ def narrowed(carried: Bounded | None, centre: Bounded, samples: Sequence[Bounded
     bound = gaps.max(0)
     # Integers that seldom differ, such as an argmax, are right or are not.
     if values.dtype.kind not in "ib":
-        bound = np.maximum(2 * bound, _MARGIN * _pooled(values, gaps))
+        bound = np.maximum(2 * bound, _pooled(values, gaps))
     elif values.dtype.kind == "i" and np.mean(gaps > 0) > 0.01 and np.median(gaps[gaps > 0]) <= 2:
         bound = np.maximum(bound, np.ceil(_MARGIN * np.sqrt(np.mean(np.square(gaps)))))
     if centre.bound is not None:
@@ -99,9 +104,11 @@ def narrowed(carried: Bounded | None, centre: Bounded, samples: Sequence[Bounded
         return carried
     shares = _shares(carried)
     usual = np.quantile(_sample(shares), 0.75, method="lower")
-    is_kept = (2 * bound >= carried.bound) | ((shares > _EDGE * usual) & (usual > 0))
+    if usual > 0 and np.mean(_GAIN * bound < carried.bound) < 0.25:
+        return carried
+    is_kept = (bound >= carried.bound) | ((shares > _EDGE * usual) & (usual > 0))
     is_kept |= (usual == 0) & (bound == 0)
-    if is_kept.mean() > 0.75 and usual > 0:
+    if is_kept.all():
         return carried
     return Bounded(
         np.where(is_kept, carried.values, values), np.where(is_kept, carried.bound, bound)

@@ -67,11 +67,14 @@ class _Attention:
         scale, rounding = float(self.scale.wide.item()), self.run.rounding
         scaled = query.wide * scale
         if not rounding.carries:
+            allowance = np.array(self._scale_error * abs(scale))
+            scaled = query.wide * rounding.finish(np.array(scale), F64, None, allowance).wide
             allowance = 2 * self._query_roundoff * np.abs(scaled)
             scaled = rounding.finish(scaled, self._sums, None, allowance).wide
         product = Product(query.shape, key.shape, self.depth)
         rows = product.left(scaled), product.right(key.wide)
-        sums, error = rows[0] @ rows[1].mT, None
+        sums = rows[0] @ rows[1].mT
+        error: Array | None = None
         if rounding.carries:
             squares = [*map(Squares, rows)]
             walk = WALK_MARGIN * self._sums.roundoff * math.sqrt(rows[0].shape[-1])

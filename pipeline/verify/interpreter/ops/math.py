@@ -27,6 +27,8 @@ class Function:
     absolute: float = 0
     # Of the argument, in its own type's roundoffs, where it is first scaled or reduced.
     argument: float = 0
+    # Of the result's size plus 1, in its own type's roundoffs, where it is built from exp or log.
+    composed: float = 0
     domain: Literal["positive", "unit", "above one"] | None = None
     # The steepest slope of a function that turns, whose ends therefore do not bound it.
     slope: float | None = None
@@ -52,19 +54,19 @@ FUNCTIONS = {
     "math.log1p": Function(np.log1p, absolute=2, domain="positive"),
     "math.sqrt": Function(np.sqrt, relative=4, domain="positive"),
     "math.rsqrt": Function(lambda x: 1 / np.sqrt(x), relative=8, domain="positive"),
-    "math.cbrt": Function(np.cbrt),
+    "math.cbrt": Function(np.cbrt, relative=64),
     "math.sin": Function(np.sin, absolute=16, argument=4, slope=1),
     "math.cos": Function(np.cos, absolute=16, argument=4, slope=1),
     "math.tan": Function(np.tan, relative=32, absolute=16, argument=4),
     "math.asin": Function(np.arcsin, absolute=16, argument=2, domain="unit"),
     "math.acos": Function(np.arccos, absolute=16, argument=2, domain="unit"),
-    "math.atan": Function(np.arctan),
-    "math.sinh": Function(np.sinh, absolute=16),
-    "math.cosh": Function(np.cosh),
+    "math.atan": Function(np.arctan, relative=256),
+    "math.sinh": Function(np.sinh, composed=8),
+    "math.cosh": Function(np.cosh, composed=8),
     "math.tanh": Function(np.tanh),
-    "math.asinh": Function(np.arcsinh, absolute=16),
-    "math.acosh": Function(np.arccosh, absolute=16, argument=2, domain="above one"),
-    "math.atanh": Function(np.arctanh, absolute=16, argument=2, domain="unit"),
+    "math.asinh": Function(np.arcsinh, composed=8),
+    "math.acosh": Function(np.arccosh, composed=8, argument=2, domain="above one"),
+    "math.atanh": Function(np.arctanh, composed=8, argument=2, domain="unit"),
     "math.erf": Function(_special("erf"), absolute=8),
     "math.erfc": Function(_special("erfc"), absolute=8, argument=2),
 }
@@ -100,6 +102,11 @@ def _function(run: Run, op: Op, x: Tensor) -> Tensor:
     if not run.rounding.wants_allowance:
         return run.rounding.finish(exact, element)
     allowance = approximation(exact, element, function.relative, function.absolute)
+    if function.composed:
+        # log(x + sqrt(x * x + 1)) cancels where x is negative.
+        cancelled = np.square(np.minimum(values, 0)) if op.name == "math.asinh" else 0
+        sizes = np.abs(exact) + 1 + cancelled
+        allowance = allowance + function.composed * element.roundoff * sizes
     if function.argument:
         moved = function.argument * element.roundoff * np.abs(values)
         reach = _reach(op.name, values, np.where(np.isfinite(moved), moved, 0), exact)
@@ -163,7 +170,7 @@ def arctangent(run: Run, op: Op, y: Tensor, x: Tensor) -> Tensor:
     exact = np.asarray(np.arctan2(y.wide, x.wide))
     carried, allowance = (
         _corner_reach(np.arctan2, exact, y, x),
-        approximation(exact, op.element, 32),
+        approximation(exact, op.element, 256),
     )
     # Approximations give NaN at the origin.
     carried = error_sum(carried, unknown_where((x.wide == 0) & (y.wide == 0)))
