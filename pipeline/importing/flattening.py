@@ -6,8 +6,8 @@ returned. So every call starts from the same state, and the state after it is ch
 
 import contextlib
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils import _pytree as pytree
@@ -18,6 +18,14 @@ _BOOKKEEPING = frozenset(vars(torch.nn.Module()))
 Slot = tuple[Any, str]
 
 
+class _Values(NamedTuple):
+    # The leaves of the example inputs, and then the values of the slots.
+    values: Sequence[Any]
+    # The tensors that each of those holds.
+    held: Sequence[Sequence[Any]]
+    slots: Sequence[Slot]
+
+
 def tensors_in(value: Any, seen: set[int] | None = None) -> list[Any]:
     """Each tensor once, in containers and in the attributes of objects such as a KV cache."""
     seen = set() if seen is None else seen
@@ -26,6 +34,7 @@ def tensors_in(value: Any, seen: set[int] | None = None) -> list[Any]:
     seen.add(id(value))
     if torch.is_tensor(value):
         return [value]
+    parts: Iterable[Any]
     if isinstance(value, Mapping):
         parts = value.values()
     elif isinstance(value, tuple | list):
@@ -76,10 +85,10 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
         slots = [*_slots(model)]
         self._plan(leaves, slots)
         changed, indices = self._probe()
-        for module, name in changed:
+        for owner, name in changed:
             # Export would insist on writing a buffer back.
-            if name in module._buffers:
-                vars(module)[name] = module._buffers.pop(name)
+            if name in owner._buffers:
+                setattr(owner, name, owner._buffers.pop(name))
         written = {id(self._originals[index]) for index in indices}
         self._plan(leaves, changed)
         self._written = [i for i, x in enumerate(self._originals) if id(x) in written]
@@ -90,11 +99,11 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
         values = [*leaves, *(getattr(*slot) for slot in slots)]
         held = [*map(tensors_in, values)]
         # In a function, so that export does not take these tensors for the module's constants.
-        self._described = lambda: (values, held, slots)
+        self._described: Callable[[], _Values] = lambda: _Values(values, held, slots)
 
     @property
     def _originals(self) -> list[Any]:
-        return [tensor for tensors in self._described()[1] for tensor in tensors]
+        return [tensor for tensors in self._described().held for tensor in tensors]
 
     def _rebuilt(self, tensors: Sequence[Any]) -> list[Any]:
         values, held, _ = self._described()
@@ -108,7 +117,7 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def _installed(self, state: Sequence[Any]) -> Iterator[None]:
-        slots = self._described()[2]
+        slots = self._described().slots
         before = [getattr(*slot) for slot in slots]
         try:
             for slot, value in zip(slots, state, strict=True):
@@ -123,7 +132,7 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
         arguments, keywords = pytree.tree_unflatten(values[: self._count], self._layout)
         with self._installed(values[self._count :]):
             returned = self.model(*arguments, **keywords)
-            return returned, [getattr(*slot) for slot in self._described()[2]]
+            return returned, [getattr(*slot) for slot in self._described().slots]
 
     def _probe(self) -> tuple[list[Slot], list[int]]:
         """Call the model on copies, to find the slots it changes and the tensors it writes to."""
@@ -133,7 +142,7 @@ class Flat(torch.nn.Module):  # type: ignore[misc]
         marks, versions = [*map(_fingerprint, state)], [x._version for x in tensors]
         with torch.no_grad():
             _, after = self._call(values)
-        slots = zip(self._described()[2], state, after, marks, strict=True)
+        slots = zip(self._described().slots, state, after, marks, strict=True)
         changed = [x for x, old, new, mark in slots if old is not new or _fingerprint(new) != mark]
         return changed, [i for i, x in enumerate(tensors) if x._version != versions[i]]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.errors import RowError, UsageError
 from ..core.tensors import Array, Signature, TensorType
-from ..ir.entry import AddedResult, DeclaredValue, EntryPoint, FunctionAnalysis
+from ..ir.entry import BUFFER, AddedResult, DeclaredValue, EntryPoint, FunctionAnalysis
 from ..ir.reader import call_reader, converted_text, inspect_source
 from ..ir.sources import Source, read_source
 from ..process.child import ChildModule
@@ -159,7 +159,7 @@ def _adapted(
 
 def _isolated(source: Source, entry: EntryPoint, shapes: Shapes, context: Context) -> Source:
     """Another function's kernels would pass for this one's, and its errors would fail it."""
-    if entry.is_alone and not shapes:
+    if entry.is_alone and not shapes and all(x.mlir_type != BUFFER for x in entry.arguments):
         return source
     arguments = (entry.name, shapes, not context.toolchain.is_bundled)
     return replace(

@@ -34,7 +34,8 @@ _TOLERANCES = {"atol": float(np.float32(1e-4)), "rtol": 0.0}
 def replace_checks(
     module: Any, function: Any, reached: Sequence[Any]
 ) -> list[tuple[AddedResult, Maker]]:
-    blocks, results, counters, is_any_certain = function.regions[0].blocks, [], [], False
+    blocks, counters, is_any_certain = function.regions[0].blocks, [], False
+    results: list[tuple[AddedResult, Maker]] = []
     for number, op in enumerate([op for each in reached for op in find_ops(each, is_check)]):
         label, operands = f"{op.name} (source.mlir{line_suffix(op.location)})", _operands(op)
         is_certain = len(blocks) == 1 and op.block == blocks[0]

@@ -8,6 +8,8 @@ from msgspec import Struct, field
 from ..core.tensors import TensorType
 from ..workloads.base import Expected
 
+BUFFER = "!hal.buffer"
+
 
 @dataclass(frozen=True)
 class DeclaredValue:

@@ -22,7 +22,7 @@ from .buffer_views import (
     result_type,
 )
 from .effects import is_check, parameter_attributes, stored_globals
-from .entry import DeclaredValue, EntryPoint, NamedParameter
+from .entry import BUFFER, DeclaredValue, EntryPoint, NamedParameter
 from .modules import first_diagnostic, functions_of, is_public, open_module, run_passes
 from .values import called_from, find_ops
 
@@ -75,6 +75,9 @@ def _argument(function: Any, index: int, functions: Functions, place: str) -> De
     marks = function.attributes.get("arg_attrs")
     is_storage = marks is not None and "iree.abi.output" in marks[index]
     stores = marks[index]["iree.abi.output"].value if marks and is_storage else None
+    if str(value_type) == BUFFER and stores is not None and not is_used:
+        result = _result(function, stores, functions, place)
+        return replace(result, mlir_type=BUFFER, stores=stores, is_used=False)
     if str(value_type) == BUFFER_VIEW:
         value_type = argument_type(value, functions) or value_type
         if not any(final_uses(value, functions)):
@@ -147,10 +150,22 @@ def isolate(content: bytes, name: str, function: str, shapes: Shapes, generic_fo
         for key, op in functions_of(module).items():
             if key != function:
                 op.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        _type_storage(functions_of(module)[function])
         if shapes:
             specialise(module, name, function, shapes)
         run_passes(module, "symbol-dce")
         return printed(module, name, generic_form)
+
+
+def _type_storage(function: Any) -> None:
+    """A result's storage may be a bare buffer. As the result's tensor it is passed as any other."""
+    arguments, attributes = function.regions[0].blocks[0].arguments, function.attributes
+    results = attributes["function_type"].value.results
+    for value, marks in zip(arguments, attributes.get("arg_attrs", ()), strict=False):
+        if str(value.type) == BUFFER and "iree.abi.output" in marks:
+            value.set_type(results[marks["iree.abi.output"].value])
+    new_type = ir.FunctionType.get([value.type for value in arguments], results)
+    attributes["function_type"] = ir.TypeAttr.get(new_type)
 
 
 def unmark_storage(content: bytes, name: str, function: str, generic_form: bool) -> bytes:

@@ -161,3 +161,22 @@ def test_a_bundle_carries_state_checks_and_parameters(sample, capsys):
     shutil.rmtree("sources")
     outcome = command("run a.zip --check-only --check-runs 2 --out out", capsys)
     assert [row.status for row in ukbench.load_results("out").rows] == ["ok"] * 3, outcome
+
+
+def test_a_global_may_grow_in_a_function_that_returns_nothing():
+    text = """!k = tensor<?x4xf32>
+    util.global private mutable @keys : !k
+    util.initializer {
+      %two = arith.constant dense<1.0> : tensor<2x4xf32>
+      %keys = tensor.cast %two : tensor<2x4xf32> to !k
+      util.global.store %keys, @keys : !k
+      util.return
+    }
+    util.func public @step(%key: tensor<1x4xf32>) {
+      %old = util.global.load @keys : !k
+      %new = tensor.concat dim(0) %old, %key : (!k, tensor<1x4xf32>) -> !k
+      util.global.store %new, @keys : !k
+      util.return
+    }"""
+    (row,) = ukbench.run(saved(text), ukernels="off", out="out", roofline=False, **QUICK).rows
+    assert (row.status, row.bytes) == ("ok", 16 + 3 * 16), row.message

@@ -175,3 +175,13 @@ def test_an_older_spelling_of_attention_is_answered_with_todays(sample, capsys):
     Path("old.mlir").write_text(text.replace("<{", "{").replace("]}>", "]}"))
     outcome = command("run old.mlir", capsys)
     assert (outcome.status, "<{indexing_maps = ...}>" in outcome.err) == (2, True)
+
+
+def test_a_results_storage_may_be_a_bare_buffer():
+    Path("a.mlir").write_text("""
+func.func @main(%x: tensor<4xf32>, %out: !hal.buffer {iree.abi.output = 0 : index})
+    -> tensor<4xf32> {
+  %y = arith.addf %x, %x : tensor<4xf32>
+  return %y : tensor<4xf32>
+}""")
+    assert run_one("a.mlir").outputs == "caller-owned"
