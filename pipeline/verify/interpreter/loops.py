@@ -41,6 +41,9 @@ def aligned(op: Op, operand: Tensor, indexing: AffineMap, sizes: Sequence[int]) 
         return operand if operand.shape else operand.reshaped([1] * count)
     if 0 in sizes:
         return Tensor(np.zeros(sizes, operand.values.dtype), operand.element)
+    loops = [loop for loop in indexing.loops if loop is not None]
+    if len({*loops}) == len(results):
+        return _permuted(operand, loops, count)
     if not all(each.is_linear for each in results):
         indices = tuple(each.at(grid(whole(sizes))) for each in results)
         return operand[indices]
@@ -51,9 +54,7 @@ def aligned(op: Op, operand: Tensor, indexing: AffineMap, sizes: Sequence[int]) 
     lowest, highest = (offsets + part(reach, 0).sum(1) for part in (np.minimum, np.maximum))
     if (lowest < 0).any() or (highest >= operand.shape).any():
         raise misfit(op, f"it reads outside an operand of shape {list(operand.shape)}")
-    arrays = [operand.values, *operand.marks.values()]
-    arrays += [] if operand.error is None else [operand.error]
-    changes = np.any([np.array(each.strides) @ steps for each in arrays], axis=0)
+    changes = np.any([np.array(each.strides) @ steps for each in operand.arrays], axis=0)
     shape = np.where(changes, sizes, 1)
 
     def view(array: Array) -> Array:
@@ -65,6 +66,16 @@ def aligned(op: Op, operand: Tensor, indexing: AffineMap, sizes: Sequence[int]) 
         )
 
     return operand.moved(view)
+
+
+def _permuted(operand: Tensor, loops: Sequence[int], count: int) -> Tensor:
+    """The usual case of `aligned`, in which each index is a loop of its own."""
+    strides = [each.strides for each in operand.arrays]
+    index: list[slice | None] = [None] * count
+    for axis, loop in enumerate(loops):
+        index[loop] = slice(None) if any(each[axis] for each in strides) else slice(1)
+    order = sorted(range(len(loops)), key=loops.__getitem__)
+    return operand.moved(lambda x: x.transpose(order)[tuple(index)])
 
 
 def stored(result: Tensor, target: Tensor, indexing: AffineMap, sizes: Sequence[int]) -> Tensor:

@@ -53,6 +53,10 @@ class Tensor:
         """The error, or zero."""
         return np.zeros(()) if self.error is None else self.error
 
+    @property
+    def arrays(self) -> list[Array]:
+        return [self.values, *self.marks.values(), *([] if self.error is None else [self.error])]
+
     def moved(self, move: Callable[[Array], Any]) -> "Tensor":
         """Apply a function that only rearranges or picks elements."""
         error = None if self.error is None else move(self.error)
@@ -109,7 +113,9 @@ def merged_marks(all_marks: Iterable[Marks]) -> Marks:
     merged: dict[str | int, Array] = {}
     for marks in all_marks:
         for key, each in marks.items():
-            merged[key] = np.maximum(merged[key], each) if key in merged else each
+            # A mark that is the same for all elements stays a single number.
+            mark = each if any(each.strides) or not each.size else each[(slice(1),) * each.ndim]
+            merged[key] = np.maximum(merged[key], mark) if key in merged else mark
     return merged
 
 

@@ -100,7 +100,8 @@ def _compare(run: Run, op: Op, x: Tensor, y: Tensor) -> Tensor:
         bit == "1" for bit in _PREDICATES[op.attributes["predicate"]]
     )
     a, b, error = x.wide, y.wide, None
-    values = np.select([a < b, a == b, a > b], [less, equal, greater], unordered)
+    values = (a < b) & less | (a == b) & equal | (a > b) & greater
+    values = values | ((a != a) | (b != b)) & unordered
     if (slack := error_sum(x.error, y.error)) is not None:
         # A value that is compared with itself is only tested for NaN.
         has_edge = len({less, equal, greater}) > 1 and op.operands[0] != op.operands[1]

@@ -83,9 +83,11 @@ class _Nest:
             return self._mapped(body.ops[-1].operands)
         self.views[-count:] = [*map(self._started, self.views[-count:])]
         reductions = [_reduction(body, index - count) for index in range(count)]
-        if all(reductions):
-            starts = self.views[-count:]
-            return [self._reduced(x, y) for x, y in zip(reductions, starts, strict=True) if x]
+        # PyTorch's softmax finds an argmax beside each maximum, and never uses it.
+        is_used = [each not in self.op.frees for each in self.op.results]
+        if all(reduction or not used for reduction, used in zip(reductions, is_used, strict=True)):
+            pairs = zip(reductions, self.views[-count:], strict=True)
+            return [self._reduced(each, start) if each else start for each, start in pairs]
         everything = frozenset(range(len(self.sizes)))
         return in_tiles(self._in_order, whole(self.sizes), [everything], self.summed, _FOR_BLAS)
 
