@@ -126,6 +126,10 @@ class Imported(Op):
         cls.require(given, "file")
         return cls(**given)
 
+    @property
+    def files(self) -> list[str]:
+        return [unescape(self.file)]
+
     def moved(self, old: Path, new: Path) -> Self:
         """The same files, named from another folder."""
         return replace(self, file=escape(_moved(unescape(self.file), old, new)))
@@ -160,6 +164,11 @@ class MlirFile(Imported):
         values = {**vars(self), "inputs": self.given, "static": self.static or None}
         values["parameters"] = self.archives
         return {x.name: values[x.name] for x in self.parameters if values[x.name] is not None}
+
+    @property
+    def files(self) -> list[str]:
+        givens = map(Given.parse, (*(self.given or ()), *(self.expected or ())))
+        return [*super().files, *(each.file for each in givens if each.file)]
 
     def moved(self, old: Path, new: Path) -> Self:
         def move(entries: list[str] | None) -> list[str] | None:
