@@ -84,6 +84,8 @@ def _add_accessors(
         elif "initial_value" not in symbols[name].attributes:
             _start_as_zeros(symbols[name], module)
         symbol = ir.FlatSymbolRefAttr.get(name)
+        if tensor == value_type:
+            _await_global(function, symbol, tensor)
         state.append({"symbol": symbol, "type": str(value_type), "tensor": str(tensor)})
         label = f"the global {symbol}"
         results.append(AddedResult(label, declared_value(tensor, f"{file}: {label}")))
@@ -107,6 +109,14 @@ def _add_accessors(
         call = added.regions[0].blocks[0].operations[0]
         call.attributes["tied_operands"] = function.attributes["tied_operands"]
     return results
+
+
+def _await_global(function: Any, symbol: Any, tensor: Any) -> None:
+    """IREE would return while it is still updating a global, and the time would leave that out."""
+    for end in returns_of(function):
+        with ir.InsertionPoint(end):
+            value = ir.Operation.create("util.global.load", [tensor], [], {"global": symbol}).result
+            ir.Operation.create("util.optimization_barrier", [tensor], [value])
 
 
 def _start_as_zeros(variable: Any, module: Any) -> None:

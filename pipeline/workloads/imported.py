@@ -168,7 +168,8 @@ class MlirFile(Imported):
     @property
     def files(self) -> list[str]:
         givens = map(Given.parse, (*(self.given or ()), *(self.expected or ())))
-        return [*super().files, *(each.file for each in givens if each.file)]
+        archives = map(Archive.parse, self.archives or ())
+        return [*super().files, *(x.file for x in givens if x.file), *(x.file for x in archives)]
 
     def moved(self, old: Path, new: Path) -> Self:
         def move(entries: list[str] | None) -> list[str] | None:

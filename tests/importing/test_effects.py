@@ -1,13 +1,14 @@
 """Functions that update a global or an argument, and functions that check themselves."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ukbench
-from support import OTHER_IREE, QUICK, check, command, reproduce, stand_in_toolchain
+from support import OTHER_IREE, QUICK, TOOLS, check, command, reproduce, stand_in_toolchain
 
 # Each call writes another row of the cache. `%step` reaches only the cache.
 CACHE = """\
@@ -44,6 +45,9 @@ CHECKS = """\
   check.expect_almost_eq(%twice, %want, atol 0.0, rtol 0.05) : tensor<2x2xf32>
   %half = util.unfoldable_constant dense<[1.5, 3.0]> : tensor<2xbf16>
   check.expect_almost_eq_const(%half, dense<[1.5, 3.0]> : !h, atol 0.01) : !h
+  %some = flow.tensor.dynamic_constant dense<2> : tensor<3xi32> -> tensor<?xi32>
+  %more = flow.tensor.dynamic_constant dense<2> : tensor<3xi32> -> tensor<?xi32>
+  check.expect_eq(%some, %more) : tensor<?xi32>
   %flag = util.unfoldable_constant 1 : i32
   check.expect_true(%flag) : i32
   return
@@ -117,6 +121,7 @@ def test_each_check_that_fails_is_named_with_its_line():
         "rtol 0.05": "rtol 0.03",
         # The next bf16, which is what 3.01 rounds to.
         "(%half, dense<[1.5, 3.0]": "(%half, dense<[1.5, 3.015625]",
+        "check.expect_eq(%some,": "%x = arith.addi %some, %some : tensor<?xi32> check.expect_eq(%x,",
         "constant 1 : i32": "constant 0 : i32",
     }
     text = CHECKS
@@ -124,7 +129,14 @@ def test_each_check_that_fails_is_named_with_its_line():
         text = text.replace(right, wrong)
     row = check(saved(text), ukernels="off", check_runs=2)["off"]
     assert row.status == "wrong"
-    assert [line for line in range(20) if f"(a.mlir:{line})" in row.message] == [6, 7, 10, 12, 14]
+    assert [line for line in range(20) if f"(a.mlir:{line})" in row.message] == [
+        6,
+        7,
+        10,
+        12,
+        15,
+        17,
+    ]
     assert reproduce(row).returncode == 1
 
 
@@ -180,3 +192,8 @@ def test_a_global_may_grow_in_a_function_that_returns_nothing():
     }"""
     (row,) = ukbench.run(saved(text), ukernels="off", out="out", roofline=False, **QUICK).rows
     assert (row.status, row.bytes) == ("ok", 16 + 3 * 16), row.message
+    flags = [*row.build.flags, "--compile-to=stream"]
+    source = Path("out", row.folder, "source.mlir")
+    scheduled = subprocess.check_output([TOOLS / "iree-compile", source, *flags], text=True)
+    step = scheduled.partition("util.func public @step")[2].partition("util.return")[0]
+    assert "stream.timepoint.await" in step, "the timed call ends before the update does"

@@ -185,3 +185,15 @@ func.func @main(%x: tensor<4xf32>, %out: !hal.buffer {iree.abi.output = 0 : inde
   return %y : tensor<4xf32>
 }""")
     assert run_one("a.mlir").outputs == "caller-owned"
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("parameter_files")
+def test_a_resumed_run_follows_an_edited_parameter_file():
+    case = "a.mlir parameters=[two@two.safetensors]"
+    run_one(case)
+    file = Path("two.safetensors")
+    file.write_bytes(file.read_bytes()[:-4] + struct.pack("<f", 9))
+    row = run_one(case, resume=True)
+    assert struct.pack("<f", 9) in Path("out", row.folder).with_name("weights1.irpa").read_bytes()
+    assert "[SUCCESS]" in reproduce(row).stdout
