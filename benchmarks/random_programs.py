@@ -130,7 +130,8 @@ _ACTIVATIONS = (
     "%r = math.tanh %a : T",
     "%r = math.sin %a : T",
     "%r = math.atan %a : T",
-    "%z = arith.constant 0.0 : T; %c = arith.cmpf ugt, %a, %z : T; %r = arith.select %c, %a, %z : T",
+    "%z = arith.constant 0.0 : T; %c = arith.cmpf ugt, %a, %z : T; "
+    "%r = arith.select %c, %a, %z : T",
     _ONE + "%e = math.erf %a : T; %s = arith.addf %e, %one : T; %r = arith.mulf %a, %s : T",
     _ONE + "%n = arith.negf %a : T; %e = math.exp %n : T; %s = arith.addf %e, %one : T; "
     "%r = arith.divf %a, %s : T",
@@ -202,7 +203,8 @@ def fp8(f: Function, x: Value, rng: random.Random, fault: str | None) -> Value:
     IREE 3.14 gives 0 for one that rounds up to the least normal value, so those are raised first.
     """
     body = (
-        "%m = math.absf %a : T; %lo = arith.constant 0.0142 : T; %hi = arith.constant 0.015625 : T; "
+        "%m = math.absf %a : T; %lo = arith.constant 0.0142 : T; "
+        "%hi = arith.constant 0.015625 : T; "
         "%up = arith.cmpf ogt, %m, %lo : T; %big = arith.maximumf %m, %hi : T; "
         "%n = arith.select %up, %big, %m : T; %x = math.copysign %n, %a : T; "
         "%q = arith.truncf %x : T to f8E4M3FN; %w = arith.extf %q : f8E4M3FN to T; "

@@ -129,7 +129,6 @@ class UserProgram(Workload):
                 # A check op states its own tolerance.
                 expected.append(Expected(result.values, result.bound))
                 continue
-            name = self.entry.labels.get(index, name)
             if result.values.shape != tensor.shape:
                 raise RowError(
                     "unsupported", "a result's size depends on the data; give --input files"

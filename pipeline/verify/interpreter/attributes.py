@@ -91,7 +91,7 @@ def read_attribute(attribute: Any, op: Any) -> Any:
         return AffineMap(attribute.value.n_dims, (*map(_expression, attribute.value.results),))
     if isinstance(attribute, ir.TypeAttr):
         return read_type(attribute.value)
-    if isinstance(attribute, ir.DenseElementsAttr | ir.DenseResourceElementsAttr):
+    if isinstance(attribute, ir.DenseElementsAttr) or str(attribute).startswith("dense_resource<"):
         return _dense(attribute, op)
     return _dialect_constant(attribute) or str(attribute)
 
@@ -120,7 +120,7 @@ def _dense(attribute: Any, op: Any) -> Constant | str:
     declared = read_type(attribute.type)
     if (element := declared.element) is None:
         return str(attribute.type)
-    if isinstance(attribute, ir.DenseResourceElementsAttr):
+    if not isinstance(attribute, ir.DenseElementsAttr):
         digits = _printed(op).partition("dialect_resources")[2].partition('"0x')[2]
         raw = np.frombuffer(bytes.fromhex(digits.partition('"')[0]), np.uint8)[_RESOURCE_HEADER:]
         return Constant(declared, _from_bytes(raw, declared)) if digits else str(attribute)

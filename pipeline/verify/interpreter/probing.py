@@ -1,12 +1,15 @@
 """Finds the values that suit each input, by watching where its elements go in trial runs.
 
 One run has 0 in every generated integer and another has 1. An index that is a linear function of
-an input then shows its offset and its slope, and so the inputs that keep it inside its table.
+an input then shows its offset and its slope, and so the inputs that keep it inside its table. More
+runs test those limits, and search for the true ones where the function is not linear.
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +29,10 @@ from .tensors import Buffer, Tensor
 _CHOOSY = {name for name, each in FUNCTIONS.items() if each.domain} | {"math.powf"}
 _WITHIN = {"positive": (0, np.inf), "unit": (-1, 1), "above one": (1, np.inf)}
 _FAR = 2**62
+# An index that is still inside its table at this value is taken to be clamped or wrapped.
+_BEYOND_TABLES = 2**24
+# The arguments to watch, each with the flat values to try, or None to keep its own.
+Trials = Mapping[int, Array | int | None]
 
 
 def probe_stored(path: Path, call: Call, generated: Collection[int]) -> dict[int, Domain]:
@@ -38,16 +45,17 @@ def probe(program: Program, call: Call, generated: Collection[int]) -> dict[int,
     integers = {place for place, array in arrays.items() if "int" in array.dtype.name}
     domains: dict[int, Domain] = {}
     if floats := arrays.keys() - integers:
-        for use in _uses(program, call, floats, None):
+        for use in _uses(program, call, dict.fromkeys(floats)):
             low, high = _WITHIN.get(use.kind, (-np.inf, np.inf))
             is_outside = (use.operand.wide < low) | (use.operand.wide > high)
             for place, origins in _origins(use):
                 if origins[is_outside].any() and use.kind in ("positive", "unit", "above one"):
                     domains[place] = Domain(within=use.kind)
     if integers:
-        zeros, ones = (_uses(program, call, integers, value) for value in (0, 1))
-        for place in integers:
-            domains[place] = _integer_domain(place, arrays[place], zeros, ones)
+        zeros, ones = (_uses(program, call, dict.fromkeys(integers, x)) for x in (0, 1))
+        found = {place: _Range(place, arrays[place], zeros, ones) for place in integers}
+        _search(partial(_uses, program, call), found)
+        domains |= {place: each.domain() for place, each in found.items()}
     return domains
 
 
@@ -67,17 +75,19 @@ def _sums_narrowly(op: Op) -> bool:
     return any(x.name in ("arith.addf", "math.fma") and x.element.bits < 32 for x in op.walk())
 
 
-def _uses(program: Program, call: Call, places: Collection[int], value: int | None) -> list[Use]:
+def _uses(program: Program, call: Call, trials: Trials) -> list[Use]:
     run = new_run(program, call, Rounding())
     uses: list[Use] = []
     run.uses = uses
     arguments: list[Any] = bound_arguments(run, call)
-    for place in places:
+    for place, value in trials.items():
         given = arguments[place]
         tensor: Tensor = given.tensor if isinstance(given, Buffer) else given
         origins = np.ones((), np.int32)
         if value is not None:
-            tensor = replace(tensor, values=np.full_like(tensor.values, value))
+            tensor = replace(
+                tensor, values=np.broadcast_to(value, tensor.values.size).reshape(tensor.shape)
+            )
             origins = np.arange(1, tensor.values.size + 1, dtype=np.int32).reshape(tensor.shape)
         tensor = tensor.marked({place: origins})
         arguments[place] = Buffer(tensor) if isinstance(given, Buffer) else tensor
@@ -102,39 +112,85 @@ def _numbered(uses: Sequence[Use]) -> dict[tuple[object, ...], Use]:
     return found
 
 
-def _integer_domain(place: int, array: Array, zeros: Sequence[Use], ones: Sequence[Use]) -> Domain:
-    import ml_dtypes
+class _Range:
+    """What the trials have shown of each element of one integer argument."""
 
-    # Position 0 stands for the elements that came from elsewhere.
-    low, high = np.full(array.size + 1, -_FAR), np.full(array.size + 1, _FAR)
-    firsts, distinct, is_packed = _numbered(zeros), None, False
-    for key, use in _numbered(ones).items():
-        if (origins := use.operand.marks.get(place)) is None or key not in firsts:
-            continue
-        offset = firsts[key].operand.wide
-        slope = use.operand.wide - offset
-        is_packed |= use.kind == "bits"
-        if use.kind == "distinct" and origins.all():
-            distinct = origins - 1
-        elif use.kind == "divisor":
-            np.maximum.at(low, origins[(offset == 0) & (slope != 0)], 1)
-        elif use.kind == "below":
-            moves = slope != 0
-            origins, offset, slope = origins[moves], offset[moves], slope[moves]
-            ends = np.sort([-offset / slope, (use.limit - 1 - offset) / slope], axis=0)
-            np.maximum.at(low, origins, np.ceil(ends[0]).astype(np.int64))
-            np.minimum.at(high, origins, np.floor(ends[1]).astype(np.int64))
-    low, high = low[1:], high[1:]
-    if not (low > -_FAR).any():
-        return Domain(is_packed=is_packed)
-    # An element that the trials did not reach, as in a table of pages, is used as the others are.
-    is_unseen = low == -_FAR
-    low[is_unseen], high[is_unseen] = low.max(), high.min()
-    limits = ml_dtypes.iinfo(array.dtype)
-    if limits.bits >= 32:
-        high = np.where(high == _FAR, low + PLAIN_RANGE[1] - PLAIN_RANGE[0], high)
-    # The trials say nothing of negative values, which a program may wrap or read as unsigned.
-    largest = min(int(limits.max), _FAR)
-    low = np.clip(low, 0 if (high >= 0).all() else int(limits.min), largest)
-    high = np.clip(high, low, largest)
-    return Domain(low.reshape(array.shape), high.reshape(array.shape), distinct)
+    def __init__(self, place: int, array: Array, zeros: Sequence[Use], ones: Sequence[Use]) -> None:
+        import ml_dtypes
+
+        self.place, self.shape, limits = place, array.shape, ml_dtypes.iinfo(array.dtype)
+        self.bits, self.largest = limits.bits, min(int(limits.max), _FAR)
+        self.distinct: Array | None = None
+        self.is_packed = False
+        # Marks count from 1, and position 0 takes the elements that came from elsewhere.
+        low, high = np.full(array.size + 1, -_FAR), np.full(array.size + 1, _FAR)
+        is_index, firsts = np.zeros(array.size + 1, bool), _numbered(zeros)
+        for key, use in _numbered(ones).items():
+            if (origins := use.operand.marks.get(place)) is None or key not in firsts:
+                continue
+            offset = firsts[key].operand.wide
+            slope = use.operand.wide - offset
+            self.is_packed |= use.kind == "bits"
+            if use.kind == "distinct" and origins.all():
+                self.distinct = origins - 1
+            elif use.kind == "divisor":
+                np.maximum.at(low, origins[(offset == 0) & (slope != 0)], 1)
+            elif use.kind == "below":
+                is_index[origins], moves = True, slope != 0
+                origins, offset, slope = origins[moves], offset[moves], slope[moves]
+                ends = np.sort([-offset / slope, (use.limit - 1 - offset) / slope], axis=0)
+                np.maximum.at(low, origins, np.ceil(ends[0]).astype(np.int64))
+                np.minimum.at(high, origins, np.floor(ends[1]).astype(np.int64))
+        self.low, self.high, self.is_index = low[1:], high[1:], is_index[1:]
+
+    @property
+    def least(self) -> Array:
+        """The trials say nothing of negative values, which a program may read as unsigned."""
+        return np.where(self.high < 0, self.low, np.clip(self.low, 0, self.largest))
+
+    def misses(self, uses: Sequence[Use]) -> Array:
+        """Which elements took an index outside its table."""
+        found = np.zeros(len(self.low) + 1, bool)
+        for use in uses:
+            if use.kind == "below" and (origins := use.operand.marks.get(self.place)) is not None:
+                found[origins[(use.operand.wide < 0) | (use.operand.wide >= use.limit)]] = True
+        return found[1:]
+
+    def domain(self) -> Domain:
+        is_seen = (self.low > -_FAR) | (self.high < _FAR)
+        if not is_seen.any():
+            return Domain(is_packed=self.is_packed)
+        # An element that the trials did not reach, as in a table of pages, is used as the rest are.
+        low = np.where(is_seen, self.least, self.least.max())
+        high = np.where(is_seen, self.high, self.high.min())
+        if self.bits >= 32:
+            high = np.where(high == _FAR, low + PLAIN_RANGE[1] - PLAIN_RANGE[0], high)
+        high = np.clip(high, low, self.largest)
+        return Domain(low.reshape(self.shape), high.reshape(self.shape), self.distinct)
+
+
+def _search(try_values: Callable[[Trials], Sequence[Use]], ranges: Mapping[int, _Range]) -> None:
+    """Bisect for the largest value of each index that stays inside, starting at the linear guess.
+
+    The arguments rise together, so indices that add up stay inside as well.
+    """
+    if not any(each.is_index.any() for each in ranges.values()):
+        return
+    tops = {place: min(each.largest, _BEYOND_TABLES) for place, each in ranges.items()}
+    good = {place: each.least for place, each in ranges.items()}
+    bad = {k: np.where(x.is_index, tops[k] + 1, good[k] + 1) for k, x in ranges.items()}
+    for step in itertools.count():
+        if not any((bad[place] - good[place] > 1).any() for place in ranges):
+            break
+        trials = {}
+        for place, each in ranges.items():
+            guesses = (each.high, each.high + 1, tops[place])
+            guess = guesses[step] if step < len(guesses) else (good[place] + bad[place]) // 2
+            trials[place] = np.clip(guess, good[place], bad[place] - 1)
+        uses = try_values({k: np.where(x.is_index, trials[k], 1) for k, x in ranges.items()})
+        for place, each in ranges.items():
+            misses = each.misses(uses)
+            bad[place] = np.where(misses, trials[place], bad[place])
+            good[place] = np.where(misses, good[place], trials[place])
+    for place, each in ranges.items():
+        each.high = np.where(each.is_index & (good[place] < tops[place]), good[place], each.high)

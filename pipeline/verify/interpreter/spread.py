@@ -56,7 +56,7 @@ def is_too_wide(result: Bounded, roundoff: float) -> bool:
 def _pooled(values: Array, gaps: Array) -> Array:
     """Each element's bound, from the gaps of a few runs on axis 0.
 
-    The errors' deviation is taken to be the same for all small elements, and in proportion for larger ones.
+    Errors are taken to be alike in all small elements, and in proportion in larger ones.
     """
     sizes = np.nan_to_num(np.abs(values).astype(np.float64), posinf=0)
     squares = np.where(np.isfinite(gaps), np.square(gaps), 0).mean(0)

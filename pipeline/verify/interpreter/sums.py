@@ -247,7 +247,7 @@ def _float_products(
     is_sample = rounding.wants_allowance and not rounding.carries
     dtype = np.dtype(np.float32) if is_sample and element.bits <= 32 else element.wide
     count = left.shape[-1]
-    step = max(_SHORTEST_PART, -(-count // _PARTS)) if rounding.carries else count
+    step = max(_SHORTEST_PART, -(-count // _PARTS)) if rounding.wants_allowance else count
     sums = peak = None
     for start in range(0, count or 1, step or 1):
         a, b = (each[..., start : start + step].astype(dtype, copy=False) for each in (left, right))
