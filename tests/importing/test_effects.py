@@ -163,6 +163,7 @@ def test_effects_in_every_variant_on_either_runtime(sample, iree_dir):
     assert [row.status for row in rows] == ["ok"] * 12, [row.message for row in rows]
 
 
+@pytest.mark.full
 def test_a_bundle_carries_state_checks_and_parameters(sample, capsys):
     Path("sources").mkdir()
     Path("sources/checks.mlir").write_text(CHECKS)
@@ -175,6 +176,7 @@ def test_a_bundle_carries_state_checks_and_parameters(sample, capsys):
     assert [row.status for row in ukbench.load_results("out").rows] == ["ok"] * 3, outcome
 
 
+@pytest.mark.full
 def test_a_global_may_grow_in_a_function_that_returns_nothing():
     text = """!k = tensor<?x4xf32>
     util.global private mutable @keys : !k

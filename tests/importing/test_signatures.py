@@ -177,6 +177,7 @@ def test_an_older_spelling_of_attention_is_answered_with_todays(sample, capsys):
     assert (outcome.status, "<{indexing_maps = ...}>" in outcome.err) == (2, True)
 
 
+@pytest.mark.full
 def test_a_results_storage_may_be_a_bare_buffer():
     Path("a.mlir").write_text("""
 func.func @main(%x: tensor<4xf32>, %out: !hal.buffer {iree.abi.output = 0 : index})
