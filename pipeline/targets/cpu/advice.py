@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from ...core.errors import RowError
 from ...toolchain.context import Context
 from ..steps import BuildSteps
+from .data_tiling import TILING_FLAG
 
-_TILED, _UNTILED = "--iree-opt-data-tiling=true", "--iree-opt-data-tiling=false"
+_TILED, _UNTILED = f"{TILING_FLAG}=true", f"{TILING_FLAG}=false"
 
 
 def with_tiling_advice(
