@@ -33,7 +33,7 @@ func.func @main(%key: tensor<8xf32>) -> tensor<8xf32> {
 }
 """
 CHECKS = """\
-!t = tensor<2x2xf32> !h = tensor<2xbf16> func.func @main() {
+!t = tensor<2x2xf32> !h = tensor<2xbf16> !d = tensor<?xi32> func.func @main() {
   %a = util.unfoldable_constant dense<[[1.0, 2.0], [3.0, 0.0]]> : tensor<2x2xf32>
   %zeros = arith.constant dense<0.0> : tensor<2x2xf32>
   %c = linalg.matmul ins(%a, %a : tensor<2x2xf32>, tensor<2x2xf32>)
@@ -121,7 +121,7 @@ def test_each_check_that_fails_is_named_with_its_line():
         "rtol 0.05": "rtol 0.03",
         # The next bf16, which is what 3.01 rounds to.
         "(%half, dense<[1.5, 3.0]": "(%half, dense<[1.5, 3.015625]",
-        "check.expect_eq(%some,": "%x = arith.addi %some, %some : tensor<?xi32> check.expect_eq(%x,",
+        "check.expect_eq(%some,": "%x = arith.addi %some, %some : !d check.expect_eq(%x,",
         "constant 1 : i32": "constant 0 : i32",
     }
     text = CHECKS

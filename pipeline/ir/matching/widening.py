@@ -8,7 +8,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from ..values import producer
+from ..values import find_ops, producer
 from ..work.interface import LeftToCompilerError
 from ..work.regrouping import MIN_REUSE
 from .operands import RESHAPES
@@ -44,7 +44,9 @@ def narrow_origin(operand: Any) -> tuple[Any, float] | None:
         large = [x for x in inputs if 8 * _size(x) >= _size(value) > 0 and _bits(x) > 1]
         if len(large) != 1:
             return None
-        bits = _bits(large[0]) * min(_size(large[0]) / _size(value), 1)
+        # Without a shift, a smaller input is only broadcast.
+        unpacks = find_ops(op, lambda inner: inner.name in ("arith.shrui", "arith.shrsi"))
+        bits = _bits(large[0]) * (min(_size(large[0]) / _size(value), 1) if unpacks else 1)
         is_unpacked = isinstance(large[0].type.element_type, ir.IntegerType) and bits < 8
         if _bits(large[0]) < _bits(operand) or is_unpacked:
             return large[0], bits
