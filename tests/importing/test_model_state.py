@@ -113,7 +113,7 @@ def test_a_model_may_take_and_return_unsigned_fp8_and_empty_tensors():
 import torch
 class Net(torch.nn.Module):
     def forward(self, codes, narrow, past):
-        return codes // 3, torch.cat([past, narrow.float()])
+        return codes.flip(0), narrow[2:], torch.cat([past, codes.float()])
 def build():
     codes = torch.tensor([250, 7], dtype=torch.uint8)
     return Net(), (codes, torch.randn(8).to(torch.float8_e4m3fn), torch.zeros(0))
