@@ -70,7 +70,7 @@ file_options = _together(
         "--expected",
         multiple=True,
         metavar="C.npy|8x4=@C.bin",
-        help="For each result of a file. Default: from IREE's plainest CPU build.",
+        help="For each result of a file. Default: computed by NumPy.",
     ),
     click.option(
         "--parameters",
@@ -80,7 +80,7 @@ file_options = _together(
     ),
     click.option("--static", is_flag=True, help="Compile a dynamic file for the sizes given."),
     click.option(
-        "--tolerance", metavar="T", help="Relative, for a file or a model. Default: by its types."
+        "--tolerance", metavar="T", help="Relative, for a file or a model. Default: a derived bound."
     ),
     _into_the_case,
 )

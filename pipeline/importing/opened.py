@@ -1,7 +1,7 @@
 """A user's program as a workload: its module, its data, and the bound that it is held to."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, repeat
 from typing import Self
@@ -18,7 +18,7 @@ from ..results.rows import NOT_INDEPENDENT
 from ..verify.domains import Domain, generated
 from ..verify.interpreter.calls import Bounded
 from ..workloads.base import Baseline, Expected, Fill, Reference, Workload
-from .reference import Answer
+from .reference import SPREAD, Answer
 
 _SAMPLED = 1 << 20
 
@@ -113,6 +113,10 @@ class UserProgram(Workload):
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
         return self.expected_from(self.compute(inputs), fill)
 
+    def block_float_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        """The interpreter knows no block floating point, so the tolerance stands in."""
+        return self.expected_from(replace(self.compute(inputs), has_bounds=False), fill)
+
     def expected_from(self, answer: Answer, fill: Fill) -> list[Expected]:
         """Raises RowError if some result would go unchecked."""
         self.reference_kind = answer.kind
@@ -138,7 +142,7 @@ class UserProgram(Workload):
             expected.append(self._expected(result, tensor, answer, next(narrowest)))
             # Whole numbers are only there to show dropped terms, and need not suit the program.
             if fill != "integers":
-                _require_checkable(expected[-1], name, fill)
+                _require_checkable(expected[-1], name, fill, SPREAD in self.reference_note)
         return expected
 
     def _expected(
@@ -196,12 +200,20 @@ def _tolerated(values: Array, tolerance: float) -> Array:
     return np.asarray(tolerance * (sizes + min(high, 16 * low)))
 
 
-def _require_checkable(expected: Expected, name: str, fill: Fill) -> None:
-    is_nan = np.isnan(expected.values) if expected.values.dtype.kind in "fc" else np.False_
-    is_free = np.False_ if expected.bound is None else np.isinf(expected.bound)
-    if expected.values.size and (is_nan | is_free).all():
-        cause = "is all NaN" if is_nan.all() else "may have any value"
-        advice = "give inputs that suit it, with --input" if fill == "real" else "see its inputs"
-        raise RowError(
-            "unsupported", f"in the reference, {name} {cause}, which checks nothing; {advice}"
-        )
+def _require_checkable(expected: Expected, name: str, fill: Fill, uses_spread: bool) -> None:
+    values, bound = expected.values, np.zeros(()) if expected.bound is None else expected.bound
+    is_nan = np.isnan(values) if values.dtype.kind in "fc" else np.False_
+    if not values.size:
+        return
+    if is_nan.all():
+        cause = "is all NaN"
+    elif (is_nan | np.isinf(bound)).all():
+        cause = "may have any value"
+    elif uses_spread and values.dtype.kind in "fc" and (bound > np.abs(values).max()).all():
+        cause = "is all rounding error"
+    else:
+        return
+    advice = "give inputs that suit it, with --input" if fill == "real" else "see its inputs"
+    raise RowError(
+        "unsupported", f"in the reference, {name} {cause}, which checks nothing; {advice}"
+    )

@@ -62,8 +62,8 @@ def test_a_file_is_checked_and_timed_in_every_variant():
         (variant, "ok", "measured") for variant in ("off", "builtin", "custom")
     ]
     for row in rows:
-        assert (row.case, row.reference, row.outputs) == ("mlir file=a.mlir", "iree", "allocated")
-        assert (row.flops, "not independent" in row.message) == (2 * 40 * 24 * 36, True)
+        assert (row.case, row.reference, row.outputs) == ("mlir file=a.mlir", "numpy", "allocated")
+        assert (row.flops, "not independent" in row.message) == (2 * 40 * 24 * 36, False)
     assert rows[2].ukernels_used[0].startswith("ukbench_matmul")
     assert (rows[2].rewrite.taken, "took 1 of 1" in rows[2].message) == (1, True)
     Path("a.mlir").unlink()

@@ -80,6 +80,7 @@ def test_sums_that_start_undefined_are_reported_with_their_line():
     row = checked("unfilled_sums", "off")["off"]
     assert row.status == "unsupported"
     assert "the sums of linalg.matmul at line 4 start undefined" in row.message
+    assert "the empty tensor of line 3" in row.message
 
 
 def test_a_result_that_is_all_nan_is_refused_though_another_is_not():
@@ -102,12 +103,12 @@ def test_given_results_are_held_to_a_bound_for_each_element(option):
     cases = [
         f"a.mlir inputs=[s.npy,mask.npy] expected={x}.npy {option}" for x in ("right", "wrong")
     ]
-    rows = ukbench.run(cases, ukernels="off", check_only=True, check_runs=1, out="out").rows
+    rows = ukbench.run(cases, ukernels="off", check_only=True, check_runs=2, out="out").rows
     assert [(row.status, row.reference) for row in rows] == [("ok", "given"), ("wrong", "given")]
 
 
 def test_an_op_that_the_interpreter_lacks_is_named_and_marked_in_every_report(capsys):
-    line = f"run {saved(WINOGRAD)} --ukernels off --check-only --check-runs 1 --out out --reports"
+    line = f"run {saved(WINOGRAD)} --ukernels off --check-only --check-runs 2 --out out --reports"
     outcome = command(line, capsys)
     (row,) = ukbench.load_results("out").rows
     assert (outcome.status, row.status, row.reference) == (0, "ok", "iree")

@@ -15,7 +15,7 @@ from ...core.tensors import Array, TensorType
 from . import spread
 from .bits import wrapped
 from .calls import Argument, Bounded, Call, Lacking, Outcome
-from .machine import NEVER_WRITTEN, Run, never_written
+from .machine import FIRST_FAULT, Run, maker_of, never_written
 from .ops.runtime import GLOBALS, initialise
 from .program import BOOL, Element, LackingError, Program, Type
 from .rounding import Bounding, Rounding, Sampling
@@ -142,9 +142,10 @@ def _bounded(run: Run, value: Tensor | Buffer | None) -> Bounded:
     element, bound, reason = tensor.element, tensor.error, ""
     values = tensor.values.astype(element.numpy if element.kind == "integer" else element.wide)
     if UNDEFINED in tensor.marks and (marks := tensor.marks[UNDEFINED]).any():
-        reason = next(text for text, number in run.reasons.items() if number == marks.max())
-        if (marks == NEVER_WRITTEN).all():
-            reason = "nothing writes it: it comes from a tensor.empty"
+        if (worst := int(marks.max())) >= FIRST_FAULT:
+            reason = [*run.reasons][worst - FIRST_FAULT]
+        elif marks.all():
+            reason = f"it comes from {maker_of(worst)}, and nothing writes it"
         bound = np.where(marks > 0, np.inf, tensor.slack)
     if bound is None or not bound.any():
         return Bounded(values.copy(order="C"), None, reason)

@@ -35,8 +35,9 @@ YIELDS = frozenset(
         "iree_linalg_ext.yield",
     }
 )
-# The first reason in every run. A result may hold such elements, as padding.
-NEVER_WRITTEN = 1
+# An element that nothing wrote is marked with 1 more than the line that made it. A result may hold
+# such elements, as padding. Marks from this one on number the faults that a run has met.
+FIRST_FAULT = 1 << 30
 
 
 def handles(*names: str) -> Callable[[H], H]:
@@ -96,7 +97,7 @@ class Run:
     # Within a body that is run for many iterations at once, the index along each loop.
     indices: Sequence[Array] = ()
     # Why elements are undefined, with the number that marks each reason.
-    reasons: dict[str, int] = field(default_factory=lambda: {"": NEVER_WRITTEN})
+    reasons: dict[str, int] = field(default_factory=dict)
     # Collected only while inputs are being fitted to their uses.
     uses: list[Use] | None = None
     # The largest unit roundoff among the floats that were computed.
@@ -155,13 +156,18 @@ class Run:
     def undefined_where(self, condition: Array, reason: str) -> Marks:
         if not condition.any():
             return {}
-        number = self.reasons.setdefault(reason, len(self.reasons) + 1)
+        number = self.reasons.setdefault(reason, FIRST_FAULT + len(self.reasons))
         return {UNDEFINED: condition * np.int32(number)}
 
 
-def never_written(shape: Sequence[int], element: Element) -> Tensor:
+def never_written(shape: Sequence[int], element: Element, line: int | None = None) -> Tensor:
     zeros = np.broadcast_to(np.zeros((), element.numpy), shape)
-    return Tensor(zeros, element, None, {UNDEFINED: np.array(NEVER_WRITTEN, np.int32)})
+    return Tensor(zeros, element, None, {UNDEFINED: np.array(1 + (line or 0), np.int32)})
+
+
+def maker_of(mark: int) -> str:
+    """Name what made an element that nothing wrote."""
+    return f"the empty tensor of line {mark - 1}" if mark > 1 else "an empty tensor"
 
 
 def segments(op: Op, operands: Sequence[Any]) -> list[Sequence[Any]]:

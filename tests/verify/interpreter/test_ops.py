@@ -335,7 +335,8 @@ def test_online_attention_goes_on_from_its_running_results():
     inputs = [query, keys[0], values[0], keys[1], values[1]]
     wanted = f32(attention(query, keys.reshape(12, 8), values.reshape(12, 3), 0.5, True))
     body = (
-        f"{ZEROS}%low = arith.constant dense<-1.0e30> : !s\n%none = arith.constant dense<0.0> : !s\n"
+        f"{ZEROS}%low = arith.constant dense<-1.0e30> : !s\n"
+        "%none = arith.constant dense<0.0> : !s\n"
         "%scale = arith.constant 0.5 : f32\n"
         + step("%o, %m, %n", "%b", "%c", "%zeros, %low, %none")
         + step("%r, %s, %t", "%d", "%e", "%o, %m, %n")

@@ -22,7 +22,7 @@ from ..loops import (
     whole,
     with_rank,
 )
-from ..machine import NEVER_WRITTEN, STRUCTURED, Run, handles
+from ..machine import FIRST_FAULT, STRUCTURED, Run, handles, maker_of
 from ..program import Block, Op
 from ..sums import contraction, total
 from ..tensors import UNDEFINED, Tensor, index_tensor
@@ -79,9 +79,11 @@ class _Nest:
 
     def results(self) -> Sequence[Tensor]:
         body, count = self.op.body, len(self.op.results)
+        added = {each for op in body.ops if op.name in SUMS for each in op.operands}
+        if self.summed or (len(body.arguments) == len(self.views) and body.arguments[-1] in added):
+            self.views[-count:] = [*map(self._started, self.views[-count:])]
         if not self.summed:
             return self._mapped(body.ops[-1].operands)
-        self.views[-count:] = [*map(self._started, self.views[-count:])]
         reductions = [_reduction(body, index - count) for index in range(count)]
         # PyTorch's softmax finds an argmax beside each maximum, and never uses it.
         is_used = [each not in self.op.frees for each in self.op.results]
@@ -92,14 +94,11 @@ class _Nest:
         return in_tiles(self._in_order, whole(self.sizes), [everything], self.summed, _FOR_BLAS)
 
     def _started(self, start: Tensor) -> Tensor:
-        if UNDEFINED not in start.marks:
-            return start
-        reason = (
-            f"the sums of {self.op.place} start undefined, from a tensor.empty that nothing filled"
-        )
-        return start.marked(
-            self.run.undefined_where(start.marks[UNDEFINED] == NEVER_WRITTEN, reason)
-        )
+        marks = start.marks.get(UNDEFINED, np.zeros((), np.int32))
+        unwritten = marks * (marks < FIRST_FAULT)
+        maker = maker_of(int(unwritten.max()))
+        reason = f"the sums of {self.op.place} start undefined, since nothing fills {maker}"
+        return start.marked(self.run.undefined_where(unwritten > 0, reason))
 
     def _needed(self, wanted: Sequence[int]) -> tuple[list[Op], dict[int, frozenset[int]]]:
         """The ops that compute these values, and the loops that each value changes with."""

@@ -49,7 +49,7 @@ def _constant(run: Run, op: Op) -> Tensor:
 
 @handles("tensor.empty", "flow.tensor.empty", "flow.tensor.alloca")
 def _empty(run: Run, op: Op, *sizes: Tensor) -> Tensor:
-    return never_written(mixed(op.types[0].shape, sizes), op.element)
+    return never_written(mixed(op.types[0].shape, sizes), op.element, op.line)
 
 
 @handles("tensor.splat", "flow.tensor.splat")
