@@ -32,7 +32,10 @@ def bind_weights(
             forward.attributes["sym_visibility"] = ir.StringAttr.get("private")
             function = forward.get_asm(print_generic_op_form=True, use_local_scope=True)
             values = {"forward": function, "weights": weights, "signature": signature}
-            module = ir.Module.parse(render_mlir("workloads/model", scope=WEIGHTS_SCOPE, **values))
+            # The data of its constants follows the module, and is not printed with the function.
+            _, mark, resources = text.partition("{-#")
+            wrapper = render_mlir("workloads/model", scope=WEIGHTS_SCOPE, **values)
+            module = ir.Module.parse(wrapper + mark + resources)
             run_passes(module, _PASSES)
         except ir.MLIRError as error:
             cause = error.error_diagnostics[0].message
