@@ -52,6 +52,8 @@ class Compiled:
         flags = [
             f"--iree-llvmcpu-target-cpu={'host' if is_tiled else 'generic'}",
             f"--iree-opt-data-tiling={str(is_tiled).lower()}",
+            # Some odd shapes need more than the default.
+            "--iree-llvmcpu-stack-allocation-limit=1048576",
         ]
         binary = iree.compiler.compile_str(text, target_backends=["llvm-cpu"], extra_args=flags)
         self._module = iree.runtime.load_vm_flatbuffer(binary, driver="local-sync")

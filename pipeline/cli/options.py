@@ -80,7 +80,7 @@ file_options = _together(
     ),
     click.option("--static", is_flag=True, help="Compile a dynamic file for the sizes given."),
     click.option(
-        "--tolerance", metavar="T", help="Relative, for a file or a model. Default: a derived bound."
+        "--tolerance", metavar="T", help="Relative, for a file or a model. Default: derived."
     ),
     _into_the_case,
 )
