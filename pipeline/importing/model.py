@@ -21,6 +21,7 @@ from ..workloads.cases import Case, expand_table
 from ..workloads.imported import Model, unescape
 from ..workloads.libraries import Library
 from .exported import WEIGHTS_FILE
+from .onnx_baseline import onnx_baselines
 from .opened import UserProgram
 from .reference import Answer, Interpreter, call_of, given_answer
 
@@ -80,7 +81,8 @@ def open_model(
         reference_kind="torch",
         tolerance=op.tolerance,
         library_baselines=[
-            Baseline("torch", "torch", "eager", exported.results, eager, allocates=True)
+            Baseline("torch", "torch", "eager", exported.results, eager, allocates=True),
+            *onnx_baselines(path.absolute(), function, exported.results),
         ],
         weight_bytes=exported.weight_bytes,
         read_bytes=exported.read_bytes,
