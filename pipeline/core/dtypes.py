@@ -38,7 +38,7 @@ class ElementType:
     precision: int | None = None
     # A float's smallest normal value is 2 to this power.
     min_exponent: int | None = None
-    # The default relative error allowed to a user's program that rounds to this float.
+    # The relative error allowed to a program that rounds to this float, if no bound is derived.
     # docs/your-own.md has the reasoning.
     tolerance: float | None = None
 

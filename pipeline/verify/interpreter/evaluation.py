@@ -40,6 +40,7 @@ def evaluate_stored(path: Path, call: Call) -> Outcome | Lacking:
         return Lacking(f"lacks {error}")
 
 
+@np.errstate(all="ignore")
 def evaluate(program: Program, call: Call) -> Outcome:
     """Raises LackingError for what it cannot run, and RowError for a fault of the program."""
     carried = None
