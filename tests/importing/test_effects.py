@@ -9,6 +9,11 @@ import pytest
 
 import ukbench
 from support import OTHER_IREE, QUICK, TOOLS, check, command, reproduce, stand_in_toolchain
+from ukbench.executors import LoadRequest
+from ukbench.executors.resident import run_load
+from ukbench.executors.resident_programs import ResidentModule
+from ukbench.importing.kept import load_kept
+from ukbench.process.child import limit_time
 
 # Each call writes another row of the cache. `%step` reaches only the cache.
 CACHE = """\
@@ -199,3 +204,20 @@ def test_a_global_may_grow_in_a_function_that_returns_nothing():
     scheduled = subprocess.check_output([TOOLS / "iree-compile", source, *flags], text=True)
     step = scheduled.partition("util.func public @step")[2].partition("util.return")[0]
     assert "stream.timepoint.await" in step, "the timed call ends before the update does"
+
+
+def test_a_device_with_its_own_memory_resets_and_checks_the_state():
+    class HostClock:
+        method = "a stand-in"
+        settle = wait = lambda *_: None
+        span_us = staticmethod(lambda call: call() or 1.0)
+
+    row = check(saved(CACHE), ukernels="off", check_runs=2)["off"]
+    folder = Path("out", row.folder)
+    dataset, signature = load_kept(next(folder.parent.glob("data-*")), "real", 0)
+    program = ResidentModule(folder / "module.vmfb", "local-sync", (), signature)
+    try:
+        loaded = run_load(program, HostClock(), signature, LoadRequest(dataset, calls=3), 60)
+    finally:
+        limit_time(0)
+    assert [each.mismatch for each in loaded.verdicts] == [""] * 3

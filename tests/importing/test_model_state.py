@@ -119,5 +119,5 @@ def build():
     return Net(), (codes, torch.randn(8).to(torch.float8_e4m3fn), torch.zeros(0))
 """)
     rows = check("narrow.py", ukernels="off", baselines=True, check_runs=2)
-    assert [row.status for row in rows.values()] == ["ok"] * 2, [x.message for x in rows.values()]
+    assert (rows["off"].status, rows["torch"].status) == ("ok", "ok"), rows["off"].message
     assert "[SUCCESS]" in reproduce(rows["off"]).stdout
