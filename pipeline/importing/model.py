@@ -1,7 +1,9 @@
 """Opens a case that names a function which builds a PyTorch model."""
 
 import contextlib
+import re
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -21,6 +23,7 @@ from ..workloads.libraries import Library
 from .exported import WEIGHTS_FILE
 from .onnx_baseline import onnx_baselines
 from .opened import UserProgram
+from .reference import Answer, Interpreter, call_of, given_answer
 
 if TYPE_CHECKING:
     from ..ir import counting, weights
@@ -30,6 +33,8 @@ else:
     weights = ChildModule("ukbench.ir.weights")
     exporting = ChildModule("ukbench.importing.exporting")
     shapes = ChildModule("ukbench.importing.shapes")
+
+_DIAGNOSTIC = re.compile(r"\berror: .*")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,14 +62,22 @@ def open_model(
     def stored(kind: str, tensors: Sequence[TensorType]) -> list[Array]:
         return [map_tensor(scratch / f"{kind}{i}.bin", each) for i, each in enumerate(tensors)]
 
+    signature = replace(signature, overwritable=analysis.overwritable)
     eager = partial(_eager, path.absolute(), function)
     keeps_f64 = signature.has_f64 or analysis.computes_in_f64
+    interpreters = [Interpreter(Source(text), scratch, context) for text in {*texts.values()}]
+
+    @cache
+    def answer() -> Answer:
+        call = call_of(signature, stored("input", exported.inputs))
+        return given_answer(stored("result", exported.results), "torch", interpreters, call)
+
     return UserProgram(
         sources={form: Source(text, keeps_f64=keeps_f64) for form, text in texts.items()},
         entry=signature,
         analysis=analysis,
         given=stored("input", exported.inputs),
-        compute=lambda _: stored("result", exported.results),
+        compute=lambda _: answer(),
         reference_kind="torch",
         tolerance=op.tolerance,
         library_baselines=[
@@ -81,7 +94,9 @@ def shapes_of(op: Model, root: Path, context: Context) -> list[Case]:
     path, function = find_builder(op, root)
     _require_installed("torch")
     cases = []
-    tables = _call_with_torch(context, shapes.find_shapes, path, function)
+    tables, notes = _call_with_torch(context, shapes.find_shapes, path, function)
+    for note in notes:
+        context.report(note)
     for table in {str(table): table for table in tables}.values():
         try:
             cases += expand_table(table)
@@ -110,7 +125,14 @@ def _call_with_torch(
 ) -> R:
     child = Child(context.processes, "the model's export", "compile-error", preload=["torch"])
     with contextlib.closing(child):
-        return child.call(context.settings.timeout, function, *args, **kwargs)
+        try:
+            return child.call(context.settings.timeout, function, *args, **kwargs)
+        except RowError as error:
+            log, message = child.output(), error.message
+            # MLIR prints its diagnostics, and leaves them out of the exception.
+            if "error: " not in message and (found := _DIAGNOSTIC.search(log)):
+                message = f"{message.rstrip(':')}: {found[0]:.500}"
+            raise RowError(error.status, message, log) from None
 
 
 @cache

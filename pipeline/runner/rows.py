@@ -3,11 +3,12 @@
 import math
 import statistics
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from ..core.errors import RowError, Status
-from ..importing.opened import NOT_INDEPENDENT, UserProgram
+from ..importing.opened import UserProgram
 from ..matrix.jobs import Job
 from ..matrix.known_failures import KnownFailure, apply_known_failures
 from ..results.formatting import describe_rewrite, format_bytes
@@ -19,6 +20,7 @@ from ..toolchain.context import Context
 from ..workloads import OPS
 from .stages import Checked, RowPlan, Timed
 
+_IMPORT_LOG = "import.log"
 _TUNED = ". Its kernel is tuned; --no-tuning builds the default one"
 
 
@@ -35,6 +37,16 @@ def failed_rows(
     return [apply_known_failures(row, job, known_failures) for row, job in rows]
 
 
+def keep_log(error: RowError, job: Job, out: Path) -> RowError:
+    """For a case that could not be opened, whose rows get no folders."""
+    if not error.log:
+        return error
+    log = Path(job.folder).with_name(_IMPORT_LOG)
+    (out / log).parent.mkdir(parents=True, exist_ok=True)
+    (out / log).write_text(error.log, encoding="utf-8", errors="replace")
+    return RowError(error.status, f"{error.message} (the log is {log} in the results)")
+
+
 def row_of(timed: Timed) -> Row:
     checked, plan, artifact = timed.checked, timed.checked.plan, timed.checked.compiled.artifact
     allocates = plan.baseline is not None and plan.baseline.allocates
@@ -42,7 +54,7 @@ def row_of(timed: Timed) -> Row:
         _bare_row(plan.job, plan.context, *_outcome(checked)),
         checked=plan.target.runner.checked if checked.checks else None,
         checks=[*checked.checks],
-        intermittent=any(0 < check.wrong_calls < check.calls for check in checked.checks),
+        intermittent=checked.is_intermittent,
         flops=plan.workload.flops,
         bytes=plan.workload.signature.nbytes,
         outputs="allocated" if allocates else plan.module.signature.outputs,
@@ -85,7 +97,8 @@ def _outcome(checked: Checked) -> tuple[Status, str]:
         notes.insert(0, describe_rewrite(artifact.rewrite))
     if not checked.checks:
         return "compiled", "; ".join(filter(None, ["not run", *notes]))
-    notes += [NOT_INDEPENDENT] * (plan.workload.reference_kind == "iree")
+    if isinstance(plan.workload, UserProgram):
+        notes.append(plan.workload.reference_remark)
     return "ok", "; ".join(filter(None, notes))
 
 

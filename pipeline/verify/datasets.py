@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.buffers import as_bytes
+from ..core.buffers import from_buffer, to_buffer, widened
 from ..core.tensors import Array, TensorType
 from ..workloads.base import FILLS, Arithmetic, Expected, Fill, Workload
 
@@ -18,6 +18,8 @@ class Dataset:
     types: tuple[TensorType, ...]
     # Whether -0 and +0 are different results.
     signed_zeros: bool = False
+    # What messages call a result, if not by its number.
+    labels: tuple[tuple[int, str], ...] = ()
 
     def input_file(self, index: int) -> Path:
         # The file holds raw bytes, since .npy cannot store bf16.
@@ -25,6 +27,10 @@ class Dataset:
 
     def inputs(self) -> list[Array]:
         return [map_tensor(self.input_file(i), tensor) for i, tensor in enumerate(self.types)]
+
+    def buffers(self) -> list[Array]:
+        """The inputs as a device holds them."""
+        return [map_tensor(self.input_file(i), x.stored) for i, x in enumerate(self.types)]
 
     def expected(self, index: int) -> Expected:
         values, bound = (self.folder / f"{name}{index}.npy" for name in ("values", "bound"))
@@ -35,11 +41,13 @@ class Dataset:
 
 
 def map_tensor(path: Path, tensor: TensorType) -> Array:
-    return np.asarray(np.memmap(path, np.uint8, "r")).view(tensor.numpy).reshape(tensor.shape)
+    # An empty file cannot be mapped.
+    raw = np.memmap(path, np.uint8, "r") if tensor.size else np.empty(0, np.uint8)
+    return from_buffer(np.asarray(raw), tensor)
 
 
 def write_tensor(path: Path, array: Array) -> None:
-    path.write_bytes(as_bytes(np.ascontiguousarray(array)).data)
+    path.write_bytes(to_buffer(array).data)
 
 
 def create_dataset(
@@ -47,13 +55,15 @@ def create_dataset(
 ) -> Dataset:
     """Write the inputs and the reference results. `arithmetic` affects only the error bounds."""
     folder.mkdir(parents=True, exist_ok=True)
-    dataset = Dataset(folder, fill, seed, workload.signature.inputs, workload.signed_zeros)
+    signature = workload.signature
+    labels = (*signature.labels.items(),)
+    dataset = Dataset(folder, fill, seed, signature.inputs, workload.signed_zeros, labels)
     inputs = workload.inputs(fill, np.random.default_rng([seed, FILLS.index(fill)]))
     for index, array in enumerate(inputs):
         write_tensor(dataset.input_file(index), array)
     reference = workload.block_float_reference if arithmetic == "bfp16" else workload.reference
     for index, expected in enumerate(reference(inputs, fill)):
-        np.save(folder / f"values{index}.npy", expected.values)
+        np.save(folder / f"values{index}.npy", widened(np.asarray(expected.values)))
         if expected.bound is not None:
             np.save(folder / f"bound{index}.npy", expected.bound)
     return dataset

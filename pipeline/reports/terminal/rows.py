@@ -21,7 +21,7 @@ from ...results.formatting import (
     format_time,
     format_usage,
 )
-from ...results.rows import FAILURES, Estimate, Row
+from ...results.rows import FAILURES, NOT_INDEPENDENT, Estimate, Row
 from ...runner.reproducer import SCRIPT
 from ...targets import HOST, find_target
 from ...workloads import WORKLOADS
@@ -47,6 +47,8 @@ def _ukernel(row: Row) -> str:
         return row.engine or ""
     if not row.ukernels_used:
         return f"none ({tiling})" if (tiling := describe_tiling(row)) else "none"
+    if row.ukernels_used[0].startswith(("iree_uk_pack", "iree_uk_unpack")):
+        return "packing only"
     name = re.sub(r"^(?:iree_uk_([a-z0-9]+_)tile_|iree_uk_|ukbench_)", r"\1", row.ukernels_used[0])
     # IREE's others only pack and unpack.
     others = sum(not each.startswith("iree_uk_") for each in row.ukernels_used[1:])
@@ -59,6 +61,8 @@ def _status(row: Row) -> str:
 
 
 def _check(row: Row) -> str:
+    if row.lacks_independence:
+        return f"{_status(row)} ({NOT_INDEPENDENT})"
     return f"{_status(row)} ({row.checked})" if row.checked else _status(row)
 
 

@@ -26,8 +26,16 @@ from ..rewriting import LOWERED_FILE, lower, search_flags, source_key, what_was_
 from ..steps import BuildSteps
 from ..tunable import Tunable
 from ..user_flags import anchor_paths
+from .advice import with_tiling_advice
 from .data_tiling import TILING_FLAG, requested_tiling, setting_in, suits_data_tiling
-from .evidence import count_dispatches, replays_commands, tile_sizes, ukernel_kind, ukernels_in
+from .evidence import (
+    count_dispatches,
+    packing_note,
+    replays_commands,
+    tile_sizes,
+    ukernel_kind,
+    ukernels_in,
+)
 from .families import Family, choose_family
 from .features import with_explicit_features
 from .kernels import build_kernels
@@ -108,6 +116,7 @@ def _compile(request: CompileRequest, context: Context) -> Artifact:
             steps.restore_script(script)
             notes.append(f"it does not compile without data tiling: {error}")
             artifact = run_compiler(module, flags_with(True), processor, steps, context)
+        notes.append(packing_note(artifact.ukernels_used))
         if artifact.build.replays_commands is False and request.runtime != STREAMED:
             notes.append("IREE records its commands at each call")
         record, note = replace(artifact.build, tuned=tuned), "; ".join(filter(None, notes))
@@ -184,6 +193,8 @@ def run_compiler(
         try:
             compile_module(module, [*flags, *dump_flags], BINARY_FILE, steps, context)
             dispatches = count_dispatches(statistics.read_text()) if statistics.exists() else None
+        except RowError as error:
+            raise with_tiling_advice(error, module, flags, steps, context) from None
         finally:
             statistics.unlink(missing_ok=True)
         optimised, generated = (
