@@ -179,7 +179,8 @@ def test_sliced_operands_overflow_irees_stack_but_not_ours():
     case = "matmul M=48 N=40 K=4096"
     assert check_module(SLICED, case, "custom").status == "ok"
     flags = ["--iree-llvmcpu-target-triple=x86_64-linux-gnu"]
-    row = check_module(SLICED, case, "off", config={"cpu": "znver3"}, compile_flags=flags)
+    config = {"cpu": "znver3", "data_tiling": True}
+    row = check_module(SLICED, case, "off", config=config, compile_flags=flags)
     assert row.status == "compile-error"
     assert "32768" in row.message
     assert "786240" in row.message
