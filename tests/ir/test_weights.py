@@ -1,8 +1,8 @@
 """A model's exported function becomes a module of its own."""
 
 import numpy as np
-from support.interpreting import outcome_of
 
+from support.interpreting import outcome_of
 from ukbench.core.tensors import Signature, TensorType
 from ukbench.ir.weights import bind_weights
 
