@@ -29,6 +29,7 @@ func.func @main(%x: tensor<?x?x8192xf32>, %w: tensor<8192x3072xf32>, %y: tensor<
 }"""
 
 
+@pytest.mark.full
 def test_a_dynamic_llama_mlp_passes_at_o3():
     """https://github.com/iree-org/iree/issues/24876"""
     Path("mlp.mlir").write_text(MLP)

@@ -30,8 +30,9 @@ class Identity(Struct, frozen=True, kw_only=True, order=True):
 
     def __str__(self) -> str:
         config = f" [{format_values(self.config)}]" if self.config else ""
-        target = TARGETS.get(self.target)
-        runtime = f" {self.runtime}" if target and target.named_runtime(self.runtime) else ""
+        runtimes = TARGETS[self.target].runtimes if self.target in TARGETS else ()
+        # Only a choice other than the target's default is worth naming.
+        runtime = f" {self.runtime}" if self.runtime in runtimes[1:] else ""
         cache = f" {self.cache}" if self.cache != "warm" else ""
         return f"{self.case} on {self.target}{config}: {self.variant}{runtime}{cache}"
 

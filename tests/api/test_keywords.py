@@ -14,7 +14,7 @@ from ukbench.cli.app import cli
 from ukbench.toolchain.settings import Settings
 
 # Options that become parameters of the case, or that only shape what a command prints and writes.
-FILE_OPTIONS = {"function", "inputs", "expected", "static", "tolerance"}
+FILE_OPTIONS = {"function", "inputs", "expected", "parameters", "static", "tolerance"}
 AFTER_THE_RUN = {"require_targets", "optional_targets", "phases", "base", "history", "reports"}
 COMMANDS = {
     "run": (ukbench.run, AFTER_THE_RUN),
@@ -74,6 +74,7 @@ def test_a_listed_job_holds_plain_values():
     assert {job} and (job.variant, job.config) == ("custom", {"form": "fused"})
 
 
+@pytest.mark.full
 def test_mypy_sees_the_types():
     Path("user.py").write_text(
         "import ukbench\n"

@@ -206,6 +206,7 @@ def test_doctor_runs_each_variant(capsys):
     assert re.search(r"cpu custom +ok ukbench_matmul", out)
 
 
+@pytest.mark.full
 def test_the_ci_script_runs_the_ci_suite():
     script = [sys.executable, CHECKOUT / "build_tools/ci/run.py"]
     subprocess.run([*script, "-k", "M=128", "--check-only", "--out", "out"], check=True)

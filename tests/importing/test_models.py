@@ -68,6 +68,7 @@ def test_a_model_reaches_the_ukernels_and_is_held_to_eager_pytorch(variants):
     assert [each.method for each in again.findings].count("re-timed") == len(variants.split(","))
 
 
+@pytest.mark.full
 def test_a_model_in_bf16_with_no_attention():
     text = """
 import torch
@@ -130,6 +131,7 @@ def build(): return Branch(), torch.ones(3)
     assert "torch.export failed: my model.py:5" in failed.message
 
 
+@pytest.mark.full
 def test_masks_of_any_rank_padding_and_f64_inside_all_match_eager_pytorch():
     text = """
 import torch

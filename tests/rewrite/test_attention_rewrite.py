@@ -100,6 +100,7 @@ def assert_right(text, layout=PLAIN, mask=None, visible=True, dtype="f"):
         (("bdm", "bdt", "btn", "bnm"), ("bmt", "i1")),
     ],
 )
+@pytest.mark.sampled
 def test_any_layout_is_taken(layout, mask):
     assert_right(module(layout, mask), layout, mask)
 
@@ -137,6 +138,7 @@ ROWS, KEYS = np.indices((SIZES["m"], SIZES["t"]))
         ),
     ],
 )
+@pytest.mark.sampled
 def test_a_causal_mask_is_never_computed_and_any_other_is(mask, visible, is_causal):
     artifact = assert_right(module(**mask), visible=visible)
     assert artifact.build.dispatches == (1 if is_causal else 2)

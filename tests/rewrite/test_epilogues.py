@@ -79,6 +79,7 @@ def test_anything_else_stays_behind_the_kernel(tail):
         ("matmul4d M=128 N=96 K=128 dtype=i8 out=i8", 4, "_i8_"),
     ],
 )
+@pytest.mark.sampled
 def test_a_case_with_an_epilogue_or_with_blocks_runs_on_the_kernel(case, dispatches, name):
     row = check(case, ukernels="custom")["custom"]
     assert (row.status, row.build.dispatches, row.message) == ("ok", dispatches, "")

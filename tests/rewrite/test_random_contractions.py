@@ -202,6 +202,7 @@ def ins_and_outs(operands):
 
 
 @pytest.mark.parametrize("seed", [*range(2), *map(full, range(2, 40))])
+@pytest.mark.sampled
 def test_custom_takes_them_all_and_is_exact(seed):
     function = Function(seed)
     for dtype in function.rng.sample([*SUMS] * 2, 9):

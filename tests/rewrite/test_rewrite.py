@@ -174,6 +174,7 @@ func.func @main(%a: tensor<48x4096xf32>, %b: tensor<4096x40xf32>) -> tensor<48x4
 """
 
 
+@pytest.mark.full
 def test_sliced_operands_overflow_irees_stack_but_not_ours():
     """Seen with IREE 3.14; it has no public report."""
     case = "matmul M=48 N=40 K=4096"

@@ -62,6 +62,7 @@ def integers(*shape):
     ],
     ids=["bias", "factor", "shifted accumulator"],
 )
+@pytest.mark.sampled
 def test_a_slice_may_be_updated_from_itself(body, row, expect):
     text = module(
         f"""%whole = arith.mulf %c, %c : !tall

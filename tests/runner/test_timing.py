@@ -98,6 +98,7 @@ def test_threads_hold_for_every_variant_and_baseline(monkeypatch):
     assert os.sched_getscheduler(0) == os.SCHED_OTHER
 
 
+@pytest.mark.full
 def test_an_epilogue_does_not_hide_the_native_i8_baseline():
     rows = check("matmul M=40 N=33 K=70 dtype=i8 bias=row out=i8", ukernels="off", baselines=True)
     assert rows["torch-native"].status == "ok"
@@ -134,6 +135,7 @@ def test_threads_stay_on_one_numa_node_and_off_shared_cores(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("case", ["matmul B=2 M=9 N=33 K=300", "matmul4d M=64 N=32 K=128"])
+@pytest.mark.sampled
 def test_onnx_runtime_is_a_baseline_for_i8_and_is_exact(case):
     options = {"ukernels": "off", "baselines": True, "check_only": True, "check_runs": 2}
     rows = ukbench.run(f"{case} dtype=i8", out="out", **options).rows

@@ -222,6 +222,7 @@ def test_spellings_share_an_id():
         ("tensor<1x2x2x", "the head in a group is the outer loop"),
     ],
 )
+@pytest.mark.sampled
 def test_a_fault_planted_in_the_module_gets_no_time(right, wrong):
     case = f"{LONG}bf16"
     text = ukbench.parse_case(case).workload.mlir("fused")

@@ -200,6 +200,7 @@ def test_a_call_is_one_command_buffer(case):
         if name != "matmul"
     ],
 )
+@pytest.mark.full
 def test_another_iree_release_runs_it(name):
     options = {"loads": 1, "loops": 2, "warmup": 0, "check_runs": 2}
     results = ukbench.run(EXAMPLES[name], ukernels="off,custom", iree_dir=OTHER_IREE, **options)

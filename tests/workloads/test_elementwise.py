@@ -23,6 +23,7 @@ def assert_all_ok(cases):
 
 
 @each_operator
+@pytest.mark.sampled
 def test_the_generated_code_is_right_on_the_corners(operator):
     assert_all_ok(f"{operator.name} n=203 dtype={operator.dtypes[0]}")
 
@@ -32,6 +33,7 @@ def test_the_generated_code_is_right_on_the_corners(operator):
     [(x.name, x.dtypes[1 + turn % (len(x.dtypes) - 1)]) for turn, x in enumerate(OPERATORS)],
 )
 @pytest.mark.covering("dtype")
+@pytest.mark.full
 def test_the_corners_of_another_type(name, dtype):
     assert_all_ok(f"{name} n=203 dtype={dtype}")
 
@@ -95,6 +97,7 @@ def test_no_two_ops_share_a_spelling():
         assert {ukbench.parse_case(f"{x} n=1").op for x in operator.all_names} == {operator.name}
 
 
+@pytest.mark.full
 def test_an_alias_and_its_baselines_continue_the_series_of_the_op(capsys):
     for name in ("cmp_eq", "equal"):
         ukbench.run(

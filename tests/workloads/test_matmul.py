@@ -109,6 +109,7 @@ def test_the_bound_follows_the_accumulator():
     assert "on real data" in row.message
 
 
+@pytest.mark.full
 def test_a_blocked_matmul_is_the_product_of_its_blocks():
     case = ukbench.parse_case("matmul4d M=6 N=20 K=21 M0=2 N0=4 K0=3 dtype=i8")
     assert case == ukbench.parse_case("matmul M=6 N=20 K=21 M0=2 N0=4 K0=3 dtype=i8")

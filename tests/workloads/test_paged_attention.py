@@ -87,6 +87,7 @@ def test_each_cut_has_its_published_number_of_tasks(op, tasks):
 
 
 @pytest.mark.parametrize(("cut", "steps"), [("unroll", 9 * 2 + 9), ("batch", 2 * 67)])
+@pytest.mark.sampled
 def test_a_cut_is_compiled_into_that_graph(cut, steps):
     # More sequences than one step of `batch` takes, and more pages than one of `unroll`.
     case = f"paged_attention B=18 H=6 Hkv=2 D=8 P=2 lengths=[133,5] cut={cut}"

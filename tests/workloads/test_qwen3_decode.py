@@ -51,6 +51,7 @@ def test_each_planted_fault_is_caught(case):
         ("iree_linalg_ext.yield %new", "iree_linalg_ext.yield %old", 1),
     ],
 )
+@pytest.mark.sampled
 def test_a_fault_with_the_new_token_is_caught(right, wrong, result):
     if "%short" in wrong:
         wrong = f"%i = arith.constant 1 : i32\n%short = arith.subi %length_i32, %i : i32\n{wrong}"
@@ -68,6 +69,7 @@ def test_only_the_new_tokens_slots_may_change():
         assert list(slots) == sorted(inputs[-1])
 
 
+@pytest.mark.full
 def test_forty_layers_run_on_one_set_of_weights():
     one, forty = (ukbench.parse_case(f"{SMALL} layers={n}").workload for n in (1, 40))
     assert (forty.signature, forty.flops) == (one.signature, 40 * one.flops)

@@ -36,6 +36,7 @@ def test_the_named_cases_have_their_published_sizes(case, input_bytes, flops):
 @pytest.mark.parametrize(
     ("case", "dispatches"), [("bgemm case=Case0", 1000), ("alternating case=Case2", 256 + 512)]
 )
+@pytest.mark.sampled
 def test_every_task_is_a_dispatch_of_one_recorded_graph(case, dispatches):
     (row,) = ukbench.run(case, ukernels="custom", compile_only=True).rows
     assert (row.build.dispatches, row.build.replays_commands) == (dispatches, True)
@@ -66,6 +67,7 @@ def test_c_is_written_in_place_and_reset_before_every_call():
     assert reproduce(rows[0]).returncode == 0
 
 
+@pytest.mark.full
 def test_an_edited_module_may_update_c_or_leave_it():
     text = ukbench.parse_case(SMALL).workload.mlir()
     assert check_module(text, SMALL).outputs == "caller-owned"

@@ -133,7 +133,7 @@ def _flags(
     source = request.source
     return [
         *device_flags(cpu),
-        f"{TILING_FLAG}={str(is_tiled).lower()}",
+        *[f"{TILING_FLAG}={str(is_tiled).lower()}"] * (setting_in(user_flags) is None),
         f"--iree-llvmcpu-enable-ukernels={'all' if request.variant.role == 'builtin' else 'none'}",
         *(RECORD_AT_EACH_CALL if request.runtime == STREAMED else ()),
         *[KEEP_F64] * source.keeps_f64,

@@ -22,6 +22,7 @@ def value(flags, name):
 
 
 @pytest.mark.parametrize(("driver", "prefix"), [("amdxdna", "amdxdna"), ("xrt-lite", "xrt_lite")])
+@pytest.mark.sampled
 def test_both_variants_are_checked_and_timed(driver, prefix, monkeypatch):
     machine = StandInMachine(monkeypatch, driver=driver)
     off, builtin = machine.run(CASE, target="npu1_4col").values()
@@ -75,6 +76,7 @@ def test_options_reach_the_compiler_and_the_runtime_gets_the_whole_grid(monkeypa
 
 
 @pytest.mark.parametrize("config", [{"repeats": 1}, {"hal": "xrt"}])
+@pytest.mark.sampled
 def test_one_run_for_each_call_is_timed_on_the_checked_binary(config, monkeypatch):
     machine = StandInMachine(monkeypatch)
     (row,) = machine.run(CASE, ukernels="off", config=config).values()
@@ -83,6 +85,7 @@ def test_one_run_for_each_call_is_timed_on_the_checked_binary(config, monkeypatc
 
 
 @pytest.mark.parametrize(("count", "gflops"), [(0, None), (100, 100 * 2 * 128 * 256 * 128 / 800e3)])
+@pytest.mark.sampled
 def test_replicated_calls_are_timed_but_checked_without(count, gflops, monkeypatch):
     machine = StandInMachine(monkeypatch)
     (row,) = machine.run(CASE, ukernels="off", config={"call_replication": count}).values()
@@ -123,7 +126,7 @@ def test_only_npu4s_bf16_ukernel_is_allowed_block_floating_point(dumps, monkeypa
         "dtype=i8 layout=blocked out=i8",
     ],
 )
-@pytest.mark.sampled
+@pytest.mark.full
 def test_the_plugins_iree_release_takes_every_kind_of_matmul(rest, monkeypatch):
     machine = StandInMachine(monkeypatch)
     (row,) = machine.run(f"matmul M=64 N=96 K=128 {rest}", ukernels="off", check_only=True).values()
@@ -252,6 +255,7 @@ def test_one_run_at_a_time_holds_the_device(monkeypatch):
     assert rows["off"].status == "ok"
 
 
+@pytest.mark.full
 def test_doctor_tries_the_npu_that_is_there(monkeypatch, capsys):
     StandInMachine(monkeypatch, "RyzenAI-npu4", driver="xrt-lite")
     status, out, _ = command("doctor --iree-dir 'build dir' --peano-dir peano", capsys)

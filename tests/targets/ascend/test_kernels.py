@@ -25,6 +25,7 @@ def tiled(case, chip="a2a3-sim", **options):
 
 
 @pytest.mark.parametrize("chip", ["a2a3sim", "a5sim"])
+@pytest.mark.full
 def test_the_small_graphs_run(chip):
     results = ukbench.run(suite="graphs-small", target=chip, out="out", check_runs=2)
     *rows, qwen = results.rows
@@ -143,7 +144,7 @@ def test_a_matmuls_tile_is_whole_fractals_that_fit(chip, sizes, dtype):
 
 
 @pytest.mark.parametrize("chip", ["a2a3-sim", "a5-sim"])
-@pytest.mark.sampled
+@pytest.mark.full
 def test_the_largest_tiles_compile_with_double_buffers(chip):
     cases = "matmul M=4096 N=4096 K=4096 dtype=bf16,f32 matmul M=4001 N=4001 K=999 bias=full"
     cases += " attention S=1001 D=128 causal=true mask=bool paged_attention case=Case3 B=1"

@@ -131,6 +131,7 @@ MAIN_PATHS = [(BEST, dtype) for dtype in ("f32", "bf16", "i8")]
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("path", MAIN_PATHS, ids=path_id)
+@pytest.mark.sampled
 def test_random_shapes(path, kernel):
     sweep(path[0], kernel, path[1], every_layout=False)
 
@@ -185,6 +186,7 @@ def test_degenerate_shapes(sizes):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("types", ["dtype=f32 out=bf16 bias=row", "dtype=i8 out=i8 bias=full"])
+@pytest.mark.sampled
 def test_sums_stay_wide_between_blocks_of_k_and_take_the_bias_once(kernel, types):
     case = f"matmul M=14 N=70 K=300 {types} transpose_b={kernel != 'rows'}"
     op, plan = plan_for(case, BEST, kernel=kernel, adds_bias_last=True)

@@ -54,6 +54,7 @@ def test_a_tuned_ukernel_is_told_from_a_fallback(cpu, kind, name):
         ("neoverse-n1", ARM, "neondot"),
     ],
 )
+@pytest.mark.sampled
 def test_custom_links_for_other_cpus(cpu, flags, family):
     row = compiled("matmul M=64 N=64 K=64 dtype=i8", "custom", cpu, flags)
     assert row.ukernels_used[0].endswith(family)

@@ -32,6 +32,7 @@ def mismatch(case, fill="integers", edit=("", "")):
 
 
 @pytest.mark.parametrize("seed", [*range(4), *map(full, range(4, 12))])
+@pytest.mark.sampled
 def test_a_random_matmul_is_exact_on_integers(seed):
     rng = random.Random(seed)
     # Multiples of 8 take the asynchronous copies, and the others the plain ones.
