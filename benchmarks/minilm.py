@@ -1,4 +1,4 @@
-"""Times all-MiniLM-L6-v2 at 128 tokens: `custom` against `off` and against eager PyTorch.
+"""Times all-MiniLM-L6-v2 at 128 tokens: `custom` against IREE, PyTorch and ONNX Runtime.
 
     .venv/bin/pip install transformers
     .venv/bin/python benchmarks/minilm.py
@@ -44,7 +44,7 @@ def main() -> int:
     if results.exit_status():
         return 1
     rows = {row.variant: row for row in results.rows}
-    peers = ("off", "builtin", "torch")
+    peers = [name for name, row in rows.items() if name != "custom" and row.samples]
     speedups = {name: measured(ukbench.speedup(rows["custom"], over=rows[name])) for name in peers}
     for name, speedup in speedups.items():
         print(f"custom over {name}: {format_speedup(speedup)}")
