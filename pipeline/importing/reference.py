@@ -35,6 +35,9 @@ SPREAD = "its bound is the spread between its own precision and float64"
 _PRELOAD = ("ukbench.verify.interpreter.probing", "ml_dtypes")
 # Given results may be this many bounds from the interpreter's: they come from other operations.
 _GIVEN_MAY_DIFFER = 3
+# The bound of a sum in 16 bits is wide already. As a share of a typical value, given results
+# widen it only up to the first, and no output may be further from them than the second.
+_NARROW_WIDENED, _NARROW_WIDEST = 2**-5, 2**-1
 
 
 @dataclass(frozen=True)
@@ -157,11 +160,12 @@ def given_answer(
             return Answer([Bounded(each, None) for each in given], kind, False, note)
         outcomes.append(outcome)
     found = zip(*(each.results for each in outcomes), strict=True)
-    results = [*map(_around_given, given, found)]
+    is_narrow = any(each.has_narrow_sums for each in interpreters)
+    results = [_around_given(*pair, is_narrow) for pair in zip(given, found, strict=False)]
     return Answer(results, kind, note=SPREAD * any(each.uses_spread for each in outcomes))
 
 
-def _around_given(given: Array, computed: Sequence[Bounded]) -> Bounded:
+def _around_given(given: Array, computed: Sequence[Bounded], has_narrow_sums: bool) -> Bounded:
     result = Bounded(given, None, next(filter(None, (x.undefined for x in computed)), ""))
     for each in computed:
         if each.bound is None or each.values.shape != given.shape:
@@ -172,9 +176,19 @@ def _around_given(given: Array, computed: Sequence[Bounded]) -> Bounded:
         # The given results were rounded to their type as well.
         step = 0 if is_integer else _step(given)
         bound = each.bound + np.fmin(gap, _GIVEN_MAY_DIFFER * each.bound + step * (each.bound > 0))
+        if has_narrow_sums and not is_integer:
+            bound = _held_in(bound, each.bound + step, each.values)
         bound = bound if result.bound is None else np.maximum(bound, result.bound)
         result = replace(result, bound=np.asarray(bound))
     return result
+
+
+def _held_in(widened: Array, own: Array, values: Array) -> Array:
+    """Generated data shows a term dropped from a narrow sum by whole numbers. Given data cannot."""
+    sizes = np.nan_to_num(np.abs(values), posinf=0)
+    sizes = sizes + np.sqrt(np.square(sizes).sum() / (sizes.size or 1))
+    widest = np.maximum(np.minimum(own, _NARROW_WIDEST * sizes), _NARROW_WIDENED * sizes)
+    return np.where(np.isinf(own), np.inf, np.minimum(widened, widest))
 
 
 def _step(array: Array) -> Array:

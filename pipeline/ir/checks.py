@@ -23,7 +23,7 @@ from .entry import AddedResult
 from .entry_points import declared_value
 from .modules import line_suffix, run_passes
 from .snippets import inline
-from .values import find_ops, producer
+from .values import attribute_of, complex_literal, find_ops, producer
 
 # Gives a result's value, just before a return op.
 Maker = Callable[[Any], Any]
@@ -61,12 +61,19 @@ def _operands(op: Any) -> list[Any]:
                 raise UsageError(f"{op.name} takes a buffer view that is exported from no tensor")
             operands[index] = export.operands[0]
     if "value" in op.attributes:
-        value, place = op.attributes["value"], ir.InsertionPoint(op)
-        constant = ir.Operation.create(
-            "arith.constant", [value.type], [], {"value": value}, ip=place
-        )
-        operands.append(constant.result)
+        operands.append(_stated(op))
     return operands
+
+
+def _stated(op: Any) -> Any:
+    """The check's own constant, as a value."""
+    place = ir.InsertionPoint(op)
+    if (value := attribute_of(op, "value")) is not None:
+        attributes = {"value": value}
+        return ir.Operation.create("arith.constant", [value.type], [], attributes, ip=place).result
+    literal, tensor = complex_literal(op, "value")
+    snippet = ir.Module.parse(f"%value = arith.constant dense<{literal}> : {tensor}")
+    return snippet.body.operations[0].clone(place).result
 
 
 def _expected_values(op: Any, operands: Sequence[Any]) -> Array | None:
@@ -77,8 +84,7 @@ def _expected_values(op: Any, operands: Sequence[Any]) -> Array | None:
     element = ELEMENT_TYPES.get(str(tensor.element_type))
     if op.name == "check.expect_all_true":
         return np.ones(tensor.shape, bool) if element and element.name == BOOL else None
-    constant = producer(operands[1], "arith.constant")
-    value = constant and constant.attributes["value"]
+    value = attribute_of(producer(operands[1], "arith.constant"), "value")
     if not element or element.part or not isinstance(value, ir.DenseElementsAttr):
         return None
     if element.from_ml_dtypes or element.name == BOOL:

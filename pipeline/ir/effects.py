@@ -6,7 +6,7 @@ from typing import Any
 from iree.compiler import ir
 
 from .buffer_views import BUFFER_VIEW, Functions, final_uses
-from .values import find_ops
+from .values import attribute_of, find_ops
 
 GLOBALS = ("util.global", "ml_program.global")
 _STORES = ("util.global.store", "ml_program.global_store")
@@ -44,7 +44,7 @@ def stored_globals(module: Any, functions: Sequence[Any]) -> tuple[str, ...]:
 def parameter_attributes(module: Any) -> Iterator[tuple[str, str, Any]]:
     """The scope, the key and the type of each named parameter."""
     for op in find_ops(module, lambda x: x.name in GLOBALS or x.name.endswith("constant")):
-        for value in (op.attributes[x] for x in ("initial_value", "value") if x in op.attributes):
+        for value in (attribute_of(op, x) for x in ("initial_value", "value")):
             # The attribute has no class in the bindings. Those that have one may be long to print.
             if type(value) is ir.Attribute and (text := str(value)).startswith(_NAMED):
                 # MLIR prints a quote in a string as a number, so these all delimit one.

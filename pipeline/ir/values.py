@@ -72,12 +72,33 @@ def producer(value: Any, *names: str) -> Any:
     return value.owner.operation if is_match else None
 
 
+def attribute_of(op: Any, name: str) -> Any:
+    """None if it is missing, or is a tensor of complex numbers, which the bindings refuse."""
+    try:
+        return op.attributes.get(name) if op else None
+    except TypeError:
+        return None
+
+
+def complex_literal(op: Any, name: str) -> tuple[str, Any]:
+    """What such a tensor has between the brackets of `dense<>`, and its type."""
+    literal, _, rest = printed_alone(op).partition(f"{name} = dense<")[2].partition("> : ")
+    return literal, ir.Type.parse(rest[: rest.index(">>") + 2])
+
+
+def printed_alone(op: Any) -> str:
+    """Only an op that has no parent is printed with its resources."""
+    copy = op.clone(ip=False)
+    text = str(copy.operation.get_asm(print_generic_op_form=True))
+    copy.erase()
+    return text
+
+
 def constant(value: Any) -> float | None:
     """The value of a constant scalar or of a splat tensor, and None for anything else."""
     if fill := producer(value, "linalg.fill"):
         value = fill.operands[0]
-    op = producer(value, "arith.constant")
-    number = op.attributes["value"] if op else None
+    number = attribute_of(producer(value, "arith.constant"), "value")
     if isinstance(number, ir.DenseElementsAttr) and number.is_splat:
         number = number.get_splat_value()
     return number.value if isinstance(number, ir.FloatAttr | ir.IntegerAttr | ir.BoolAttr) else None

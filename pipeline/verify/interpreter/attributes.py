@@ -8,6 +8,7 @@ import numpy as np
 from iree.compiler import ir
 
 from ...core.tensors import Array
+from ...ir.values import complex_literal, printed_alone
 from .bits import from_codes, unpacked, wrapped
 from .program import INDEX, AffineMap, Constant, Element, Expression, Type
 
@@ -69,8 +70,7 @@ def read_attributes(op: Any) -> dict[str, Any]:
             attribute = op.attributes[name]
         except TypeError:
             # The bindings refuse to hand over a tensor of complex numbers.
-            literal, _, rest = _printed(op).partition(f"{name} = dense<")[2].partition("> : ")
-            mlir_type = ir.Type.parse(rest[: rest.index(">>") + 2])
+            literal, mlir_type = complex_literal(op, name)
             found[name] = _from_literal(literal, read_type(mlir_type))
         else:
             found[name] = read_attribute(attribute, op)
@@ -107,21 +107,13 @@ def _expression(expression: Any) -> Expression:
     return Expression(_OPERATIONS[type(expression)], operands=operands)
 
 
-def _printed(op: Any) -> str:
-    """Only an op that has no parent is printed with its resources."""
-    copy = op.clone(ip=False)
-    text = str(copy.operation.get_asm(print_generic_op_form=True))
-    copy.erase()
-    return text
-
-
 def _dense(attribute: Any, op: Any) -> Constant | str:
     """The bindings give the bytes of only NumPy's own types, so the others are printed."""
     declared = read_type(attribute.type)
     if (element := declared.element) is None:
         return str(attribute.type)
     if not isinstance(attribute, ir.DenseElementsAttr):
-        digits = _printed(op).partition("dialect_resources")[2].partition('"0x')[2]
+        digits = printed_alone(op).partition("dialect_resources")[2].partition('"0x')[2]
         raw = np.frombuffer(bytes.fromhex(digits.partition('"')[0]), np.uint8)[_RESOURCE_HEADER:]
         return Constant(declared, _from_bytes(raw, declared)) if digits else str(attribute)
     if not attribute.is_splat:

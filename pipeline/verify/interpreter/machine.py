@@ -13,7 +13,7 @@ from .calls import CheckOutcome
 from .program import Block, Element, LackingError, Op, Program
 from .rounding import Rounding
 from .sums import TooWideError
-from .tensors import UNDEFINED, Marks, Tensor
+from .tensors import TERMS, UNDEFINED, Marks, Tensor
 
 # It is given the run, the op and the operands' values, and returns a result, a list, or None.
 Handler = Callable[..., Any]
@@ -53,7 +53,8 @@ def elementwise(*names: str) -> Callable[[H], H]:
 
     def register(handler: H) -> H:
         def marking(run: Run, op: Op, *operands: Tensor) -> Any:
-            result, marks = handler(run, op, *operands), [each.marks for each in operands]
+            result = handler(run, op, *operands)
+            marks = [{k: x for k, x in each.marks.items() if k != TERMS} for each in operands]
             if isinstance(result, Tensor):
                 return result.marked(*marks)
             return [each.marked(*marks) for each in result]

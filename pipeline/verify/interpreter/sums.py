@@ -10,7 +10,7 @@ from ...core.tensors import Array
 from .bits import wrapped
 from .program import Element
 from .rounding import Rounding
-from .tensors import UNDEFINED, Marks, Tensor, error_sum, merged_marks
+from .tensors import TERMS, UNDEFINED, Marks, Tensor, error_sum, merged_marks
 
 # A sum's roundings add up as a random walk, and this is about ten of its standard deviations.
 WALK_MARGIN = 6
@@ -35,6 +35,21 @@ def sum_allowance(squares: Array, peak: Array, count: int | Array, element: Elem
     # Equal terms all round the same way. The ratio is their number, or about 1 for random signs.
     alike = np.minimum(np.square(peak) / np.maximum(squares, 1e-300), count)
     return np.asarray(element.roundoff * (walk + peak * alike / 2))
+
+
+def _counted(marks: Marks, count: int) -> Marks:
+    return {**marks, TERMS: np.array(min(count, 2**30), np.int32)}
+
+
+def start_allowance(sums: Tensor, addend: Tensor, count: int | Array) -> Array:
+    """A kernel may start sums from what is added to them, and so round each term at that size."""
+    size, unit = np.abs(addend.wide), sums.element.roundoff
+    is_exact = (sums.slack == 0) & (sums.wide == np.rint(sums.wide)) & (size == np.rint(size))
+    is_exact &= _STRAY * size <= 1 / unit
+    # Beside a mask's huge constant every term is lost, in any order.
+    is_lost = size + np.maximum(np.abs(sums.wide), 1) == size
+    roundings = np.minimum(count, WALK_MARGIN * np.sqrt(count))
+    return np.where(is_exact | is_lost, 0, unit * roundings * size)
 
 
 def _unless_exact(allowance: Array, squares: Array, peak: Array, element: Element) -> Array:
@@ -89,7 +104,8 @@ def total(terms: Tensor, start: Tensor, axes: tuple[int, ...], rounding: Roundin
         squares = np.square(sizes).sum(axes, keepdims=True) + np.square(first)
         partial = np.abs(np.cumsum(values, max(axes, key=values.shape.__getitem__)))
         peak = np.maximum(partial.max(axes, keepdims=True, initial=0) + first, np.abs(sums))
-        allowance = sum_allowance(squares, peak, math.prod(values.shape[x] for x in axes), element)
+        count = math.prod(values.shape[x] for x in axes)
+        allowance, marks = sum_allowance(squares, peak, count, element), _counted(marks, count)
         # A term under half a step of the sum is lost whole.
         lost = np.where(sizes < element.roundoff * peak, values, 0).sum(axes, keepdims=True)
         allowance = allowance + np.abs(lost)
@@ -229,7 +245,7 @@ def contraction(
         allowance = allowance + left.element.roundoff * (_STRAY * np.sqrt(squares) + peak)
     elif _are_whole(left, right, start):
         allowance = _unless_exact(allowance, squares, peak, element)
-    return rounding.finish_sum(exact, element, carried, allowance).marked(marks)
+    return rounding.finish_sum(exact, element, carried, allowance).marked(_counted(marks, count))
 
 
 def _row_squares(rows: Array) -> Array:

@@ -15,6 +15,8 @@ from .program import INDEX, Element, LackingError
 UNDEFINED = "undefined"
 # This one says that an element comes from a sum of floats, and so varies between right kernels.
 SUMMED = "summed"
+# This one counts the terms of an element that is itself a sum of floats. Arithmetic drops it.
+TERMS = "terms"
 # A mark whose key is an argument's position says which of its elements a value came from.
 Marks = Mapping[str | int, Array]
 

@@ -9,7 +9,8 @@ from ..bits import from_codes, to_codes, wrapped
 from ..machine import Run, Use, elementwise, handles
 from ..program import BOOL, F32, Element, LackingError, Op
 from ..rounding import QUANTISED_BITS, Bounding
-from ..tensors import Tensor, error_sum, selected, unknown_where
+from ..sums import start_allowance
+from ..tensors import TERMS, Tensor, error_sum, selected, unknown_where
 from .arith_integers import signed, unsigned
 
 # For each predicate of arith.cmpf, whether it holds for less, equal, greater and unordered.
@@ -21,12 +22,20 @@ _PREDICATES = (
 
 @elementwise("arith.addf", "complex.add")
 def add(run: Run, op: Op, x: Tensor, y: Tensor) -> Tensor:
-    return run.rounding.finish(x.wide + y.wide, op.element, error_sum(x.error, y.error))
+    return _added(run, op, x.wide + y.wide, x, y)
 
 
 @elementwise("arith.subf", "complex.sub")
 def subtract(run: Run, op: Op, x: Tensor, y: Tensor) -> Tensor:
-    return run.rounding.finish(x.wide - y.wide, op.element, error_sum(x.error, y.error))
+    return _added(run, op, x.wide - y.wide, x, y)
+
+
+def _added(run: Run, op: Op, exact: Array, x: Tensor, y: Tensor) -> Tensor:
+    carried = error_sum(x.error, y.error)
+    pairs = [(a, b) for a, b in ((x, y), (y, x)) if TERMS in a.marks]
+    allowance = error_sum(*(start_allowance(a, b, a.marks[TERMS]) for a, b in pairs))
+    finish = run.rounding.finish if allowance is None else run.rounding.finish_sum
+    return finish(exact, op.element, carried, allowance)
 
 
 def product_error(x: Tensor, y: Tensor) -> Array | None:

@@ -11,7 +11,15 @@ from ..loops import Tile, aligned, grid, in_tiles, loop_sizes, loops_used, part_
 from ..machine import Run, handles
 from ..program import BOOL, F32, F64, KEPT_ATTENTION, Element, LackingError, Op
 from ..rounding import QUANTISED_BITS
-from ..sums import WALK_MARGIN, Product, Squares, carried_through, product_errors, undefined_along
+from ..sums import (
+    WALK_MARGIN,
+    Product,
+    Squares,
+    carried_through,
+    product_errors,
+    start_allowance,
+    undefined_along,
+)
 from ..tensors import SUMMED, Tensor, error_sum, selected
 
 _SCORES_AT_ONCE = 1 << 19
@@ -104,7 +112,14 @@ class _Attention:
             visible = Tensor(mask.wide & 1 != 0, BOOL, mask.error, mask.marks)
             return selected(visible, scores, Tensor(np.array(-np.inf), scores.element))
         error = error_sum(scores.error, None if mask.error is None else _MARGIN * mask.error)
-        values = scores.wide + mask.wide
+        values, rounding = scores.wide + mask.wide, self.run.rounding
+        if rounding.wants_allowance:
+            depth = math.prod(self.sizes[axis] for axis in self.depth)
+            allowance = start_allowance(scores, mask, depth)
+            if rounding.carries:
+                error = error_sum(error, allowance)
+            else:
+                values = rounding.finish_sum(values, self._sums, None, allowance).wide
         return Tensor(values, scores.element, error).marked(scores.marks, mask.undefined)
 
     def _tile(self, tile: Tile) -> list[Tensor]:

@@ -4,10 +4,13 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ....core.errors import RowError
+from ....core.tensors import Array
 from ..machine import Jump, Run, handles, mixed, segments
-from ..program import Op
-from ..tensors import Tensor, index_tensor, selected
+from ..program import BOOL, LackingError, Op
+from ..tensors import Tensor, chosen, index_tensor, selected
 
 
 @handles("func.call", "util.call")
@@ -59,19 +62,41 @@ def _switch(run: Run, op: Op, index: Tensor) -> list[Any]:
 @handles("scf.for")
 def _for(run: Run, op: Op, low: Tensor, high: Tensor, step: Tensor, *starts: Any) -> list[Any]:
     current = list(starts)
-    for index in range(int(low), int(high), int(step)):
-        counter = Tensor(index_tensor(index).values, low.element)
-        current = run.region(op.regions[0], [counter, *current])
+    first, stride = _settled(low), _settled(step)
+    # Within a loop's body, each element has its own count.
+    turns = -((first - _settled(high)) // stride)
+    for turn in range(turns.max(initial=0)):
+        counter = Tensor(first + turn * stride, low.element)
+        found = run.region(op.regions[0], [counter, *current])
+        current = _where(turn < turns, found, current)
     return current
+
+
+def _settled(value: Tensor) -> Array:
+    if value.slack.any():
+        raise LackingError("a count that varies with rounding")
+    return value.wide
+
+
+def _where(condition: Array, yes: list[Any], no: list[Any]) -> list[Any]:
+    if condition.all() or not condition.any():
+        return yes if condition.all() else no
+    return [chosen(condition, *pair) for pair in zip(yes, no, strict=True)]
 
 
 @handles("scf.while")
 def _while(run: Run, op: Op, *starts: Any) -> list[Any]:
     current: Sequence[Any] = starts
+    results: list[Any] = []
+    is_running = np.ones((), bool)
     while True:
         condition, *passed = run.region(op.regions[0], current)
-        if not int(condition):
-            return passed
+        # Within a loop's body, each element keeps what it had when its own condition failed.
+        results = _where(is_running, passed, results)
+        (condition,) = _where(is_running, [condition], [Tensor(np.zeros((), bool), BOOL)])
+        is_running = _settled(condition) != 0
+        if not is_running.any():
+            return results
         current = run.region(op.regions[1], passed)
 
 
