@@ -41,15 +41,17 @@ def _counted(marks: Marks, count: int) -> Marks:
     return {**marks, TERMS: np.array(min(count, 2**30), np.int32)}
 
 
-def start_allowance(sums: Tensor, addend: Tensor, count: int | Array) -> Array:
+def start_allowance(sums: Tensor, addend: Tensor, count: int) -> Array:
     """A kernel may start sums from what is added to them, and so round each term at that size."""
     size, unit = np.abs(addend.wide), sums.element.roundoff
-    is_exact = (sums.slack == 0) & (sums.wide == np.rint(sums.wide)) & (size == np.rint(size))
-    is_exact &= _STRAY * size <= 1 / unit
+    allowance = unit * min(count, WALK_MARGIN * math.sqrt(count)) * size
+    if (is_small_whole := (size == np.rint(size)) & (_STRAY * size <= 1 / unit)).any():
+        is_exact = is_small_whole & (sums.slack == 0) & (sums.wide == np.rint(sums.wide))
+        allowance = np.where(is_exact, 0, allowance)
     # Beside a mask's huge constant every term is lost, in any order.
-    is_lost = size + np.maximum(np.abs(sums.wide), 1) == size
-    roundings = np.minimum(count, WALK_MARGIN * np.sqrt(count))
-    return np.where(is_exact | is_lost, 0, unit * roundings * size)
+    if (is_huge := size + 1 == size).any():
+        allowance = np.where(is_huge & (size + np.abs(sums.wide) == size), 0, allowance)
+    return np.asarray(allowance)
 
 
 def _unless_exact(allowance: Array, squares: Array, peak: Array, element: Element) -> Array:

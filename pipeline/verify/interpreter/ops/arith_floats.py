@@ -32,8 +32,8 @@ def subtract(run: Run, op: Op, x: Tensor, y: Tensor) -> Tensor:
 
 def _added(run: Run, op: Op, exact: Array, x: Tensor, y: Tensor) -> Tensor:
     carried = error_sum(x.error, y.error)
-    pairs = [(a, b) for a, b in ((x, y), (y, x)) if TERMS in a.marks]
-    allowance = error_sum(*(start_allowance(a, b, a.marks[TERMS]) for a, b in pairs))
+    sums = [(a, b, a.marks[TERMS].max(initial=0)) for a, b in ((x, y), (y, x)) if TERMS in a.marks]
+    allowance = error_sum(*(start_allowance(*each) for each in sums))
     finish = run.rounding.finish if allowance is None else run.rounding.finish_sum
     return finish(exact, op.element, carried, allowance)
 
