@@ -102,13 +102,18 @@ def _run_lines(row: Checked, dataset: Dataset) -> list[str]:
     # Rows share the folder, and one that allocates its results leaves no poison in it.
     ensure_data = f"[ -f {call[-1].partition('@')[2]} ] || {shlex.join(regenerate)}"
     lines = [ensure_data] * (not is_imported)
+    recheck = [
+        _command("iree-run-module", *run, *call_flags(signature, data, x), *output_flags(y))
+        for x, y in checked_calls(signature).items()
+    ]
+    recheck.append(shlex.join([sys.executable, "-m", "ukbench.importing.recheck", str(data)]))
     if signature.labels or not all(map(_tool_compares, signature.results)):
-        lines += [
-            _command("iree-run-module", *run, *call_flags(signature, data, x), *output_flags(y))
-            for x, y in checked_calls(signature).items()
-        ]
-        lines.append(shlex.join([sys.executable, "-m", "ukbench.importing.recheck", str(data)]))
+        lines += recheck
     else:
+        if is_imported:
+            # The tool's one threshold may be far wider than most elements' own bounds.
+            has_ukbench = shlex.join([sys.executable, "-c", "import ukbench"])
+            lines += [f"if {has_ukbench} 2> /dev/null; then", *recheck, "fi"]
         lines.append(_command("iree-run-module", *run, *call, *_expect(signature, dataset, data)))
     if timed := runner.benchmark_flags(plan.job.config, plan.context):
         lines.append(f"chrt --batch 0 {_command('iree-benchmark-module', *timed, *call)}")

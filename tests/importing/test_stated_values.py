@@ -1,5 +1,6 @@
 """Values that the user states: expected results of narrow sums, and complex constants."""
 
+import subprocess
 from pathlib import Path
 
 import ml_dtypes
@@ -48,3 +49,18 @@ def test_complex_constants_are_read(last, status):
     Path("a.mlir").write_text(SQUARES.replace("LAST", last))
     row = check("a.mlir", ukernels="off", check_runs=2)["off"]
     assert (row.status, row.reference) == (status, "numpy")
+
+
+def test_the_reproducer_holds_each_element_to_its_own_bound():
+    a, b = normal(4, 8), normal(8, 4)
+    a[0] *= 1e6
+    Path("a.mlir").write_text(function(MATMUL, [a, b], [a @ b]))
+    expected = a @ b
+    expected[3] += 0.01
+    for name, x in {"a": a, "b": b, "c": expected}.items():
+        np.save(name, x)
+    case = "mlir file=a.mlir inputs=[a.npy,b.npy] expected=[c.npy]"
+    assert check(case, ukernels="off", check_runs=2, out="run")["off"].status == "wrong"
+    (script,) = Path("run").resolve().rglob("reproduce.sh")
+    finished = subprocess.run([script], capture_output=True, text=True, check=False)
+    assert (finished.returncode, "4 of 16 elements are wrong" in finished.stdout) == (1, True)
