@@ -105,7 +105,9 @@ def _evaluate_here(plan: RunPlan, out: Path, context: Context) -> Iterator[list[
             is_timed = any(row.samples for row in rows)
             if has_ceilings and is_timed and find_target(rows[0].target).runner.is_host:
                 workload = plan.workload_of(cases[rows[0].case])
-                rows = [with_roofline(row, workload, ceilings) for row in rows]
+                # The fastest first: if it has a ceiling measured again, the others get the new one.
+                for index in sorted(range(len(rows)), key=lambda i: rows[i].time_us or 0):
+                    rows[index] = with_roofline(rows[index], workload, ceilings)
             for row in rows:
                 failed.pop(key_of(row), None)
             yield rows

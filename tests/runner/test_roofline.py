@@ -13,6 +13,7 @@ from support.records import made_up_row
 from ukbench.executors import worker
 from ukbench.executors.base import LoadRequest
 from ukbench.executors.library import BaselineProgram
+from ukbench.runner import running
 from ukbench.runner.roofline.ceilings import Ceilings
 from ukbench.runner.roofline.placing import with_roofline
 from ukbench.toolchain.context import open_context
@@ -162,3 +163,28 @@ def test_a_ceiling_from_a_busy_moment_of_this_very_run_is_measured_again(monkeyp
         ceilings = Ceilings(context)
         seen = [ceilings.gflops("f64", afresh) for afresh in (False, False, True, True, False)]
     assert seen == [100, 100, 200, 200, 200]
+
+
+def test_the_rows_of_a_case_share_a_ceiling_that_was_measured_again(monkeypatch):
+    class Stale(GivenCeilings):
+        """So low that only the fastest row is above it, until it is measured afresh."""
+
+        peak = None
+
+        def gflops(self, dtype, afresh=False):
+            self.peak = 1e6 if afresh else self.peak
+            return self.peak
+
+        def gbs(self, working_set, afresh=False):
+            return 1e9
+
+    def with_planted_times(*arguments):
+        for rows in evaluate(*arguments):
+            ceilings.peak = rows[0].flops / 50 / 1e3
+            yield [replace(row, time_us=us) for row, us in zip(rows, (100.0, 10.0), strict=True)]
+
+    ceilings, evaluate = Stale(), running.evaluate
+    monkeypatch.setattr(running, "Ceilings", lambda _: ceilings)
+    monkeypatch.setattr(running, "evaluate", with_planted_times)
+    rows = ukbench.run(SMALL, ukernels="off,custom", **QUICK).rows
+    assert [row.roofline.peak_gflops for row in rows] == [1e6, 1e6]
