@@ -8,6 +8,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
 from .matching.operands import RESHAPES, is_weight, sources_of
+from .matching.products import is_contraction
 from .modules import open_module
 from .values import CALLS, FUNCTIONS, find_ops, producer
 from .work.sizes import ContractionSizes
@@ -19,15 +20,11 @@ _MAX_STEPS = 16
 
 def list_contractions(content: bytes, name: str) -> list[ContractionSizes]:
     with open_module(content, name) as module:
-        ops = find_ops(module, lambda op: op.name.startswith("linalg.") and _is_contraction(op))
+        ops = find_ops(module, is_contraction)
         calls = {
             x.attributes["callee"].value: x for x in find_ops(module, lambda x: x.name in CALLS)
         }
         return [_sizes(op, calls) for op in ops]
-
-
-def _is_contraction(op: Any) -> bool:
-    return bool(op.name.startswith("linalg.quantized_") or linalg.isa_contraction_op(op))
 
 
 def _sizes(op: Any, calls: Mapping[str, Any]) -> ContractionSizes:
