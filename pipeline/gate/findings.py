@@ -36,6 +36,11 @@ class Change(Struct, frozen=True, kw_only=True):
     # The smallest slowdown that this comparison would have confirmed 9 times in 10.
     detectable_percent: float | None = None
     pairs: int = 0
+    # Both times, as they were measured side by side.
+    base_us: float | None = None
+    new_us: float | None = None
+    # If it is undecided: about what --budget would decide it.
+    needed_budget_s: float | None = None
 
 
 class Finding(Struct, frozen=True, kw_only=True):
