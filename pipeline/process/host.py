@@ -1,7 +1,6 @@
 """What this machine has: its CPU, the cores that a run may use, and its memory."""
 
 import hashlib
-import math
 import os
 import platform
 from collections.abc import Collection
@@ -11,9 +10,9 @@ from pathlib import Path
 import psutil
 
 from ..core.errors import UsageError
+from . import cgroups
 
 _CPUS = Path("/sys/devices/system/cpu")
-_CGROUP = Path("/sys/fs/cgroup")
 # IREE_TASK_TOPOLOGY_MAX_GROUP_COUNT: IREE's task executor takes no more workers.
 MAX_THREADS = 256
 
@@ -72,19 +71,12 @@ def usable_cpu_count() -> int:
 
 
 def available_memory() -> int:
-    limit = _read(_CGROUP / "memory.max")
-    free: int = psutil.virtual_memory().available
-    if not limit.isdigit():
-        return free
-    # Not memory.current, which counts cached files that the kernel would drop.
-    usage = dict(line.split() for line in _read(_CGROUP / "memory.stat").splitlines())
-    return min(free, int(limit) - int(usage.get("anon", 0)))
+    return int(min(psutil.virtual_memory().available, cgroups.memory_left()))
 
 
 def _cpu_quota() -> int:
     """A container's share in whole CPUs. More threads than that would be throttled."""
-    quota, _, period = _read(_CGROUP / "cpu.max").partition(" ")
-    return max(1, math.floor(int(quota) / int(period))) if quota.isdigit() else MAX_THREADS
+    return max(1, int(min(cgroups.cpu_quota(), MAX_THREADS)))
 
 
 def _read(path: Path) -> str:

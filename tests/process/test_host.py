@@ -13,7 +13,7 @@ from ukbench.process import host
 def test_a_large_node_is_used_up_to_irees_limit(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(300)))
     monkeypatch.setattr(host, "_CPUS", tmp_path)
-    monkeypatch.setattr(host, "_CGROUP", tmp_path)
+    monkeypatch.setattr(host.cgroups, "_PROCESS", tmp_path)
     assert [len(host.choose_cpus(threads)) for threads in (96, None)] == [96, 256]
     with pytest.raises(UsageError, match="1 to 256"):
         host.choose_cpus(257)
