@@ -1,57 +1,88 @@
-"""Measures how often the gate fails on noise, and how often it catches a real 10% slowdown.
+"""Measures what the gate decides, and how fast, on the rows that people track.
 
-    python benchmarks/gate_error_rates.py [--null 50] [--planted 10] [--conditions quiet,busy]
+    python benchmarks/gate_error_rates.py FOLDER [--conditions quiet,busy] [--single 100]
 
-Every comparison re-times all 10 rows, with the default threshold and budget. One row is a module
-that does its matmul 8 times, and the planted slowdown is that module doing it 9 times. With the
-fixed cost of a call that comes to about 10%, and the size that was measured is printed.
+The rows are `off` and `custom` of the default suite and of two `llm` cases. FOLDER keeps their
+builds, so that a second call starts at once. docs/figures.md describes the three measurements.
 """
 
 import argparse
 import contextlib
+import itertools
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+from planted_slowdown import with_delay
+
 import ukbench
+from ukbench.gate.findings import Comparison
+from ukbench.results.file import write_results
 
-CASES = "matmul M=128 N=128 K=128 dtype=f32,i8 matmul M=16 N=256 K=256 dtype=f32"
-REPEATED = "matmul M=96 N=96 K=96 dtype=f32"
-MAX_FALSE_ALARMS, MIN_CAUGHT = 1 / 50, 9 / 10
-
-
-def repeating_module(times: int) -> str:
-    """Each pass starts from the last one's result times 0, so that none can be dropped."""
-    passes = "".join(
-        f"""
-  %start{n} = arith.mulf {f"%sums{n - 1}" if n else "%a"}, %zeros : !t
-  %sums{n} = linalg.matmul ins(%a, %b : !t, !t) outs(%start{n} : !t) -> !t"""
-        for n in range(times)
-    )
-    return f"""!t = tensor<96x96xf32>
-func.func @main(%a: !t, %b: !t, %out: !t {{iree.abi.output = 0 : index}}) -> !t {{
-  %zeros = arith.constant dense<0.0> : !t{passes}
-  return %sums{times - 1} : !t
-}}
-"""
+LLM = [
+    "matmul M=1 N=4096 K=4096 dtype=bf16 transpose_b=true",
+    "matmul M=16 N=4096 K=4096 dtype=i8 transpose_b=true",
+]
+# It moves every function, and changes no instruction in one.
+OTHER_LAYOUT = "--align-all-functions=9"
+# For each condition: the percent that is planted, and the threshold that it is looked for at.
+PLANTED = {"quiet": [(2, 1.0), (5, 2.5)], "busy": [(4, 2.0), (5, 2.5)]}
+PLANTED_ROWS = slice(0, None, 3)
+OPTIONS: dict[str, Any] = {"roofline": False, "tuning": False}
 
 
-def run_matrix(folder: Path, times: int) -> Path:
-    folder.mkdir()
-    module = folder / "repeated.mlir"
-    module.write_text(repeating_module(times))
-    ukbench.run(CASES, out=folder / "nine", budget=0.2)
-    ukbench.run(REPEATED, ukernels="custom", mlir=module, out=folder / "one", budget=0.2)
-    rows = ukbench.merge([folder / "nine", folder / "one"], folder / "all").rows
-    if [row.status for row in rows] != ["ok"] * 10:
-        sys.exit(f"a row failed: {[row.message for row in rows]}")
-    return folder / "all"
+def passing(out: Path, cases: Any, **options: Any) -> ukbench.Results:
+    if not (out / "results.json").exists():
+        ukbench.run(cases, out=out, **OPTIONS, **options)
+    results = ukbench.load_results(out)
+    if failed := [row for row in results.rows if row.status != "ok"]:
+        sys.exit(f"{failed[0].case} is {failed[0].status}: {failed[0].message}")
+    return results
+
+
+def compare(
+    base: ukbench.Results, rows: Sequence[ukbench.Row], new: Sequence[ukbench.Row], **options: Any
+) -> Comparison:
+    """Of only these rows, whose folders are absolute."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, own in (("base", rows), ("new", new)):
+            Path(scratch, name).mkdir()
+            write_results(replace(base, rows=[*own], suites=[], matrix=None), Path(scratch, name))
+        folders = Path(scratch, "base"), Path(scratch, "new")
+        comparison = ukbench.compare(*folders, retime_identical=True, **options)
+    if stray := [x for x in comparison.findings if x.method != "re-timed"]:
+        sys.exit(f"{stray[0].row} was not timed again: {stray[0].message}")
+    return comparison
+
+
+def located(results: ukbench.Results) -> list[ukbench.Row]:
+    return [
+        replace(x, folder=str(Path(results.folder or "", x.folder or ""))) for x in results.rows
+    ]
+
+
+def delayed(row: ukbench.Row, steps: int, out: Path) -> ukbench.Row:
+    module = out.with_suffix(".mlir")
+    module.write_text(with_delay(Path(row.folder or "", "source.mlir").read_text(), steps))
+    (slower,) = located(passing(out, row.case, ukernels=row.variant, mlir=module, loads=1))
+    return replace(slower, config=row.config)
+
+
+def plant(base: ukbench.Results, row: ukbench.Row, percent: int, folder: Path) -> ukbench.Row:
+    """A first try shows what a step costs beside this row's own work."""
+    name, tried = Path(row.folder or "").parts[-2:], 20_000
+    if not (share := folder / f"{'-'.join(name)}.txt").exists():
+        first = delayed(row, tried, folder / f"{'-'.join(name)}-try")
+        (finding,) = compare(base, [row], [first], threshold=0.1, budget=1).findings
+        share.write_text(str(finding.changes[0].percent))
+    steps = round(tried * percent / float(share.read_text()))
+    return delayed(row, steps, folder / f"{'-'.join(name)}-{percent}")
 
 
 @contextlib.contextmanager
@@ -64,50 +95,69 @@ def beside(condition: str) -> Iterator[None]:
         yield
 
 
-def compare_often(base: Path, new: Path, count: int) -> tuple[list[Any], float]:
-    """Also returns the mean seconds of one comparison."""
-    began, comparisons = time.monotonic(), []
-    for _ in range(count):
-        comparisons.append(ukbench.compare(base, new, retime_identical=True))
-        print(dict(comparisons[-1].counts), file=sys.stderr, flush=True)
-    return comparisons, (time.monotonic() - began) / count
+def has_alarm(comparison: Comparison) -> bool:
+    return bool(comparison.counts["slower"] or comparison.counts["faster"])
 
 
-def measure(condition: str, runs: dict[str, Path], null: int, planted: int) -> bool:
-    with beside(condition):
-        slowed, _ = compare_often(runs["base"], runs["slower"], planted)
-        same, seconds = compare_often(runs["base"], runs["again"], null)
-    alarms = sum(each.exit_status() != 0 for each in same)
-    hits = [x for each in slowed for x in each.findings if x.row.case == REPEATED]
-    caught = sum(finding.outcome == "slower" for finding in hits)
-    size = statistics.median(finding.changes[0].percent for finding in hits)
-    outcomes = sum((each.counts for each in same), Counter[str]())
-    seen = statistics.median(x.changes[0].detectable_percent for c in same for x in c.findings)
-    print(
-        f"{condition}: {alarms} false alarms in {null}; caught {caught} of {planted}, measured as "
-        f"{size:+.1f}%; unchanged rows {dict(outcomes)}, could see {seen:.1f}%; "
-        f"{seconds:.1f} s each",
-        flush=True,
+def unchanged(base: ukbench.Results, builds: Sequence[list[ukbench.Row]]) -> str:
+    began = time.monotonic()
+    comparisons = [compare(base, builds[0], rows) for rows in builds]
+    outcomes = [x.outcome for each in comparisons for x in each.findings]
+    return (
+        f"{outcomes.count('undecided')} of {len(outcomes)} rows undecided, "
+        f"{(time.monotonic() - began) / len(outcomes):.1f} s a row, "
+        f"{sum(map(has_alarm, comparisons))} of {len(comparisons)} comparisons with an alarm"
     )
-    return alarms <= MAX_FALSE_ALARMS * null and caught >= MIN_CAUGHT * planted
 
 
-def main() -> int:
+def one_by_one(base: ukbench.Results, builds: Sequence[list[ukbench.Row]], count: int) -> str:
+    pairs = [(x, y) for rows in builds[::-1] for x, y in zip(builds[0], rows, strict=True)]
+    found = [compare(base, [x], [y]) for x, y in itertools.islice(itertools.cycle(pairs), count)]
+    undecided = sum(each.counts["undecided"] for each in found)
+    return f"{sum(map(has_alarm, found))} of {count} with an alarm, {undecided} undecided"
+
+
+def slowed(
+    base: ukbench.Results, rows: list[ukbench.Row], new: list[ukbench.Row], threshold: float
+) -> str:
+    found = [x for _ in range(2) for x in compare(base, rows, new, threshold=threshold).findings]
+    sizes = sorted(x.changes[0].percent for x in found)
+    stated = statistics.median(x.changes[0].detectable_percent or 0 for x in found)
+    return (
+        f"caught {sum(x.outcome == 'slower' for x in found)} of {len(found)}; measured as "
+        f"{statistics.median(sizes):.1f}% ({sizes[0]:.1f} to {sizes[-1]:.1f}); "
+        f"the gate states {stated:.1f}% as detectable"
+    )
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--null", type=int, default=50, help="Comparisons of unchanged code.")
-    parser.add_argument("--planted", type=int, default=10, help="Comparisons with the slowdown.")
+    parser.add_argument("folder", type=Path)
     parser.add_argument("--conditions", default="quiet,busy")
+    parser.add_argument("--single", type=int, default=100, help="Comparisons of one row each.")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
-        passes = {"base": 8, "again": 8, "slower": 9}
-        runs = {name: run_matrix(Path(scratch, name), times) for name, times in passes.items()}
-        met = [
-            measure(x, runs, options.null, options.planted) for x in options.conditions.split(",")
-        ]
-    return int(not all(met))
+    folder, conditions = options.folder.absolute(), options.conditions.split(",")
+    selection: dict[str, Any] = {"suite": "default", "ukernels": "off,custom", "loads": 1}
+    base = passing(folder / "base", LLM, **selection)
+    moved = passing(folder / "moved", LLM, compile_flags=OTHER_LAYOUT, **selection)
+    builds = [located(base), located(moved)]
+    digests = [{row.build.binary_sha256 for row in rows if row.build} for rows in builds]
+    if digests[0] & digests[1]:
+        sys.exit(f"{OTHER_LAYOUT} left a binary as it was")
+    rows = builds[0][PLANTED_ROWS]
+    sizes = sorted({percent for each in conditions for percent, _ in PLANTED[each]})
+    slower = {x: [plant(base, row, x, folder) for row in rows] for x in sizes}
+    for condition in conditions:
+        with beside(condition):
+            print(f"{condition}, unchanged: {unchanged(base, builds)}", flush=True)
+            for percent, threshold in PLANTED[condition]:
+                outcome = slowed(base, rows, slower[percent], threshold)
+                print(f"{condition}, {percent}% at --threshold {threshold}: {outcome}", flush=True)
+            outcome = one_by_one(base, builds, options.single)
+            print(f"{condition}, one row at a time: {outcome}", flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -50,7 +50,7 @@ def scaling(shape: str, context: Context) -> list[Speedup]:
         ]
         (compiled,) = compile_rows([group], context)
         with open_session(compiled) as session:
-            timed = time_rows(check_rows(compiled, session), session)
+            timed = time_rows(check_rows(compiled, group, session), group, session)
     times = []
     for row in map(row_of, timed):
         if row.samples is None:

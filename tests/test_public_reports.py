@@ -14,7 +14,9 @@ import pytest
 import ukbench
 from support import QUICK, SMALL, check
 from support.gpu import LAUNCH_US, StandInGpu
-from ukbench.executors import LoadRequest, WorkerExecutor, resident
+from support.turns import record_turns
+from ukbench.executors import resident
+from ukbench.executors.base import LoadRequest, finish
 from ukbench.targets import TARGETS
 from ukbench.verify.datasets import create_dataset
 
@@ -117,7 +119,7 @@ def test_a_device_time_waits_for_completion_and_grows_with_the_work(depth, monke
     op = ukbench.parse_case(f"matmul M=4 N=4 K={depth}").workload
     device = LazyDevice(op)
     request = LoadRequest(create_dataset(op, "integers", 0, Path("data")), calls=3, timed=True)
-    load = resident.run_load(device, device, op.signature, request, 0)
+    load = finish(resident.run_load(device, device, op.signature, request, 0))
     assert (load.device_us, load.verdicts[0].mismatch) == ([op.flops] * 3, "")
 
 
@@ -135,12 +137,9 @@ def test_the_gate_times_the_two_binaries_in_turns(monkeypatch):
     """https://github.com/NVIDIA/warp/issues/1142"""
     ukbench.run(SMALL, ukernels="off", roofline=False, out="base", **QUICK)
     shutil.copytree("base", "new")
-    turns, load = [], WorkerExecutor.load
-
-    def spy(executor, request):
-        turns.append(executor._arguments[0].binary.relative_to(Path.cwd()).parts[0])
-        return load(executor, request)
-
-    monkeypatch.setattr(WorkerExecutor, "load", spy)
+    turns = record_turns(monkeypatch)
     ukbench.compare("base", "new", retime_identical=True, budget=0.01, threshold=900)
-    assert turns[:12] == ["base", "new", "new", "base"] * 3
+    # Each first runs alone.
+    sides = [Path(x.name).relative_to(Path.cwd()).parts[0] for x in turns[2:]]
+    assert len({x.pid for x in turns[2:]}) == 1
+    assert sides[:8] == ["base", "new", "new", "base", "new", "base", "base", "new"]

@@ -1,5 +1,6 @@
 """`ukbench.compare` and `ukbench.merge`."""
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,15 +8,24 @@ from ..core.errors import UsageError
 from ..gate.comparing import Gate
 from ..gate.findings import Comparison, write_comparison
 from ..gate.merging import merge_results
+from ..gate.retiming import Retimer
 from ..matrix.rules import parse_threshold
 from ..matrix.tracked import load_matrix
 from ..results.file import COMPARISON_FILE, Results, load_results
 from ..toolchain.context import Report, open_context
-from ..toolchain.settings import Settings
+from ..toolchain.settings import Settings, require_seconds
 from .aliases import PathLike
 
 DEFAULT_THRESHOLD = 5.0
-DEFAULT_GATE_BUDGET = 10.0
+DEFAULT_GATE_BUDGET = 4.0
+
+
+def require_gate_options(threshold: float, budget: float, budget_option: str) -> None:
+    try:
+        parse_threshold(threshold)
+    except UsageError as error:
+        raise UsageError(f"--threshold {error}") from None
+    require_seconds(budget_option, budget)
 
 
 def compare(
@@ -29,10 +39,7 @@ def compare(
     progress: Report | None = None,
 ) -> Comparison:
     """Judge the run in `new` against that in `base`, and write comparison.json beside it."""
-    try:
-        parse_threshold(threshold)
-    except UsageError as error:
-        raise UsageError(f"--threshold {error}") from None
+    require_gate_options(threshold, budget, "--budget")
     before, after = load_results(base), load_results(new)
     if not matrix and after.matrix and not Path(after.matrix).is_file():
         raise UsageError(
@@ -41,8 +48,12 @@ def compare(
         )
     matrix = matrix or after.matrix
     tracked = load_matrix(Path(matrix) if matrix else None)
-    with open_context(Settings(budget=budget), progress, share_workers=True) as context:
-        gate = Gate(before, after, tracked, context, threshold, budget, retime_identical)
+    with (
+        open_context(Settings(), progress) as context,
+        tempfile.TemporaryDirectory(prefix="ukbench-") as scratch,
+    ):
+        retimer = Retimer(Path(scratch), context)
+        gate = Gate(before, after, tracked, context, retimer, threshold, budget, retime_identical)
         comparison = gate.compare()
     write_comparison(comparison, Path(after.folder or "", COMPARISON_FILE))
     return comparison

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.files import open_for_reading
+from ..gate.base_side import open_base
 from ..matrix.selection import Selection
 from ..remote.bundles.opening import bundle_named, open_bundle
 from ..remote.cluster.connecting import connect
 from ..results.file import Results
-from ..runner.folders import claim_folder, newest_folder
+from ..runner.folders import BASE_FOLDER, claim_folder, newest_folder
 from ..runner.planning import open_plan
 from ..runner.resuming import earlier_run, require_work_left
 from ..runner.running import run_plan
@@ -57,9 +58,15 @@ def run(
     mlir: PathLike | None = None,
     resume: bool = False,
     scheduler: str | None = None,
+    base_ref: str | None = None,
+    base_iree_dir: PathLike | None = None,
+    time_unchanged: bool = False,
     progress: Report | None = None,
 ) -> Results:
-    """Compile, check and time `cases`, or else the default suite. A failing row raises nothing."""
+    """Compile, check and time `cases`, or else the default suite. A failing row raises nothing.
+
+    With `base_ref`, that commit's results are left in the folder `base-ref`, for `compare`.
+    """
     selection = Selection(
         cases=cases,
         suite=suite,
@@ -94,10 +101,21 @@ def run(
         rebuild=rebuild,
         tuning=tuning,
     )
-    module = Path(mlir) if mlir else None
-    return _run(
-        selection, settings, Path(out) if out else None, module, resume, scheduler, progress
-    )
+    if base_ref is None and (base_iree_dir or time_unchanged):
+        raise UsageError("--base-iree-dir and --time-unchanged are for a run with --base-ref")
+    base = None if base_ref is None else _BaseRef(base_ref, _path(base_iree_dir), time_unchanged)
+    return _run(selection, settings, _path(out), _path(mlir), resume, scheduler, base, progress)
+
+
+@dataclasses.dataclass(frozen=True)
+class _BaseRef:
+    ref: str
+    iree_dir: Path | None
+    time_unchanged: bool
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return Path(given) if given else None
 
 
 def _run(
@@ -107,6 +125,7 @@ def _run(
     module: Path | None,
     resume: bool,
     scheduler: str | None,
+    base_ref: _BaseRef | None,
     progress: Report | None,
 ) -> Results:
     file = bundle_named(selection.cases)
@@ -114,11 +133,18 @@ def _run(
         out = newest_folder()
     if file and (module or scheduler):
         raise UsageError(f"{file} runs as it is and where it is, without --mlir or --scheduler")
+    if base_ref and (file or scheduler):
+        raise UsageError(
+            "--base-ref builds and times both sides here, so not a bundle or a cluster"
+        )
     with contextlib.ExitStack() as stack:
         # The threads of a cluster's rows are those of its workers.
         own = dataclasses.replace(settings, threads=None) if scheduler else settings
         context = stack.enter_context(open_context(own, progress))
         context = dataclasses.replace(context, settings=settings)
+        base = base_ref and stack.enter_context(
+            open_base(base_ref.ref, selection, base_ref.iree_dir, context)
+        )
         if file:
             stream = stack.enter_context(open_for_reading(file))
             plan, context = stack.enter_context(open_bundle(stream, str(file), selection, context))
@@ -131,4 +157,11 @@ def _run(
         earlier = earlier_run(out, plan, context) if resume and out else None
         inputs = [file] if file else plan.input_files
         folder = stack.enter_context(claim_folder(out, context.report, inputs, resume=resume))
-        return run_plan(plan, folder, context, earlier, spread)
+        if not (base and base_ref):
+            return run_plan(plan, folder, context, earlier, spread)
+        base.build(plan)
+        if not base_ref.time_unchanged:
+            plan = dataclasses.replace(plan, due_for_timing=base.due_for_timing)
+        results = run_plan(plan, folder, context, earlier)
+        base.finish(results, folder / BASE_FOLDER)
+        return results

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from .. import api
+from ..api.comparing import require_gate_options
 from ..core.errors import UsageError
 from ..gate.findings import Comparison
 from ..history.store import load_history, store_run
@@ -14,18 +15,28 @@ from ..reports.contents import Contents
 from ..reports.terminal.comparison import render_comparison
 from ..reports.writing import write_reports
 from ..results.file import Results, load_results
-from ..runner.folders import REPORT_FILES, require_unmoved
+from ..runner.folders import BASE_FOLDER, REPORT_FILES, require_unmoved
 from .printing import progress
 
 
 @dataclass
 class FollowUp:
     base: Path | None
+    base_ref: str | None
     history: Path | None
-    reports: bool
+    # None leaves it to whether there is a `base_ref`.
+    reports: bool | None
+    threshold: float
+    gate_budget: float
+
+    def __post_init__(self) -> None:
+        self.reports = bool(self.base_ref) if self.reports is None else self.reports
 
     def require_inputs(self, out: Path | None) -> None:
         """Refuse bad options before the run, which may take an hour."""
+        require_gate_options(self.threshold, self.gate_budget, "--gate-budget")
+        if self.base and self.base_ref:
+            raise UsageError("--base and --base-ref exclude each other")
         if self.history and self.history.exists() and not self.history.is_dir():
             raise UsageError(f"the history {self.history} is not a folder")
         if self.base:
@@ -39,10 +50,17 @@ class FollowUp:
     def finish(self, results: Results) -> int:
         """Returns the gate's exit status."""
         folder, comparison = Path(results.folder or ""), None
+        base = folder / BASE_FOLDER if self.base_ref else self.base
         try:
-            if self.base and results.rows:
-                comparison = api.compare(self.base, folder, progress=progress)
-                click.echo(f"\nAgainst {self.base}:\n{render_comparison(comparison)}")
+            if base and results.rows:
+                comparison = api.compare(
+                    base,
+                    folder,
+                    threshold=self.threshold,
+                    budget=self.gate_budget,
+                    progress=progress,
+                )
+                click.echo(f"\nAgainst {self.base_ref or base}:\n{render_comparison(comparison)}")
             elif self.reports and results.matrix and load_matrix(Path(results.matrix)).rules:
                 progress("warning: there is no --base, so the matrix's rules are not applied")
         finally:

@@ -3,6 +3,11 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .tensors import Array
 
 CONFIDENCE = 0.95
 # What is left looks steadier than it is. In simulations this level restores the coverage.
@@ -13,6 +18,8 @@ _MAD_TO_DEVIATION = 1.4826
 _LEAST_STALL = 0.15
 # Two pairs far apart give margins that no float holds the exponential of.
 _MAX_LOG = 100
+# The share of pairs dropped at each end. Another process can disturb a call of either side.
+_TRIM = 0.2
 
 
 def t_quantile(freedom: int, probability: float) -> float:
@@ -20,6 +27,60 @@ def t_quantile(freedom: int, probability: float) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(freedom, probability))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The trimmed mean of all loads' log ratios.
+
+    Its error is Yuen's, with each load's pairs summed first, since they share that load's luck.
+    """
+
+    centre: float
+    error: float
+    loads: int
+
+    @classmethod
+    def of(cls, by_load: Sequence[Sequence[float]]) -> "Estimate":
+        logs = np.concatenate(by_load)
+        kept = _trimmed(logs)
+        clipped = np.clip(logs, kept[0], kept[-1])
+        starts = np.cumsum([0, *map(len, by_load)])[:-1]
+        sums = np.add.reduceat(clipped - clipped.mean(), starts)
+        freedom = _freedom(len(by_load))
+        error = math.sqrt(np.square(sums).sum() * (freedom + 1) / freedom) / len(kept)
+        return cls(float(kept.mean()), error, len(by_load))
+
+    def margin(self, tail: float = (1 - CONFIDENCE) / 2) -> float:
+        return -t_quantile(_freedom(self.loads), tail) * self.error
+
+    def after(self, loads: int) -> "Estimate":
+        """What that many loads would give, with the same noise."""
+        return Estimate(self.centre, self.error * math.sqrt(self.loads / loads), loads)
+
+
+def _trimmed(values: Sequence[float] | Array) -> Array:
+    cut = int(_TRIM * len(values))
+    return np.sort(values)[cut : len(values) - cut]
+
+
+def _freedom(loads: int) -> int:
+    """As if whole loads were trimmed, which they are where loads differ more than calls do."""
+    return loads - 2 * int(_TRIM * loads) - 1
+
+
+def ratio_in_load(numerators: Sequence[float], denominators: Sequence[float]) -> float:
+    """The calls of both are spread over the load, so those at the same place in it pair up."""
+    count = min(len(numerators), len(denominators))
+    above, below = (
+        [
+            statistics.median(x[len(x) * i // count : len(x) * (i + 1) // count])
+            for i in range(count)
+        ]
+        for x in (numerators, denominators)
+    )
+    logs = np.log(above) - np.log(below)
+    return math.exp(_trimmed(logs).mean() if count * _TRIM >= 1 else np.median(logs))
 
 
 def balanced_orders(count: int) -> list[list[int]]:

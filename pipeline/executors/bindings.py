@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib.metadata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -43,23 +43,42 @@ class CompiledModule:
         return f"IREE runtime {importlib.metadata.version('iree-base-runtime')}"
 
 
+# In a worker: the functions that are loaded, which are all on one device.
+_loaded: list["_SharingFunction"] = []
+
+
 class ModuleProgram(CompiledModule):
     """A module for a device that shares the host's memory."""
 
+    @property
+    def shared_runtime(self) -> Hashable:
+        # The runtime's flags can be set only once in a process.
+        return self.driver, self.flags
+
+    @contextlib.contextmanager
     def load(
         self, inputs: Sequence[Array], outputs: Sequence[Array]
-    ) -> contextlib.closing["_SharingFunction"]:
-        return contextlib.closing(_SharingFunction(self, inputs, outputs))
+    ) -> Iterator["_SharingFunction"]:
+        device = _loaded[0].device if _loaded else None
+        with contextlib.closing(_SharingFunction(self, device, inputs, outputs)) as function:
+            del device
+            _loaded.append(function)
+            try:
+                yield function
+            finally:
+                _loaded.remove(function)
 
 
 class LoadedFunction:
-    """A module's function, loaded on a newly created device."""
+    """A module's function, loaded on `device` or else on a newly created one."""
 
-    def __init__(self, program: CompiledModule) -> None:
+    def __init__(self, program: CompiledModule, device: Any = None) -> None:
         self.signature = signature = program.signature
         self.runtime = runtime = _runtime(program.flags)
         # Not the cached driver: a new one starts new worker threads.
-        self.device = runtime._binding.create_hal_driver(program.driver).create_default_device()
+        self.device: Any = (
+            device or runtime._binding.create_hal_driver(program.driver).create_default_device()
+        )
         instance = runtime.VmInstance()
         module = runtime.VmModule.copy_buffer(instance, program.binary.read_bytes())
         modules = [runtime.create_hal_module(instance, self.device), module]
@@ -170,9 +189,9 @@ class LoadedFunction:
 
 class _SharingFunction(LoadedFunction):
     def __init__(
-        self, module: CompiledModule, inputs: Sequence[Array], outputs: Sequence[Array]
+        self, module: CompiledModule, device: Any, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> None:
-        super().__init__(module)
+        super().__init__(module, device)
         self._outputs = outputs
         storage = [output for output in outputs if all(output is not each for each in inputs)]
         self.bind([*map(self._imported, [*inputs, *storage])])

@@ -37,7 +37,8 @@ class BaselineProgram:
     baseline: Baseline
     cpus: tuple[int, ...]
     updates: Mapping[int, int]
-    flags: tuple[str, ...] = ()
+    # Its threads spin after a call, so it needs a process that can be suspended.
+    shared_runtime = None
 
     @property
     def environment(self) -> Mapping[str, str]:
@@ -66,7 +67,7 @@ class BaselineProgram:
         loaded = _LoadedBaseline(self, library, inputs, outputs)
         yield loaded
         loaded.unload()
-        # What malloc has kept is not needed while the other rows have their turn.
+        # What malloc has kept is not needed while the other rows are loaded.
         ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -1,9 +1,12 @@
 """A compiled module on a user's own IREE build, through its command-line tools."""
 
+import contextlib
 import json
+import math
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +17,15 @@ from ..results.rows import DispatchTime
 from ..toolchain.context import Context
 from ..verify.checking import Checker, Verdict
 from ..verify.datasets import Dataset, map_tensor, write_tensor
-from .base import Executor, LoadRequest, LoadResult
+from .base import Executor, LoadRequest, LoadResult, Turns
+from .pausing import PausedBenchmark
 
 _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 _TO_JSON = ("--benchmark_out=times.json", "--benchmark_out_format=json")
+# How long a tool may run on before it is paused.
+_OVERRUN_S = 0.0005
+# Its files, its buffers and its temporaries, as a multiple of the tensors and the weights.
+_FOOTPRINT_FACTOR = 4
 
 
 def checked_calls(signature: Signature) -> dict[str, range]:
@@ -29,6 +37,10 @@ def checked_calls(signature: Signature) -> dict[str, range]:
 
 def output_flags(results: range) -> list[str]:
     return [f"--output=@output{index}.bin" for index in results]
+
+
+def _repeat_flags(count: int) -> list[str]:
+    return [f"--benchmark_repetitions={count}", "--benchmark_min_time=1x", *_TO_JSON]
 
 
 def call_flags(signature: Signature, folder: Path, function: str | None = None) -> list[str]:
@@ -63,17 +75,20 @@ class ToolsExecutor(Executor):
         self._folder = Path(self._scratch.name)
         self._current: tuple[Dataset, Checker] | None = None
         self._output = ""
+        files = sum(path.stat().st_size for path in (binary, *signature.archives.values()))
+        self.footprint_bytes = _FOOTPRINT_FACTOR * (signature.nbytes + files)
 
     @staticmethod
     def module_flags(binary: Path, flags: Sequence[str]) -> list[str]:
         return [f"--module={binary.absolute()}", *flags]
 
-    def load(self, request: LoadRequest) -> LoadResult:
+    def turns(self, request: LoadRequest, host: Executor | None = None) -> Turns:
         if request.is_cold:
             raise RowError("unsupported", "IREE's tools cannot empty the caches between calls")
         checker = self._use(request.dataset)
+        checker.remember(request.known)
         if request.timed:
-            return self._timed_load(request, checker)
+            return (yield from self._timed_load(request, checker))
         verdicts = []
         deadline = time.monotonic() + request.budget_s
         for _ in range(request.calls):
@@ -81,12 +96,18 @@ class ToolsExecutor(Executor):
             verdicts.append(self._check(checker))
             if time.monotonic() > deadline:
                 break
+        yield
         return LoadResult([], None, verdicts, self._engine)
 
-    def _timed_load(self, request: LoadRequest, checker: Checker) -> LoadResult:
+    def _timed_load(self, request: LoadRequest, checker: Checker) -> Turns:
         signature = self._signature
         outputs = output_flags(range(signature.returned_count))
-        device_us = self._benchmark(request, [*self._flags, "--enable_output_processing", *outputs])
+        flags = [*self._flags, "--enable_output_processing", *outputs]
+        if request.turns > 1:
+            device_us = yield from self._benchmark_in_turns(request, flags)
+        else:
+            device_us = self._benchmark(request, flags)
+            yield
         if signature.in_place or signature.overwritable or signature.state:
             # The benchmark tool resets nothing, so its output is that of all its calls.
             self._run(self._flags)
@@ -108,13 +129,32 @@ class ToolsExecutor(Executor):
 
     def _benchmark(self, request: LoadRequest, flags: Sequence[str]) -> list[float]:
         count = request.warmup + request.calls
-        flags = [
-            *flags,
-            f"--benchmark_repetitions={count}",
-            "--benchmark_min_time=1x",
-            *_TO_JSON,
-        ]
-        self._invoke(self._benchmark_module, flags, 10 * count * request.call_s)
+        self._invoke(
+            self._benchmark_module, [*flags, *_repeat_flags(count)], 10 * count * request.call_s
+        )
+        return self._reported_times(count)[request.warmup :]
+
+    def _benchmark_in_turns(
+        self, request: LoadRequest, flags: Sequence[str]
+    ) -> Generator[None, None, list[float]]:
+        """The tool writes its outputs only at its end, so it gets a number of calls that lasts."""
+        lost = math.ceil(_OVERRUN_S / request.call_s)
+        count = sum(lost + untimed + timed for untimed, timed in request.turn_sizes)
+        command = self._command(self._benchmark_module, [*flags, *_repeat_flags(count)])
+        turns = []
+        with contextlib.closing(PausedBenchmark(command, self._folder, self._context)) as tool:
+            for untimed, timed in request.turn_sizes:
+                turns.append(tool.take_turn(untimed + timed, request.call_s)[untimed:])
+                yield
+            self._output = tool.finish(count, request.call_s)
+        times = self._reported_times(count)
+        device_us = [times[call] for turn in turns for call in turn if call < count]
+        # On a busy machine it can overrun so far that it has no calls left for its last turns.
+        if missing := request.calls - len(device_us):
+            device_us += self._benchmark(replace(request, calls=missing), flags)
+        return device_us
+
+    def _reported_times(self, count: int) -> list[float]:
         try:
             runs = json.loads((self._folder / "times.json").read_text())["benchmarks"]
             calls = [run for run in runs if run["run_type"] == "iteration"]
@@ -123,7 +163,7 @@ class ToolsExecutor(Executor):
             times = []
         if len(times) != count or min(times) <= 0:
             raise RowError("run-error", f"iree-benchmark-module did not report {count} times")
-        return times[request.warmup :]
+        return times
 
     def dispatch_times(self, dataset: Dataset, call_s: float) -> list[DispatchTime]:
         """The longest first."""
@@ -141,14 +181,18 @@ class ToolsExecutor(Executor):
         ]
         return sorted(times, key=lambda each: -each.time_us)
 
-    def _invoke(
-        self, tool: Path, flags: Sequence[str], extra_time_s: float, function: str | None = None
-    ) -> None:
+    def _command(self, tool: Path, flags: Sequence[str], function: str | None = None) -> list[str]:
+        """Also deletes the outputs of the last one, which must not pass for those of this."""
         # That call adds its outputs to those of the call before it.
         if function != STATE_AFTER:
             for stale in (*self._folder.glob("output*.bin"), *self._folder.glob("times.json")):
                 stale.unlink()
-        command = [str(tool), *flags, *call_flags(self._signature, Path(), function)]
+        return [str(tool), *flags, *call_flags(self._signature, Path(), function)]
+
+    def _invoke(
+        self, tool: Path, flags: Sequence[str], extra_time_s: float, function: str | None = None
+    ) -> None:
+        command = self._command(tool, flags, function)
         timeout_s = self._context.settings.timeout + extra_time_s
         finished = self._context.processes.run(
             command, timeout_s, cwd=self._folder, cpus=self._context.cpus

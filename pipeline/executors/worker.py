@@ -1,23 +1,25 @@
-"""Runs a program in a Python process that belongs to one row."""
+"""Runs a program that computes in the host's memory, on buffers that rows can share."""
 
+import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
-from typing import Protocol
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ..core.buffers import as_bytes, fresh_buffer
 from ..core.tensors import Array, Signature
-from ..process.child import Child, limit_time
+from ..process.child import limit_time
 from ..results.rows import Phases
 from ..toolchain.context import Context
-from ..verify.checking import Checker
+from ..verify.checking import checker_for
 from ..verify.datasets import Dataset
-from .base import Executor, LoadRequest, LoadResult
+from .base import LoadRequest, LoadResult, Turns
 from .eviction import evict
 from .packing import check_buffers, poison_buffer
+from .suspended import ChildExecutor, Engine
 
 
 class Loaded(Protocol):
@@ -31,24 +33,11 @@ class Loaded(Protocol):
         """The last call's results, readable by the host."""
 
 
-class Engine(Protocol):
-    """Pickled into the worker."""
-
-    @property
-    def environment(self) -> Mapping[str, str]: ...
-
-    @property
-    def engine_module(self) -> str: ...
-
-    @property
-    def flags(self) -> tuple[str, ...]:
-        """The runtime flags, which can be set only once in a process."""
-
-    def start(self) -> str:
-        """Set the engine up, once for a process, and describe it."""
-
-
 class Program(Engine, Protocol):
+    @property
+    def shared_runtime(self) -> Hashable | None:
+        """Equal for programs that can be loaded side by side in one process."""
+
     def load(
         self, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> AbstractContextManager[Loaded]:
@@ -58,45 +47,66 @@ class Program(Engine, Protocol):
         """
 
 
-class ChildExecutor(Executor):
-    """Holds the worker process that a program's module loads run in."""
-
-    def __init__(self, program: Engine, context: Context) -> None:
-        self._timeout_s = context.settings.timeout
-        self._owns_child = not context.workers.is_shared
-        preload = (__name__, program.engine_module)
-        self._child = context.workers.get(
-            (program.engine_module, program.flags, context.cpus),
-            lambda: Child(
-                context.processes,
-                "the kernel",
-                "run-error",
-                context.cpus,
-                program.environment,
-                preload,
-            ),
-        )
-
-    def close(self) -> str:
-        output = self._child.output()
-        if self._owns_child:
-            self._child.close()
-        return output
-
-
 class WorkerExecutor(ChildExecutor):
     def __init__(self, program: Program, signature: Signature, context: Context) -> None:
-        super().__init__(program, context)
-        self._arguments = (program, signature, context.cpus)
-
-    def load(self, request: LoadRequest) -> LoadResult:
-        timeout_s = self._timeout_s
-        return self._child.call(timeout_s, run_load, *self._arguments, request, timeout_s)
+        loader = partial(run_load, program, signature, context.cpus)
+        super().__init__(program, loader, context)
+        self.shared_runtime = program.shared_runtime
 
 
-@lru_cache(maxsize=1)
-def checker_for(dataset: Dataset, result_count: int) -> Checker:
-    return Checker(dataset, result_count)
+class _Call(NamedTuple):
+    wall_us: float
+    # A call returns only when it is complete. It launches while its own thread is on a CPU.
+    launch_us: float
+    cpu_us: float
+
+
+class _Buffers:
+    """The worker's CPUs are on one NUMA node, and so are the pages that it touches first."""
+
+    def __init__(self, signature: Signature, request: LoadRequest) -> None:
+        self._signature, self._dataset = signature, request.dataset
+        self.sources = request.dataset.buffers()
+        self.inputs, self.storage, self.copies = (
+            [fresh_buffer(tensor.stored.shape, tensor.stored.numpy) for tensor in tensors]
+            for tensors in (signature.inputs, signature.results, signature.results)
+        )
+        # The first touch of a page is not part of any transfer.
+        _copy(self.inputs, self.sources)
+        for copy in self.copies if request.timed else ():
+            as_bytes(copy).fill(0)
+        # Only these are put back before a call. Copying the rest would disturb the caches.
+        self.overwritten = set[int]()
+        self.users = 0
+
+    def suit(self, signature: Signature, dataset: Dataset) -> bool:
+        own = self._signature
+        if (own.inputs, own.results) != (signature.inputs, signature.results):
+            return False
+        return dataset == self._dataset or not any(map(_differ, self.sources, dataset.buffers()))
+
+    def changed(self, indices: Sequence[int]) -> set[int]:
+        return {index for index in indices if _differ(self.inputs[index], self.sources[index])}
+
+    @property
+    def is_tainted(self) -> bool:
+        return self.users > 1 and bool(self.changed(range(len(self.inputs))) - self.overwritten)
+
+
+# An entry for each program that is loaded in this process.
+_in_use: list[_Buffers] = []
+
+
+@contextlib.contextmanager
+def _buffers_for(signature: Signature, request: LoadRequest) -> Iterator[_Buffers]:
+    found = next((each for each in _in_use if each.suit(signature, request.dataset)), None)
+    buffers = found or _Buffers(signature, request)
+    buffers.users += 1
+    _in_use.append(buffers)
+    try:
+        yield buffers
+    finally:
+        _in_use.remove(buffers)
 
 
 def run_load(
@@ -105,93 +115,93 @@ def run_load(
     cpus: tuple[int, ...],
     request: LoadRequest,
     timeout_s: float,
-) -> LoadResult:
-    """Runs in the worker, whose CPUs are on one NUMA node; so are the pages it touches first."""
+) -> Turns:
+    """Runs in the worker."""
     engine = program.start()
     checker = checker_for(request.dataset, len(signature.results))
-    sources = request.dataset.buffers()
-    inputs, copies = (
-        [fresh_buffer(tensor.stored.shape, tensor.stored.numpy) for tensor in tensors]
-        for tensors in (signature.inputs, signature.results)
-    )
-    storage = {i: fresh_buffer(copies[i].shape, copies[i].dtype) for i in signature.stored_results}
-    outputs = storage | {result: inputs[index] for result, index in signature.in_place.items()}
-    # The first touch of a page is not part of any transfer.
-    _copy(inputs, sources)
-    for copy in copies if request.timed else ():
-        as_bytes(copy).fill(0)
-
-    overwritten = [*signature.in_place.values()]
+    checker.remember(request.known)
 
     def reset() -> None:
         loaded.reset()
-        for index in overwritten:
-            np.copyto(inputs[index], sources[index])
-        for index, output in storage.items():
+        for index in buffers.overwritten:
+            np.copyto(buffers.inputs[index], buffers.sources[index])
+        for index in signature.stored_results:
             if request.timed:
                 # NaN or -1. The full poison would push the inputs out of the cache.
-                as_bytes(output).fill(0xFF)
+                as_bytes(buffers.storage[index]).fill(0xFF)
             else:
-                poison_buffer(checker, index, signature.results[index], output)
+                poison_buffer(checker, index, signature.results[index], buffers.storage[index])
 
     def settle() -> None:
         if request.is_cold:
             evict(cpus)
 
-    device_us, verdicts, phases = [], [], None
-    count = request.warmup + request.calls
-    with program.load(inputs, [outputs[index] for index in sorted(outputs)]) as loaded:
+    calls: list[_Call] = []
+    verdicts, phases, is_tainted = [], None, False
+    with (
+        _buffers_for(signature, request) as buffers,
+        program.load(buffers.inputs, _outputs(signature, buffers)) as loaded,
+    ):
+        buffers.overwritten.update(signature.in_place.values())
         deadline = time.monotonic() + request.budget_s
-        for index in range(count):
-            limit_time(timeout_s)
-            reset()
-            if request.timed and index == count - 1:
-                results, phases = _call_with_transfers(loaded, inputs, sources, copies, settle)
-                device_us.append(phases.launch + phases.wait)
-            else:
-                settle()
-                launched = time.perf_counter_ns()
-                loaded.call()
-                device_us.append((time.perf_counter_ns() - launched) / 1e3)
-                results = loaded.take_results()
-            limit_time(0)
-            verdicts.append(check_buffers(checker, results, signature.results))
-            del results
-            if not index:
-                # Copying the inputs that stay as they are would only disturb the caches.
-                overwritten += [i for i in signature.overwritable if _differ(inputs[i], sources[i])]
-            if time.monotonic() > deadline:
-                break
+        for untimed, timed in request.turn_sizes:
+            for index in range(-untimed, timed):
+                limit_time(timeout_s)
+                reset()
+                if request.timed and index >= 0 and len(calls) == request.calls - 1:
+                    results, call, phases = _call_with_transfers(loaded, buffers, settle)
+                else:
+                    settle()
+                    call, results = _call(loaded), loaded.take_results()
+                limit_time(0)
+                calls += [call] * (index >= 0)
+                verdicts.append(check_buffers(checker, results, signature.results))
+                del results
+                if len(verdicts) == 1:
+                    buffers.overwritten |= buffers.changed(signature.overwritable)
+                if verdicts[-1].mismatch:
+                    is_tainted = is_tainted or buffers.is_tainted
+                if time.monotonic() > deadline:
+                    break
+            yield
         limit_time(timeout_s)
-    return LoadResult(device_us[request.warmup :], phases, verdicts, engine)
+    device_us, cpu_us = [x.wall_us for x in calls], [x.cpu_us for x in calls]
+    return LoadResult(device_us, phases, verdicts, engine, is_tainted, cpu_us)
+
+
+def _outputs(signature: Signature, buffers: _Buffers) -> list[Array]:
+    outputs = {index: buffers.storage[index] for index in signature.stored_results}
+    outputs |= {result: buffers.inputs[index] for result, index in signature.in_place.items()}
+    return [outputs[index] for index in sorted(outputs)]
+
+
+def _call(loaded: Loaded) -> _Call:
+    cpu_before, busy_before = time.process_time_ns(), time.thread_time_ns()
+    launched = time.perf_counter_ns()
+    loaded.call()
+    wall = time.perf_counter_ns() - launched
+    busy = min(time.thread_time_ns() - busy_before, wall)
+    return _Call(wall / 1e3, busy / 1e3, (time.process_time_ns() - cpu_before) / 1e3)
 
 
 def _call_with_transfers(
-    loaded: Loaded,
-    inputs: Sequence[Array],
-    sources: Sequence[Array],
-    copies: Sequence[Array],
-    settle: Callable[[], None],
-) -> tuple[Sequence[Array], Phases]:
-    """A call returns only when it is complete. It launches while this thread is on a CPU, and
-    waits while it is not."""
+    loaded: Loaded, buffers: _Buffers, settle: Callable[[], None]
+) -> tuple[Sequence[Array], _Call, Phases]:
     began = time.perf_counter_ns()
-    _copy(inputs, sources)
-    uploaded = time.perf_counter_ns()
+    _copy(buffers.inputs, buffers.sources)
+    upload_us = (time.perf_counter_ns() - began) / 1e3
     settle()
-    busy_before = time.thread_time_ns()
-    launched = time.perf_counter_ns()
-    loaded.call()
+    call = _call(loaded)
     completed = time.perf_counter_ns()
-    busy = min(time.thread_time_ns() - busy_before, completed - launched)
     results = loaded.take_results()
-    _copy(copies, results)
-    return results, Phases(
-        upload=(uploaded - began) / 1e3,
-        launch=busy / 1e3,
-        wait=(completed - launched - busy) / 1e3,
+    _copy(buffers.copies, results)
+    phases = Phases(
+        upload=upload_us,
+        launch=call.launch_us,
+        wait=call.wall_us - call.launch_us,
         read_back=(time.perf_counter_ns() - completed) / 1e3,
     )
+    return results, call, phases
 
 
 def _differ(one: Array, other: Array) -> bool:

@@ -21,8 +21,9 @@ from .differences import explain
 from .findings import NOT_RETIMED, OUTCOMES, Change, Comparison, Direction, Finding, Metric
 from .floors import violations
 from .idle_rules import require_rules_used
-from .pairing import is_trial, pair_rows
-from .retiming import NewFailureError, Side, choose_toolchains, retime, runtime_id
+from .pairing import is_same_build, is_trial, pair_rows
+from .retiming import Retimer, Side, choose_toolchains, runtime_id
+from .sampling import NewFailureError
 
 _RAN = ("ok", "compiled")
 _BY_WEIGHT: tuple[Direction, ...] = ("slower", "faster", "undecided", "same")
@@ -35,6 +36,7 @@ class Gate:
     new: Results
     matrix: Matrix
     context: Context
+    retimer: Retimer
     # The threshold for rows whose rules set none.
     threshold_percent: float
     budget_s: float
@@ -58,7 +60,7 @@ class Gate:
             base_commit=self.base.revision,
             new_commit=self.new.revision,
             new_created=self.new.created,
-            notes=[text for text, holds in notes.items() if holds],
+            notes=[*self.base.notes, *(text for text, holds in notes.items() if holds)],
             findings=sorted(findings, key=lambda finding: OUTCOMES.index(finding.outcome)),
         )
 
@@ -112,6 +114,8 @@ class Gate:
             verdict: dict[str, Any] = {"outcome": "broken", "message": cause}
         elif before.status in FAILURES and row.status == "ok":
             verdict = {"outcome": "new", "message": f"was {before.status}, and is repaired"}
+        elif self._is_left_unrun(before, row):
+            verdict = {"outcome": "same", "method": "identical"}
         elif cause := self._why_apart(before, row):
             verdict = {"outcome": "not compared", "message": cause}
         else:
@@ -119,6 +123,9 @@ class Gate:
         return Finding(row=identity, differences=explain(*sides), **verdict)
 
     def _why_broken(self, before: Row, after: Row) -> str:
+        was_never_run = before.status == "compiled" and after.status not in FAILURES
+        if was_never_run and after.status not in _RAN and self._is_identical(before, after):
+            return ""
         if before.status not in _RAN or after.status == "known-failure":
             is_newly_wrong = after.status in FAILURES and before.status not in FAILURES
             return f"now {_status(after)}" if is_newly_wrong else ""
@@ -152,12 +159,14 @@ class Gate:
 
     def _is_identical(self, before: Row, after: Row) -> bool:
         """Whether both rows have the same binary and runtime. Their run flags may differ."""
-        if self.retime_identical or not (before.build and after.build):
-            return False
-        ours, theirs = (
-            (x.binary_sha256, x.timing_binary_sha256) for x in (before.build, after.build)
-        )
-        return ours == theirs and runtime_id(self.base) == runtime_id(self.new)
+        is_same_runtime = runtime_id(self.base) == runtime_id(self.new)
+        return not self.retime_identical and is_same_runtime and is_same_build(before, after)
+
+    def _is_left_unrun(self, before: Row, after: Row) -> bool:
+        """As --base-ref leaves a row that it has built alike on both sides."""
+        is_alike = (before.threads, before.cache) == (after.threads, after.cache)
+        is_unrun = before.status == "compiled" and after.status in _RAN
+        return is_unrun and is_alike and self._is_identical(before, after)
 
     def _compare_times(self, sides: list[Side]) -> dict[str, Any]:
         before, after = sides[0].row, sides[1].row
@@ -178,7 +187,7 @@ class Gate:
             if not toolchains or (note and _digest(before) == _digest(after)):
                 raise RowError("unavailable", "a runtime is gone")
             self.context.report(f"re-timing {identity_of(after)}")
-            changes = retime(sides, toolchains, judge, self.context)
+            changes = self.retimer.retime(sides, toolchains, judge)
         except NewFailureError as error:
             return {"outcome": "broken", "message": str(error)}
         except (RowError, UsageError) as error:
@@ -198,7 +207,8 @@ class Gate:
         return {"outcome": outcome, "method": "re-timed", "changes": changes, "message": message}
 
     def _with_rules(self, finding: Finding, row: Row) -> Finding:
-        if row.status != "ok":
+        is_untimed = finding.method == "identical" and row.timing is None
+        if row.status != "ok" or is_untimed:
             return finding
         rules = rules_for(self.matrix.rules, row)
         for outcome, message in violations(row, self._new_cases[row.case], rules):
@@ -247,8 +257,7 @@ def _compare_figures(before: Row, after: Row) -> dict[str, Any]:
         return {"outcome": "same", "method": "modelled" if after.timing else None}
     changes = []
     if before.time_us and after.time_us:
-        percent = 100 * (after.time_us / before.time_us - 1)
-        changes = [Change(metric="modelled time", verdict="undecided", percent=percent)]
+        changes = [_unconfirmed("modelled time", before.time_us, after.time_us)]
     message = "its figures changed, but only a measured time can fail the gate"
     method = "modelled" if changes else None
     return {"outcome": "undecided", "method": method, "changes": changes, "message": message}
@@ -261,7 +270,12 @@ def _stored_changes(before: Row, after: Row) -> Iterator[Change]:
     }
     for metric, (old, new) in times.items():
         if old and new:
-            yield Change(metric=metric, verdict="undecided", percent=100 * (new / old - 1))
+            yield _unconfirmed(metric, old, new)
+
+
+def _unconfirmed(metric: Metric, old: float, new: float) -> Change:
+    percent = 100 * (new / old - 1)
+    return Change(metric=metric, verdict="undecided", percent=percent, base_us=old, new_us=new)
 
 
 def _digest(row: Row) -> str | None:

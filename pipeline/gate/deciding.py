@@ -1,54 +1,44 @@
-"""Decides from paired loads whether a time has changed. docs/gate.md has the reasoning."""
+"""Decides from paired calls whether a time has changed. docs/gate.md has the reasoning."""
 
 import math
+import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from ..core.stats import t_quantile
+from ..core.stats import Estimate
 from .findings import Change, Direction, Metric
 
-# For each metric, the logarithm of one new load's time over one base load's.
-Pair = Mapping[Metric, float]
-# Each use starts fresh processes, and yields what times one more pair.
-Sampler = Callable[[], AbstractContextManager[Callable[[], Pair]]]
+# The base's time and the new one, from turns that followed each other.
+Pairs = Sequence[tuple[float, float]]
 
 # The chance that a comparison of any size fails on noise alone.
-FALSE_ALARM_RATE = 0.01
+FALSE_ALARM_RATE = 1 / 200
 _POWER = 0.9
-_TAIL = 0.025
-# The numbers of pairs at which the data is looked at. Even, so that each side goes first equally.
-_SCREEN_LOOKS = (12, 24, 36, 48, 64, 96)
-_CONFIRM_LOOKS = (12, 24, 48, 96, 192, 384)
-_MIN_PAIRS = 6
-_CONFIRM_BUDGETS = 4
-# The share of pairs dropped at each end. Another process can disturb a load of either side.
-_TRIM = 0.2
+# Besides at its end, a row can be convicted only after these numbers of loads.
+_LOOKS = (6, 12, 24, 48, 96, 192, 384)
+_MIN_LOADS, _MAX_LOADS = 4, 768
+# However slow its calls, a row that has clearly changed gets enough loads to be convicted.
+_MIN_SUSPECT_LOADS = 12
+# How many budgets a doubtful row may take.
+_MAX_BUDGETS = 5
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """A trimmed mean of log ratios, with Yuen's standard error."""
+class Load:
+    times: Mapping[Metric, Pairs]
+    # The CPU time of the device wall's calls, where it is known.
+    cpu_times: Pairs = ()
 
-    centre: float
-    error: float
-    freedom: int
-    pairs: int
 
-    @classmethod
-    def of(cls, logs: Sequence[float]) -> "Estimate":
-        count, ordered = len(logs), np.sort(logs)
-        cut = int(_TRIM * count)
-        kept = ordered[cut : count - cut]
-        spread = np.clip(ordered, kept[0], kept[-1]).var(ddof=1) * (count - 1)
-        error = math.sqrt(spread / (len(kept) * (len(kept) - 1)))
-        return cls(float(kept.mean()), error, len(kept) - 1, count)
+@dataclass(frozen=True)
+class _Evidence:
+    time: Estimate
+    # Another process takes the cores at random, but adds little to the CPU time.
+    witness: Estimate | None = None
 
-    def margin(self, tail: float = _TAIL) -> float:
-        return -t_quantile(self.freedom, tail) * self.error
+    def after(self, loads: int) -> "_Evidence":
+        return _Evidence(self.time.after(loads), self.witness and self.witness.after(loads))
 
 
 @dataclass(frozen=True)
@@ -56,8 +46,8 @@ class Judge:
     threshold_percent: float
     # How many times are compared in all, over which the false alarms are shared out.
     tests: int
-    # The time for one row's first stage.
-    budget_s: float = math.inf
+    budget_s: float
+    clock: Callable[[], float] = time.monotonic
 
     @property
     def _threshold(self) -> float:
@@ -65,69 +55,129 @@ class Judge:
 
     @property
     def _strict_tail(self) -> float:
-        return FALSE_ALARM_RATE / self.tests / len(_CONFIRM_LOOKS)
+        """Shared by the looks, and by the two kinds of evidence."""
+        return FALSE_ALARM_RATE / self.tests / (len(_LOOKS) + 1) / 2
 
-    def compare(self, sampler: Sampler) -> list[Change]:
-        """A suspect's verdict rests on new loads alone, since its first ones picked it out."""
-        first = self._sample(sampler, _SCREEN_LOOKS, self.budget_s, self._is_screened)
-        suspects = [metric for metric, each in first.items() if abs(each.centre) > self._threshold]
-        changes = {x: self._change(x, each, can_convict=False) for x, each in first.items()}
-        if suspects:
+    def compare(self, source: Iterable[Load]) -> list[Change]:
+        """Takes only as many loads as the row needs."""
+        began, loads = self.clock(), list[Load]()
+        for load in source:
+            loads.append(load)
+            # After an even number, each side has been loaded first equally often.
+            if len(loads) < _MIN_LOADS or len(loads) % 2:
+                continue
+            spent_s, evidence = self.clock() - began, _evidence(loads)
+            if self._is_settled(evidence.values(), len(loads)) or not any(
+                self._deserves_more(each, spent_s) for each in evidence.values()
+            ):
+                break
+        return [self._change(x, each, loads, spent_s) for x, each in evidence.items()]
 
-            def is_settled(estimates: Mapping[Metric, Estimate]) -> bool:
-                verdicts = [self._verdict(estimates[metric], True) for metric in suspects]
-                return "slower" in verdicts or "undecided" not in verdicts
+    def _is_settled(self, evidence: Iterable[_Evidence], loads: int) -> bool:
+        """An early conviction needs the whole interval to be beyond the threshold."""
+        early, highest = set[Direction](), -math.inf
+        for each in evidence:
+            verdict, margin = self._verdict(each), each.time.margin()
+            is_clear = loads in _LOOKS and abs(each.time.centre) - margin > self._threshold
+            early.add(verdict if is_clear or verdict == "same" else "undecided")
+            highest = max(highest, each.time.centre + margin)
+        is_faster = "faster" in early and highest < self._threshold
+        return loads >= _LOOKS[0] and ("slower" in early or early == {"same"} or is_faster)
 
-            second = self._sample(
-                sampler, _CONFIRM_LOOKS, _CONFIRM_BUDGETS * self.budget_s, is_settled
-            )
-            changes = {x: self._change(x, each, can_convict=True) for x, each in second.items()}
-        return list(changes.values())
+    def _deserves_more(self, evidence: _Evidence, spent_s: float) -> bool:
+        estimate, size = evidence.time, abs(evidence.time.centre)
+        if estimate.loads >= _MAX_LOADS:
+            return False
+        if size - estimate.margin() > self._threshold and estimate.loads < _MIN_SUSPECT_LOADS:
+            return True
+        if spent_s < self.budget_s:
+            return True
+        affordable = self._affordable(estimate.loads, spent_s)
+        if estimate.loads >= affordable or self._verdict(evidence) == "same":
+            return False
+        is_suspect = any(
+            abs(x.centre) > max(self._threshold - x.error, x.error)
+            for x in filter(None, (estimate, evidence.witness))
+        )
+        return is_suspect or self._loads_needed(evidence) <= 2 * affordable
 
-    def _is_screened(self, estimates: Mapping[Metric, Estimate]) -> bool:
-        """More pairs would help only while nothing is suspect and something is not yet cleared."""
-        every = estimates.values()
-        is_suspect = any(abs(x.centre) > max(self._threshold, x.margin()) for x in every)
-        return is_suspect or all(self._verdict(x, False) == "same" for x in every)
+    def _affordable(self, loads: int, spent_s: float) -> int:
+        return int(min(loads * _MAX_BUDGETS * self.budget_s / spent_s, _MAX_LOADS))
 
-    def _sample(
-        self,
-        sampler: Sampler,
-        looks: Sequence[int],
-        budget_s: float,
-        is_enough: Callable[[Mapping[Metric, Estimate]], bool],
-    ) -> dict[Metric, Estimate]:
-        pairs: list[Pair] = []
-        with sampler() as next_pair:
-            deadline = time.monotonic() + budget_s
-            while True:
-                pairs.append(next_pair())
-                count = len(pairs)
-                is_late = count >= _MIN_PAIRS and count % 2 == 0 and time.monotonic() > deadline
-                if is_late or count in looks:
-                    estimates = {x: Estimate.of([pair[x] for pair in pairs]) for x in pairs[0]}
-                    if is_late or count == looks[-1] or is_enough(estimates):
-                        return estimates
-
-    def _verdict(self, estimate: Estimate, can_convict: bool) -> Direction:
-        size = abs(estimate.centre)
-        if can_convict and size > max(self._threshold, estimate.margin(self._strict_tail)):
-            return "slower" if estimate.centre > 0 else "faster"
+    def _verdict(self, evidence: _Evidence) -> Direction:
+        estimate, witness = evidence.time, evidence.witness
+        sign, size = math.copysign(1, estimate.centre), abs(estimate.centre)
+        is_witnessed = witness and sign * witness.centre > self._bar(witness)
+        if size > (
+            max(self._threshold, estimate.margin()) if is_witnessed else self._bar(estimate)
+        ):
+            return "slower" if sign > 0 else "faster"
         return "same" if size + estimate.margin() < self._threshold else "undecided"
 
-    def _change(self, metric: Metric, estimate: Estimate, can_convict: bool) -> Change:
-        centre, margin = estimate.centre, estimate.margin()
-        bar = max(self._threshold, estimate.margin(self._strict_tail))
+    def _bar(self, estimate: Estimate) -> float:
+        return max(self._threshold, estimate.margin(self._strict_tail))
+
+    def _loads_needed(self, evidence: _Evidence) -> int:
+        """If the noise stays as it is. An estimate near the threshold is expected to move."""
+        size, loads = abs(evidence.time.centre), evidence.time.loads
+        room = max(self._threshold - size, self._threshold / 2)
+        while True:
+            loads += max(2, loads // 4)
+            later = evidence.after(loads)
+            if later.time.margin() < room or self._verdict(later) != "undecided":
+                return loads
+
+    def _detectable(self, evidence: _Evidence) -> float:
+        estimate, witness = evidence.time, evidence.witness
+        alone = self._bar(estimate) + estimate.margin(1 - _POWER)
+        if witness is None:
+            return alone
+        # Both must hold, so each may fail half as often.
+        miss = (1 - _POWER) / 2
+        seen = max(self._threshold, estimate.margin()) + estimate.margin(miss)
+        return min(alone, max(seen, self._bar(witness) + witness.margin(miss)))
+
+    def _change(
+        self, metric: Metric, evidence: _Evidence, loads: Sequence[Load], spent_s: float
+    ) -> Change:
+        centre, margin = evidence.time.centre, evidence.time.margin()
+        pairs = [pair for load in loads for pair in load.times[metric]]
+        verdict, base_us = self._verdict(evidence), statistics.median(x for x, _ in pairs)
+        # A slowdown would have kept the row going, however early it stopped without one.
+        at_most = evidence.after(max(self._affordable(len(loads), spent_s), len(loads)))
+        needed_s = None
+        if verdict == "undecided":
+            needed_s = 2 * self._loads_needed(evidence) * spent_s / len(loads) / _MAX_BUDGETS
+            needed_s = math.ceil(max(needed_s, 2 * self.budget_s))
         return Change(
             metric=metric,
-            verdict=self._verdict(estimate, can_convict),
+            verdict=verdict,
             percent=_percent(centre),
             interval=(_percent(centre - margin), _percent(centre + margin)),
-            detectable_percent=_percent(bar + estimate.margin(1 - _POWER)),
-            pairs=estimate.pairs,
+            detectable_percent=_percent(self._detectable(at_most)),
+            pairs=len(pairs),
+            loads=len(loads),
+            base_us=base_us,
+            new_us=base_us * math.exp(centre),
+            needed_budget_s=needed_s,
         )
 
 
+def _evidence(loads: Sequence[Load]) -> dict[Metric, _Evidence]:
+    def estimate(by_load: Iterable[Pairs]) -> Estimate:
+        return Estimate.of([[math.log(new / base) for base, new in pairs] for pairs in by_load])
+
+    cpu_times = [load.cpu_times for load in loads]
+    witness = estimate(cpu_times) if all(cpu_times) else None
+    return {
+        metric: _Evidence(
+            estimate(load.times[metric] for load in loads),
+            witness if metric == "device wall" else None,
+        )
+        for metric in loads[0].times
+    }
+
+
 def _percent(log_ratio: float) -> float:
-    # Few pairs at a strict level give margins that no float holds the exponential of.
+    # Few loads at a strict level give margins that no float holds the exponential of.
     return 100 * math.expm1(min(log_ratio, 20))

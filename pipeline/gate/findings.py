@@ -36,7 +36,8 @@ class Change(Struct, frozen=True, kw_only=True):
     # The smallest slowdown that this comparison would have confirmed 9 times in 10.
     detectable_percent: float | None = None
     pairs: int = 0
-    # Both times, as they were measured side by side.
+    loads: int = 0
+    # The median of the base's calls, and that time with the change.
     base_us: float | None = None
     new_us: float | None = None
     # If it is undecided: about what --budget would decide it.
@@ -79,8 +80,10 @@ class Comparison(Struct, frozen=True, kw_only=True):
         # Simulated rows compare anywhere, and must not hide that no real one did.
         found = [x for x in self.findings if not is_simulated(x.row.target)] or self.findings
         methods = [finding.method for finding in found]
-        if "stored" in methods and "re-timed" not in methods:
+        if stored := methods.count("stored"):
             cause = found[methods.index("stored")].message.rpartition(NOT_RETIMED)[2]
+            if "re-timed" in methods:
+                return f"{stored} of the changed rows could not be timed again: {cause}"
             return f"No changed row could be timed again: {cause}"
         if {finding.outcome for finding in found} == {"new"} or any(map(_was_compared, found)):
             return ""

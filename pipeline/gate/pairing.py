@@ -25,6 +25,15 @@ def pair_rows(base: Sequence[Row], new: Sequence[Row]) -> dict[Identity, Row]:
     return pairs
 
 
+def is_same_build(before: Row, after: Row) -> bool:
+    """A simulated row's figures come from its plan, which its binary need not show."""
+    ours, theirs = (
+        x.build and (x.build.binary_sha256, x.build.timing_binary_sha256, x.resources, x.counts)
+        for x in (before, after)
+    )
+    return ours is not None and ours == theirs
+
+
 def is_trial(row: Row) -> bool:
     """Whether it ran a module of the user's in place of its case's own."""
     return "mlir" in row.config

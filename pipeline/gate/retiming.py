@@ -2,11 +2,7 @@
 
 import contextlib
 import dataclasses
-import itertools
-import math
-import statistics
-import tempfile
-from collections.abc import Callable, Iterator
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -14,12 +10,12 @@ from typing import cast
 from ..core.errors import RowError, UsageError
 from ..core.files import digest_file
 from ..core.tensors import Signature
-from ..executors import Executor, LoadRequest, LoadResult
+from ..executors import Executor
 from ..importing.kept import load_kept
 from ..process.host import choose_cpus
 from ..process.locks import hold_host
 from ..results.file import Results
-from ..results.rows import FAILURES, Row
+from ..results.rows import Row
 from ..runner.reproducer import data_folder
 from ..targets import Artifact, find_target
 from ..targets.artifact import BINARY_FILE
@@ -30,17 +26,9 @@ from ..verify.datasets import Dataset, create_dataset
 from ..workloads.base import Arithmetic, Fill, Workload
 from ..workloads.cases import Case
 from ..workloads.memory import require_memory
-from .deciding import Judge, Pair
-from .findings import Change, Metric
-
-# Many short loads say more than a few long ones: the calls of a load share its luck.
-_LOAD_S = 0.002
-_MIN_CALLS, _MAX_CALLS = 3, 5
-_LONG_CALL_S = 0.1
-
-
-class NewFailureError(Exception):
-    """The newer binary was wrong, crashed or hung while it was timed."""
+from .deciding import Judge
+from .findings import Change
+from .sampling import Entrant, sample_loads
 
 
 @dataclass(frozen=True)
@@ -83,53 +71,49 @@ def _find_tools(results: Results, context: Context) -> Toolchain | None:
     return None
 
 
-def retime(
-    sides: list[Side], toolchains: list[Toolchain], judge: Judge, context: Context
-) -> list[Change]:
-    """Raises RowError if either cannot run here."""
-    row, target = sides[1].row, find_target(sides[1].row.target)
-    op = Case(row.case, row.op, row.params).spec
-    context = dataclasses.replace(
-        context,
-        cpus=choose_cpus(row.threads),
-        settings=context.settings.allowing(op.time_allowance),
-    )
-    contexts = [dataclasses.replace(context, toolchain=each) for each in toolchains]
-    with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
-        if isinstance(op, Workload):
-            with hold_host(context.report):
-                data = _generated(op, sides, Path(scratch))
-        else:
-            data = [*map(_kept, sides)]
-        stages = itertools.count()
+class Retimer:
+    """Keeps the data of the latest case in `scratch`, since a case's rows come together."""
 
-        @contextlib.contextmanager
-        def sampler() -> Iterator[Callable[[], Pair]]:
-            if next(stages):
-                context.workers.close()
-            with contextlib.ExitStack() as stack:
-                executors = [
-                    stack.enter_context(contextlib.closing(_executor(side, signature, each)))
-                    for side, (_, signature), each in zip(sides, data, contexts, strict=True)
-                ]
-                requests = [_request(dataset, sides, executors[0]) for dataset, _ in data]
-                yield _pairs(executors, requests).__next__
+    def __init__(self, scratch: Path, context: Context) -> None:
+        self._scratch, self._context = scratch, context
+        self._datasets: dict[tuple[str, Arithmetic], Dataset] = {}
 
-        with target.runner.hold(context), hold_host(context.report, exclusive=True):
-            return judge.compare(sampler)
+    def retime(self, sides: list[Side], toolchains: list[Toolchain], judge: Judge) -> list[Change]:
+        """Raises RowError if either cannot run here."""
+        row, runner = sides[1].row, find_target(sides[1].row.target).runner
+        op = Case(row.case, row.op, row.params).spec
+        context = dataclasses.replace(
+            self._context,
+            cpus=choose_cpus(row.threads),
+            settings=self._context.settings.allowing(op.time_allowance),
+        )
+        data = self._generated(op, sides) if isinstance(op, Workload) else [*map(_kept, sides)]
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(runner.hold(context))
+            stack.enter_context(hold_host(context.report, exclusive=True))
+            entrants = []
+            for side, (dataset, signature), toolchain in zip(sides, data, toolchains, strict=True):
+                own = dataclasses.replace(context, toolchain=toolchain)
+                executor = stack.enter_context(contextlib.closing(_executor(side, signature, own)))
+                stored_s = (side.row.time_us or 0) * executor.runs_per_call / 1e6
+                entrants.append(Entrant(executor, dataset, signature, stored_s))
+            return judge.compare(sample_loads(entrants, row.cache == "cold", judge.budget_s))
 
-
-def _generated(
-    workload: Workload, sides: list[Side], folder: Path
-) -> list[tuple[Dataset, Signature]]:
-    require_memory(workload)
-    # The wider bound, if either needs it. Each run has checked its binary in full.
-    is_block_float = any(side.row.arithmetic == "bfp16" for side in sides)
-    arithmetic: Arithmetic = "bfp16" if is_block_float else "ieee"
-    dataset = create_dataset(workload, workload.fills[-1], 0, folder, arithmetic)
-    return [
-        (dataset, dataclasses.replace(workload.signature, outputs=x.row.outputs)) for x in sides
-    ]
+    def _generated(self, workload: Workload, sides: list[Side]) -> list[tuple[Dataset, Signature]]:
+        # The wider bound, if either needs it. Each run has checked its binary in full.
+        is_block_float = any(side.row.arithmetic == "bfp16" for side in sides)
+        arithmetic: Arithmetic = "bfp16" if is_block_float else "ieee"
+        if (key := (sides[1].row.case, arithmetic)) not in self._datasets:
+            self._datasets, folder = {}, self._scratch / "data"
+            shutil.rmtree(folder, ignore_errors=True)
+            require_memory(workload)
+            with hold_host(self._context.report):
+                dataset = create_dataset(workload, workload.fills[-1], 0, folder, arithmetic)
+            self._datasets[key] = dataset
+        return [
+            (self._datasets[key], dataclasses.replace(workload.signature, outputs=x.row.outputs))
+            for x in sides
+        ]
 
 
 def _kept(side: Side) -> tuple[Dataset, Signature]:
@@ -152,41 +136,3 @@ def _executor(side: Side, signature: Signature, context: Context) -> Executor:
     return find_target(row.target).runner.executor(
         Binary(artifact, row.config, folder, signature), context
     )
-
-
-def _request(dataset: Dataset, sides: list[Side], executor: Executor) -> LoadRequest:
-    call_s = max(side.row.time_us or 0 for side in sides) * executor.runs_per_call / 1e6
-    is_cold = sides[1].row.cache == "cold"
-    if call_s > _LONG_CALL_S:
-        return LoadRequest(dataset, calls=1, timed=True, call_s=call_s, is_cold=is_cold)
-    calls = min(max(int(_LOAD_S / max(call_s, 1e-9)), _MIN_CALLS), _MAX_CALLS)
-    return LoadRequest(dataset, calls, warmup=1, timed=True, call_s=call_s, is_cold=is_cold)
-
-
-def _pairs(executors: list[Executor], requests: list[LoadRequest]) -> Iterator[Pair]:
-    for turn in itertools.count():
-        order = (1, 0) if turn % 2 else (0, 1)
-        loads = {side: _load(executors[side], requests[side], is_new=bool(side)) for side in order}
-        base, new = _times(loads[0]), _times(loads[1])
-        yield {metric: math.log(new[metric] / base[metric]) for metric in base if metric in new}
-
-
-def _load(executor: Executor, request: LoadRequest, is_new: bool) -> LoadResult:
-    try:
-        load = executor.load(request)
-        if wrong := next((each.mismatch for each in load.verdicts if each.mismatch), ""):
-            raise RowError("wrong", wrong)
-    except RowError as error:
-        if is_new and error.status in FAILURES:
-            raise NewFailureError(f"{error.status} when it was timed again: {error}") from None
-        raise
-    return load
-
-
-def _times(load: LoadResult) -> dict[Metric, float]:
-    times: dict[Metric, float] = {"device wall": statistics.median(load.device_us)}
-    if load.host_phases_us:
-        # Use the median of the load's calls in place of the last one, which is far noisier.
-        phases = load.host_phases_us
-        times["host total"] = phases.total - load.device_us[-1] + times["device wall"]
-    return times

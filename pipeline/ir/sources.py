@@ -79,5 +79,5 @@ def _require_current(linked: Path) -> None:
         if (file := linked.parent / name).is_file() and digest_file(file) != digest:
             raise UsageError(
                 f"{file} has changed since {linked.name} was built; "
-                f"run {linked.with_name('reproduce.sh')} to build it again"
+                f"run sh {linked.with_name('reproduce.sh')} to build it again"
             )

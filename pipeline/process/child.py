@@ -13,6 +13,8 @@ from multiprocessing.connection import Connection, Pipe
 from types import SimpleNamespace
 from typing import ParamSpec, TypeVar
 
+import psutil
+
 from ..core.errors import RowError, Status, UsageError
 from .forking import PRELOAD_S, serve_forks
 from .processes import Process, Processes, describe_exit, timed_out
@@ -59,6 +61,7 @@ class Child:
     ) -> None:
         self._processes, self._role, self._status = processes, role, status
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the child
+        self._taken = 0
         self._connection, theirs = Pipe()
         command, descriptor = [sys.executable, "-P", "-m", __name__], theirs.fileno()
         self._process: Process
@@ -105,33 +108,26 @@ class Child:
             return timed_out(self._role, timeout_s)
         return RowError(self._status, describe_exit(self._role, returncode, self.output()))
 
-    def output(self) -> str:
+    @property
+    def resident_bytes(self) -> int:
+        return int(psutil.Process(self._process.pid).memory_info().rss)
+
+    def output(self, start: int = 0) -> str:
         size = os.fstat(self._log.fileno()).st_size
-        return os.pread(self._log.fileno(), size, 0).decode(errors="replace")
+        return os.pread(self._log.fileno(), size - start, start).decode(errors="replace")
+
+    def take_output(self) -> str:
+        """What it has printed since this was last called."""
+        start, self._taken = self._taken, os.fstat(self._log.fileno()).st_size
+        return self.output(start)
+
+    def kill(self) -> None:
+        self._processes.stop(self._process)
 
     def close(self) -> None:
-        self._processes.stop(self._process)
+        self.kill()
         self._connection.close()
         self._log.close()
-
-
-class Workers:
-    """Children that several executors share, each of which would otherwise start its own."""
-
-    def __init__(self, is_shared: bool = False) -> None:
-        self.is_shared = is_shared
-        self._children: dict[object, Child] = {}
-
-    def get(self, key: object, start: Callable[[], Child]) -> Child:
-        if not self.is_shared:
-            return start()
-        if key not in self._children or not self._children[key].is_alive:
-            self._children[key] = start()
-        return self._children[key]
-
-    def close(self) -> None:
-        while self._children:
-            self._children.popitem()[1].close()
 
 
 def limit_time(seconds: float) -> None:

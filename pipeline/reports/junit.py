@@ -33,6 +33,11 @@ def _thousandth(value: float | None) -> float | None:
     return None if value is None else value / 1000
 
 
+def _seconds(row: Row | None) -> float:
+    """One call's time, which a CI server then plots. A modelled one must not pass for that."""
+    return (row.time_us or 0) / 1e6 if row and row.timing == "measured" else 0
+
+
 def _fields(row: Row) -> dict[str, object]:
     fields: dict[str, object] = {
         "status": labels.status_of(row),
@@ -59,13 +64,15 @@ def _fields(row: Row) -> dict[str, object]:
 
 
 def _explanation(finding: Finding) -> list[str]:
-    changes = [f"{change.metric} {labels.size_of(change)}" for change in finding.changes]
+    words = ((x.metric, labels.size_of(x), labels.times_of(x)) for x in finding.changes)
+    changes = [" ".join(filter(None, each)) for each in words]
     return [text for text in (finding.message, *changes, *finding.differences) if text]
 
 
 def _add_testcase(suite: Element, contents: Contents, identity: Identity, row: Row | None) -> None:
     op, finding = contents.op_of(identity), contents.finding_of.get(identity)
     case = _add(suite, "testcase", classname=f"ukbench.{identity.target}.{op}", name=identity)
+    case.set("time", f"{_seconds(row):.9f}")
     fields = _fields(row) if row else {}
     _add_properties(
         case,
@@ -106,13 +113,16 @@ def render_junit(contents: Contents) -> str:
         if finding.outcome in _FAILED and finding.row not in contents.rows:
             _add_testcase(suite, contents, finding.row, None)
     if not results.complete:
-        case = _add(suite, "testcase", classname="ukbench", name="the run finished")
+        case = _add(suite, "testcase", classname="ukbench", name="the run finished", time=0)
         _add(case, "error", message=labels.INTERRUPTED)
     if contents.comparison and contents.comparison.exit_status() == 2:
-        case = _add(suite, "testcase", classname="ukbench", name="the gate compared something")
+        case = _add(
+            suite, "testcase", classname="ukbench", name="the gate compared something", time=0
+        )
         _add(case, "error", message=contents.comparison.why_inconclusive())
     counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for name, tag in counted.items():
         suite.set(name, str(len(suite.findall(f".//{tag}"))))
+    suite.set("time", f"{sum(map(_seconds, results.rows)):.9f}")
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

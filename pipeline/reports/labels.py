@@ -31,7 +31,6 @@ INTERRUPTED = "The run was interrupted, so rows are missing."
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-_ALSO_TOLD: tuple[Outcome, ...] = ("faster", "undecided", "not compared")
 _TIMES = {"time_us": "device wall", "host_total_us": "host total"}
 
 
@@ -107,33 +106,14 @@ def details_of(row: Row) -> Iterator[str]:
         yield f"arithmetic {row.arithmetic}"
 
 
-def reproducer_of(results: Results, row: Row) -> str:
+def script_of(results: Results, row: Row) -> str:
     """Empty for a row that built nothing."""
     return shlex.quote(str(Path(results.folder or "", row.folder, SCRIPT))) if row.folder else ""
 
 
-def headline(results: Results, comparison: Comparison | None) -> tuple[str, bool]:
-    """The one thing to know, and whether it is bad news."""
-    counts = comparison.counts if comparison else Counter()
-    problems = {
-        "failed": sum(map(has_failed, results.rows)),
-        "broken": counts["broken"],
-        "slower": counts["slower"],
-    }
-    if any(problems.values()):
-        return ", ".join(f"{n} {word}" for word, n in problems.items() if n), True
-    if not results.complete:
-        return "Interrupted", True
-    if results.exit_status() == 2:
-        return "No row ran", True
-    if comparison is None:
-        return "No row failed", False
-    if comparison.exit_status() == 2:
-        return "Nothing could be compared", True
-    if counts.keys() == {"new"}:
-        return "Every row is new", False
-    others = "".join(f", {counts[x]} {x}" for x in _ALSO_TOLD if counts[x])
-    return f"No confirmed slowdown{others}", False
+def reproducer_of(results: Results, row: Row) -> str:
+    """Through `sh`, since a CI artifact loses the run bit."""
+    return f"sh {script}" if (script := script_of(results, row)) else ""
 
 
 def ordered_findings(comparison: Comparison) -> list[Finding]:
@@ -161,6 +141,19 @@ def size_of(change: Change) -> str:
     if change.interval is None:
         return f"{change.percent:+.1f}%"
     return format_change(stored.Change(percent=change.percent, interval=change.interval))
+
+
+def times_of(change: Change) -> str:
+    if change.base_us is None or change.new_us is None:
+        return ""
+    mark = "~" * (change.metric == "modelled time")
+    return f"{mark}{format_time(change.base_us)} → {mark}{format_time(change.new_us)}"
+
+
+def advice_of(finding: Finding) -> str:
+    budgets = [x.needed_budget_s for x in finding.changes if x.needed_budget_s]
+    is_due = budgets and finding.outcome == "undecided"
+    return f"a gate budget of about {max(budgets):g} s would decide it" if is_due else ""
 
 
 def detectable_of(change: Change) -> str:

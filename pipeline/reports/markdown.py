@@ -13,6 +13,7 @@ from ..results.rows import Row
 from . import labels
 from .contents import Contents
 from .grid import Grid, arrange, form_of
+from .verdict import verdict_of
 
 # GitHub refuses a comment of more than 65,536 characters. This leaves a caller room for a link.
 LIMIT_BYTES = 64_000
@@ -20,6 +21,7 @@ _LAST_LINE_BYTES = 400
 _LONGEST_SPAN = 400
 _LONGEST_MESSAGE = 1500
 _MOST_STEPS = 20
+_MARKS = {"good": "✅", "unsure": "⚠️", "bad": "❌"}
 
 
 class _Section(NamedTuple):
@@ -56,11 +58,14 @@ def _table(title: str, *headings: str) -> str:
 
 
 def _finding(contents: Contents, finding: Finding) -> str:
-    why = [text for text in (finding.message, *finding.differences) if text]
+    why = [
+        text for text in (finding.message, labels.advice_of(finding), *finding.differences) if text
+    ]
     return _line(
         (
             f"**{finding.outcome}**",
             _code(finding.row),
+            "<br>".join(_code(labels.times_of(x)) for x in finding.changes),
             "<br>".join(f"{x.metric} {_code(labels.size_of(x))}" for x in finding.changes),
             "<br>".join(map(labels.detectable_of, finding.changes)),
             labels.checked_of(contents.rows.get(finding.row)),
@@ -103,9 +108,10 @@ def _grid(grid: Grid) -> _Section:
 
 def _sections(contents: Contents) -> Iterator[_Section]:
     """The most pressing first, since the last are the ones that may not fit."""
-    headings = (
+    headings: tuple[str, ...] = (
         "Outcome",
         "Row",
+        "Base → new",
         "Change (interval)",
         "Smallest detectable change",
         "Checked",
@@ -140,14 +146,16 @@ def _sections(contents: Contents) -> Iterator[_Section]:
 def _opening(contents: Contents) -> str:
     results, comparison = contents.results, contents.comparison
     statuses = ", ".join(f"{n} {x}" for x, n in labels.status_counts(results).items())
+    sentence, tone = verdict_of(results, comparison)
     lines = [
-        f"## ukbench: {labels.headline(results, comparison)[0]}",
+        f"## ukbench: {_MARKS[tone]} {sentence}",
         f"Rows at {_code(labels.short_commit(results.revision))}: {statuses or 'none'}.",
     ]
     if comparison:
         outcomes = ", ".join(f"{n} {x}" for x, n in labels.outcome_counts(comparison).items())
         base = _code(labels.short_commit(comparison.base_commit))
         lines.append(f"Against {base}: {outcomes or 'nothing'}.")
+        lines += [_code(comparison.why_inconclusive())] * (comparison.exit_status() == 2)
     if not results.complete:
         lines.append(labels.INTERRUPTED)
     return "\n\n".join(lines) + "\n"

@@ -14,6 +14,7 @@ from ..matrix.identity import Identity, identity_of
 from . import charts, labels, roofline
 from .contents import Contents
 from .grid import arrange, form_of
+from .verdict import verdict_of
 
 
 def _asset(name: str) -> str:
@@ -79,6 +80,7 @@ def render_page(contents: Contents) -> str:
         states=partial(_states, contents),
         form_of=form_of,
         words=labels,
+        verdict_of=verdict_of,
         charts=charts,
         roofline=roofline,
         drawings=roofline.draw_rooflines(contents.results),

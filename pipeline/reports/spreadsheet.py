@@ -10,7 +10,7 @@ from ..gate.findings import Finding
 from ..matrix.identity import identity_of
 from ..results.rows import Row
 from .contents import Contents
-from .labels import printable, reproducer_of, status_of
+from .labels import printable, script_of, status_of
 
 COLUMNS = (
     *("case", "op", "target", "variant", "runtime", "threads", "cache", "config"),
@@ -71,7 +71,7 @@ def render_csv(contents: Contents) -> str:
             "limit": row.roofline.limit if row.roofline else None,
             "ukernels_used": " ".join(row.ukernels_used),
             "message": row.message,
-            "reproducer": reproducer_of(contents.results, row),
+            "reproducer": script_of(contents.results, row),
             "commit": contents.results.revision,
         }
         writer.writerow({name: _as_text(value) for name, value in fields.items()})

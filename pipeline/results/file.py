@@ -39,6 +39,8 @@ class Results(Struct, frozen=True, kw_only=True):
     shard: str | None
     # Of a shard: what was dealt out over all of them, by aspect.
     sharded: dict[str, list[str]] = {}
+    # What a reader of a comparison with this run should know.
+    notes: list[str] = []
     # Where the results were written or read from. Not stored: the folder may be moved.
     folder: str | None = None
     rows: list[Row]

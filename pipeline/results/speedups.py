@@ -1,4 +1,4 @@
-"""Compares the rows of one case, whose loads pair up round by round."""
+"""Compares the rows of one case, whose loads pair up call by call."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from ..core.errors import UsageError
 from ..core.forms import without_form
 from ..core.runtimes import PREBUILT
-from ..core.stats import paired_ratio
-from .rows import Change, Row, RuntimeComparison, Speedup
+from ..core.stats import paired_ratio, ratio_in_load
+from .rows import Change, Row, RuntimeComparison, Samples, Speedup
 
 
 def speedup(row: Row, over: Row) -> Speedup | None:
@@ -23,9 +23,17 @@ def speedup(row: Row, over: Row) -> Speedup | None:
         return Speedup(ratio=over.model.total_us / row.model.total_us, interval=None, loads=0)
     if row.samples is None or over.samples is None:
         return None
-    theirs, ours = over.samples.load_medians_us, row.samples.load_medians_us
+    theirs, ours = _load_times(over.samples, row.samples)
     ratio, interval = paired_ratio(theirs, ours)
     return Speedup(ratio=ratio, interval=interval, loads=min(len(theirs), len(ours)))
+
+
+def _load_times(above: Samples, below: Samples) -> tuple[list[float], list[float]]:
+    """A time for each load of either, such that a shared load's ratio is that of its calls."""
+    times, medians = above.load_medians_us, below.load_medians_us
+    for index, calls in enumerate(zip(above.device_us, below.device_us, strict=False)):
+        times[index] = medians[index] * ratio_in_load(*calls)
+    return times, medians
 
 
 def with_comparisons(rows: Sequence[Row]) -> list[Row]:
@@ -60,7 +68,7 @@ def _against_prebuilt(row: Row, rows: Sequence[Row]) -> RuntimeComparison | None
         return None
     totals = (ours.host_total_us, theirs.host_total_us)
     return RuntimeComparison(
-        device_wall=_change(ours.load_medians_us, theirs.load_medians_us),
+        device_wall=_change(*_load_times(ours, theirs)),
         host_total=_change(*totals) if all(totals) else None,
         pairs=min(len(ours.device_us), len(theirs.device_us)),
     )

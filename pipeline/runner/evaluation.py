@@ -13,7 +13,7 @@ from .reproducer import write_reproducers
 from .rows import failed_rows, finish_rows, keep_log
 from .session import open_session
 from .stages import OnFailure
-from .timing import time_rows
+from .timing import can_be_timed, time_rows
 
 
 def evaluate(
@@ -36,8 +36,8 @@ def evaluate(
             job = groups[index][0]
             progress(f"[{index + 1}/{len(groups)}] {job.case} on {job.target}")
             with open_session(compiled, on_failure) as session:
-                checked = check_rows(compiled, session)
-                timed = time_rows(checked, session)
+                to_time = [*filter(can_be_timed, plan.due_for_timing(compiled))]
+                timed = time_rows(check_rows(compiled, to_time, session), to_time, session)
                 write_reproducers(timed)
             yield finish_rows(timed)
 

@@ -17,7 +17,10 @@ from ..toolchain.context import Report
 
 DEFAULT_ROOT = Path("ukbench-results")
 _LATEST = "latest"
+# The results of the commit that --base-ref names.
+BASE_FOLDER = "base-ref"
 REPORT_FILES = ("report.html", "report.md", "report.csv", "report.xml")
+_DERIVED = (BASE_FOLDER, COMPARISON_FILE, *REPORT_FILES)
 
 
 @contextlib.contextmanager
@@ -33,7 +36,7 @@ def claim_folder(
     def refuse() -> None:
         raise UsageError(f"another run is writing to {out}; choose another --out")
 
-    names = (*(() if resume else (RESULTS_FILE, ROWS)), COMPARISON_FILE, *REPORT_FILES, *also)
+    names = (*(() if resume else (RESULTS_FILE, ROWS)), *_DERIVED, *also)
     require_unmoved(inputs, out, names)
     with contextlib.ExitStack() as stack:
         try:

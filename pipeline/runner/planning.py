@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,11 @@ from ..workloads.cases import Case
 from ..workloads.imported import Imported
 from ..workloads.memory import require_memory
 from ..workloads.op import Op
-from .stages import Precompiled, RowPlan
+from .stages import Compiled, Precompiled, RowPlan
+
+
+def _every_row(group: Sequence[Compiled]) -> list[RowPlan]:
+    return [row.plan for row in group]
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class RunPlan:
     programs: Mapping[Case, Workload | RowError] = dataclasses.field(default_factory=dict)
     # For each job that was compiled elsewhere.
     precompiled: Mapping[Job, Precompiled] = dataclasses.field(default_factory=dict)
+    # Picks the rows of a group that are to be timed.
+    due_for_timing: Callable[[Sequence[Compiled]], list[RowPlan]] = _every_row
 
     def workload_of(self, case: Case) -> Workload:
         """Raises RowError for a file that could not be opened."""

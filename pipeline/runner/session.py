@@ -3,25 +3,32 @@
 import contextlib
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import RowError
-from ..executors import Executor, LoadRequest, LoadResult
+from ..executors import Executor, LoadRequest, LoadResult, pairing
 from ..results.rows import Check
+from ..verify.checking import Verdict
+from ..verify.datasets import Dataset
 from .reproducer import write_reproducer
 from .stages import Checked, Compiled, OnFailure, RowPlan
 
 _RUN_LOG = "run.log"
 
+# There is no result if any call was wrong or did not finish.
+Loaded = tuple[Checked, LoadResult | None]
+
 
 class Session:
-    """Every call of a row goes through `load`, so no output goes unchecked."""
+    """Every call of a row goes through it, so no output goes unchecked."""
 
     def __init__(self, scratch: Path, on_failure: OnFailure) -> None:
         self.scratch, self._on_failure = scratch, on_failure
         self._executors: dict[RowPlan, Executor] = {}
+        # Of the variants. A baseline may give its results in another type.
+        self._known: dict[Dataset, set[Verdict]] = {}
         self.failed: dict[RowPlan, Checked] = {}
 
     def start(self, compiled: Compiled) -> Checked:
@@ -43,24 +50,53 @@ class Session:
         """A row that gave a wrong result still can. One that crashed cannot."""
         return row.plan in self._executors
 
-    def load(self, row: Checked, request: LoadRequest) -> tuple[Checked, LoadResult | None]:
-        """Run one module load. There is no result if any call was wrong or did not finish."""
-        executor, baseline = self._executors[row.plan], row.plan.baseline
+    def load(self, row: Checked, request: LoadRequest) -> Loaded:
+        """Run one module load, in the row's own process."""
+        try:
+            outcome: LoadResult | RowError = self._executors[row.plan].load(
+                self._fitted(request, row)
+            )
+        except RowError as error:
+            outcome = error
+        return self._record(row, request, outcome)
+
+    def fit_together(self, plans: Iterable[RowPlan]) -> bool:
+        return pairing.fit_together([self._executors[plan] for plan in plans])
+
+    def load_in_turns(
+        self,
+        loads: Sequence[tuple[Checked, LoadRequest]],
+        orders: Iterator[Sequence[RowPlan]],
+        is_together: bool,
+    ) -> list[Loaded]:
+        """Run one module load of each row."""
+        executors = {row.plan: self._executors[row.plan] for row, _ in loads}
+        outcomes = pairing.load_in_turns(
+            {executors[row.plan]: self._fitted(request, row) for row, request in loads},
+            ([executors[plan] for plan in order if plan in executors] for order in orders),
+            is_together,
+        )
+        return [self._record(x, request, outcomes[executors[x.plan]]) for x, request in loads]
+
+    def _fitted(self, request: LoadRequest, row: Checked) -> LoadRequest:
+        if not (baseline := row.plan.baseline):
+            return replace(request, known=frozenset(self._known.get(request.dataset, ())))
+        signed_zeros = request.dataset.signed_zeros and baseline.signed_zeros
+        return replace(request, dataset=replace(request.dataset, signed_zeros=signed_zeros))
+
+    def _record(self, row: Checked, request: LoadRequest, result: LoadResult | RowError) -> Loaded:
         if not row.failure and row.dataset != request.dataset:
             row = replace(row, dataset=request.dataset, verdicts=frozenset())
-        is_same_data = row.dataset == request.dataset
-        if baseline and not baseline.signed_zeros:
-            request = replace(request, dataset=replace(request.dataset, signed_zeros=False))
-        try:
-            result = executor.load(request)
-        except RowError as error:
+        if isinstance(result, RowError):
             self._stop(row.plan)
-            return self.fail(row, row.failure or error), None
+            return self.fail(row, row.failure or result), None
+        if not (row.plan.baseline or request.timed):
+            self._known.setdefault(request.dataset, set()).update(result.verdicts)
         row = _with_verdicts(replace(row, engine=result.engine), request.dataset.fill, result)
-        if is_same_data:
+        if row.dataset == request.dataset:
             row = replace(row, verdicts=row.verdicts.union(result.verdicts))
         if result.device_us:
-            fastest_s = min(result.device_us) * executor.runs_per_call / 1e6
+            fastest_s = min(result.device_us) * self._executors[row.plan].runs_per_call / 1e6
             row = replace(row, call_s=min(fastest_s, row.call_s or math.inf))
         return (self.fail(row, _wrong(row)), None) if row.first_mismatch else (row, result)
 

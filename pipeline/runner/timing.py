@@ -1,70 +1,32 @@
-"""Times the rows of one case against each other, in interleaved rounds of module loads."""
+"""Times the rows of one case against each other, in module loads that they share."""
 
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from ..core.errors import RowError
 from ..core.stats import balanced_orders
 from ..executors import LoadRequest, LoadResult
+from ..executors.pairing import Pace
 from ..matrix.jobs import Job
 from ..process.locks import hold_host
 from ..results.rows import Samples
-from ..toolchain.settings import Settings
+from .scheduling import Schedule, plan_schedule
 from .session import Session
 from .stages import Checked, RowPlan, Timed
 
-_MIN_ROUNDS = 10
-_MAX_BALANCED_ROUNDS = 24
-_MIN_LOADS = 3
-# More calls on one load would say little: they share its threads and its pages.
-_MAX_CALLS = 100
-# Emptying the caches takes some milliseconds each time.
-_MAX_COLD_CALLS = 10
-_WARMUP_SHARE = 0.2
-# Beside a call this long, the page faults of a first call do not show.
-_LONG_CALL_S = 0.5
+
+def can_be_timed(plan: RowPlan) -> bool:
+    return not (plan.target.runner.is_simulated or plan.context.settings.check_only)
 
 
-@dataclass(frozen=True)
-class Schedule:
-    loads: int
-    warmup: int
-    calls: int
-
-
-def count_rounds(rows: int, settings: Settings) -> int:
-    """Whole cycles of the balanced order, unless the user chose."""
-    cycle = len(balanced_orders(rows))
-    return settings.loads or min(math.ceil(_MIN_ROUNDS / cycle) * cycle, _MAX_BALANCED_ROUNDS)
-
-
-def plan_schedule(call_s: float, rounds: int, settings: Settings) -> Schedule:
-    """Fit a row into its budget: first by fewer calls, then by fewer loads.
-
-    A user who sets both counts has left the budget nothing to decide.
-    """
-    affordable = int(settings.budget / max(call_s, 1e-9))
-    per_load = min(
-        affordable // rounds, _MAX_COLD_CALLS if settings.cache == "cold" else _MAX_CALLS
-    )
-    warmup = settings.warmup
-    if warmup is None:
-        warmup = 0 if call_s > _LONG_CALL_S else max(1, int(per_load * _WARMUP_SHARE))
-    calls = settings.loops or max(1, per_load - warmup)
-    if settings.loads and settings.loops:
-        return Schedule(settings.loads, warmup, calls)
-    # An interval is worth going over the budget for, but not ten times over.
-    is_very_slow = call_s > max(_LONG_CALL_S, 10 * settings.budget / _MIN_LOADS)
-    loads = max(affordable // (warmup + calls), 1 if is_very_slow else _MIN_LOADS)
-    return Schedule(min(loads, rounds), warmup, calls)
-
-
-def time_rows(group: Sequence[Checked], session: Session) -> list[Timed]:
-    """Time the rows that passed, each on the data of its last check."""
+def time_rows(
+    group: Sequence[Checked], to_time: Collection[RowPlan], session: Session
+) -> list[Timed]:
+    """Time those that passed, each on the data of its last check."""
     plan = group[0].plan
-    passed = [row for row in group if not row.failure and row.checks]
-    if not passed or plan.target.runner.is_simulated or plan.context.settings.check_only:
+    passed = [row for row in group if row.plan in to_time and not row.failure and row.checks]
+    if not passed:
         return [*map(Timed, group)]
     with hold_host(plan.context.report, exclusive=True):
         measured = _measure([_with_call_time(row, session) for row in passed], session)
@@ -80,20 +42,34 @@ def _with_call_time(row: Checked, session: Session) -> Checked:
 
 
 def _measure(passed: Sequence[Checked], session: Session) -> list[Timed]:
-    rows, settings = {row.plan: row for row in passed}, passed[0].plan.context.settings
+    rows = {row.plan: row for row in passed}
     loads: dict[RowPlan, list[tuple[LoadRequest, LoadResult]]] = {plan: [] for plan in rows}
-    pairs = _runtime_pairs(rows)
-    rounds, orders = count_rounds(len(pairs), settings), balanced_orders(len(pairs))
-    schedules = [_shared_schedule([rows[x] for x in pair], rounds, settings) for pair in pairs]
-    for index in range(rounds):
-        for place in orders[index % len(orders)]:
-            pair, schedule = pairs[place], schedules[place]
-            for plan in pair[::-1] if index % 2 else pair:
-                if not rows[plan].failure and index < schedule.loads:
-                    request = _request(rows[plan], schedule)
-                    rows[plan], result = session.load(rows[plan], request)
-                    loads[plan] += [(request, result)] if result else []
+    pairs = _runtime_pairs(row.plan for row in passed if not row.failure)
+    is_together = session.fit_together(plan for pair in pairs for plan in pair)
+    schedules: dict[RowPlan, Schedule] = {}
+    for pair in pairs:
+        schedules |= dict.fromkeys(pair, _shared_schedule([rows[x] for x in pair], is_together))
+    orders = _orders(pairs)
+    for index in range(max((each.loads for each in schedules.values()), default=0)):
+        due = [
+            (rows[plan], _request(rows[plan], schedule))
+            for plan, schedule in schedules.items()
+            if index < schedule.loads and not rows[plan].failure
+        ]
+        # Each load starts one order further on, whatever the number of its turns.
+        own_orders = itertools.islice(itertools.cycle(orders), index % len(orders), None)
+        ended = session.load_in_turns(due, own_orders, is_together)
+        for (_, request), (row, result) in zip(due, ended, strict=True):
+            rows[row.plan] = row
+            loads[row.plan] += [(request, result)] if result else []
     return [Timed(x, None if x.failure else _samples(loads[x.plan])) for x in rows.values()]
+
+
+def _orders(pairs: Sequence[Sequence[RowPlan]]) -> list[list[RowPlan]]:
+    return [
+        [plan for place in order for plan in pairs[place][:: -1 if index % 2 else 1]]
+        for index, order in enumerate(2 * balanced_orders(len(pairs)))
+    ]
 
 
 def _runtime_pairs(plans: Iterable[RowPlan]) -> list[list[RowPlan]]:
@@ -104,11 +80,15 @@ def _runtime_pairs(plans: Iterable[RowPlan]) -> list[list[RowPlan]]:
     return list(pairs.values())
 
 
-def _shared_schedule(pair: Sequence[Checked], rounds: int, settings: Settings) -> Schedule:
-    schedule = plan_schedule(max(row.call_s or 0 for row in pair), rounds, settings)
+def _shared_schedule(pair: Sequence[Checked], is_together: bool) -> Schedule:
+    plan, call_s = pair[0].plan, max(row.call_s or 0 for row in pair)
+    settings = plan.context.settings
+    is_cold = plan.target.runner.cache_mode(settings) == "cold"
+    pace = Pace.of(call_s, plan.workload.traffic_bytes, is_cold) if is_together else None
+    schedule = plan_schedule(call_s, pace, settings)
     # An even number of loads lets each of a pair go first equally often.
-    extra = schedule.loads % 2 if len(pair) > 1 else 0
-    return replace(schedule, loads=min(schedule.loads + extra, rounds))
+    is_uneven = len(pair) > 1 and schedule.loads % 2 and schedule.loads != settings.loads
+    return replace(schedule, loads=schedule.loads + bool(is_uneven))
 
 
 def _request(row: Checked, schedule: Schedule) -> LoadRequest:
@@ -120,6 +100,8 @@ def _request(row: Checked, schedule: Schedule) -> LoadRequest:
         timed=True,
         call_s=row.call_s or 0,
         is_cold=row.plan.context.settings.cache == "cold",
+        turns=schedule.turns,
+        lead_in=schedule.lead_in,
     )
 
 

@@ -45,7 +45,7 @@ def anchor_paths(flags: Sequence[str]) -> tuple[list[str], list[str]]:
             anchored.append(flag)
             key.append(uuid.uuid4().hex)
             continue
-        pieces = [value] if _names_input(name, value) else _SEPARATORS.split(value)
+        pieces = _pieces(name, value)
         for index, piece in enumerate(pieces):
             if _names_input(name, piece):
                 path = Path(piece).absolute()
@@ -53,6 +53,18 @@ def anchor_paths(flags: Sequence[str]) -> tuple[list[str], list[str]]:
                 key.append(digest_file(path) if path.is_file() else uuid.uuid4().hex)
         anchored.append(name + equals + "".join(pieces))
     return anchored, key
+
+
+def named_files(flags: Sequence[str]) -> list[Path]:
+    given = (flag.partition("=") for flag in flags)
+    inputs = ((name, value) for name, _, value in given if "dump" not in name)
+    return [
+        Path(x) for name, value in inputs for x in _pieces(name, value) if _names_input(name, x)
+    ]
+
+
+def _pieces(flag_name: str, value: str) -> list[str]:
+    return [value] if _names_input(flag_name, value) else _SEPARATORS.split(value)
 
 
 def _names_input(flag_name: str, text: str) -> bool:

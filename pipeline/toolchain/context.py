@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import UsageError
-from ..process.child import Workers
 from ..process.host import choose_cpus
 from ..process.processes import Processes
 from .cache import Cache, default_cache_folder
@@ -25,7 +24,6 @@ class Context:
     # One for each thread.
     cpus: tuple[int, ...]
     report: Report
-    workers: Workers
     # Whether what is only compiled here will be checked and timed on another machine.
     is_bundling: bool = False
 
@@ -37,13 +35,8 @@ class Context:
 
 
 @contextlib.contextmanager
-def open_context(
-    settings: Settings, report: Report | None = None, share_workers: bool = False
-) -> Iterator[Context]:
-    with (
-        contextlib.closing(Processes()) as processes,
-        contextlib.closing(Workers(share_workers)) as workers,
-    ):
+def open_context(settings: Settings, report: Report | None = None) -> Iterator[Context]:
+    with contextlib.closing(Processes()) as processes:
         iree_dir = settings.iree_dir
         yield Context(
             settings,
@@ -52,5 +45,4 @@ def open_context(
             processes,
             choose_cpus(settings.threads),
             report or (lambda _: None),
-            workers,
         )

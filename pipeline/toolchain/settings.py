@@ -13,6 +13,11 @@ _MAX_COUNT = 1_000_000
 _MAX_SECONDS = 7 * 24 * 3600
 
 
+def require_seconds(option: str, value: float) -> None:
+    if math.isnan(value) or not 0 < value <= _MAX_SECONDS:
+        raise UsageError(f"{option} must be above 0 and at most {_MAX_SECONDS} seconds")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """Each field is the command-line option of the same name. None lets ukbench choose."""
@@ -23,7 +28,7 @@ class Settings:
     threads: int | None = None
     seed: int = 0
     check_runs: int | None = None
-    budget: float = 1.5
+    budget: float = 0.4
     loads: int | None = None
     warmup: int | None = None
     loops: int | None = None
@@ -51,9 +56,7 @@ class Settings:
                 option = name.replace("_", "-")
                 raise UsageError(f"--{option} must be from {low} to {_MAX_COUNT}, not {value}")
         for name in ("budget", "timeout"):
-            value = getattr(self, name)
-            if math.isnan(value) or not 0 < value <= _MAX_SECONDS:
-                raise UsageError(f"--{name} must be above 0 and at most {_MAX_SECONDS} seconds")
+            require_seconds(f"--{name}", getattr(self, name))
         if self.cache not in (*CACHES, None):
             raise UsageError(f"--cache must be {' or '.join(CACHES)}, not {self.cache!r}")
         if not 0 <= self.seed < 2**63:

@@ -1,8 +1,9 @@
 """Compares outputs with the reference, and says how many are wrong, where and by how much."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 import xxhash
@@ -27,6 +28,8 @@ class Verdict:
     max_share_of_bound: float = 0.0
     # The norm of the errors divided by the norm of the reference.
     relative_error: float = 0.0
+    # A hash of each output.
+    digests: tuple[int, ...] = field(default=(), compare=False)
 
 
 def poison(output: Array, expected: Expected) -> None:
@@ -192,6 +195,10 @@ class Checker:
     def poison(self, index: int, output: Array) -> None:
         poison(output, self._expected[index])
 
+    def remember(self, verdicts: Iterable[Verdict]) -> None:
+        """Take over what another checker has found on the same data."""
+        self._seen |= {verdict.digests: verdict for verdict in verdicts}
+
     def check(self, outputs: Sequence[Array]) -> Verdict:
         key = tuple(xxhash.xxh3_128_intdigest(as_bytes(output).data) for output in outputs)
         if key not in self._seen:
@@ -207,5 +214,12 @@ class Checker:
                 max(each.max_error for each in verdicts),
                 max(each.max_share_of_bound for each in verdicts),
                 max(each.relative_error for each in verdicts),
+                key,
             )
         return self._seen[key]
+
+
+# Rows that take turns in one process have different data only if their bounds or files differ.
+@lru_cache(maxsize=8)
+def checker_for(dataset: Dataset, result_count: int) -> Checker:
+    return Checker(dataset, result_count)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -132,7 +133,10 @@ class Imported(Op):
 
     def moved(self, old: Path, new: Path) -> Self:
         """The same files, named from another folder."""
-        return replace(self, file=escape(_moved(unescape(self.file), old, new)))
+        return self.with_paths(lambda path: _moved(path, old, new))
+
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        return replace(self, file=escape(change(unescape(self.file))))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,17 +175,17 @@ class MlirFile(Imported):
         archives = map(Archive.parse, self.archives or ())
         return [*super().files, *(x.file for x in givens if x.file), *(x.file for x in archives)]
 
-    def moved(self, old: Path, new: Path) -> Self:
+    def with_paths(self, change: Callable[[str], str]) -> Self:
         def move(entries: list[str] | None) -> list[str] | None:
             parsed = map(Given.parse, entries or ())
-            return [str(Given(x.text, x.file and _moved(x.file, old, new))) for x in parsed] or None
+            return [str(Given(x.text, x.file and change(x.file))) for x in parsed] or None
 
         archives = map(Archive.parse, self.archives or ())
         return replace(
-            super().moved(old, new),
+            super().with_paths(change),
             given=move(self.given),
             expected=move(self.expected),
-            archives=[str(Archive(x.scope, _moved(x.file, old, new))) for x in archives] or None,
+            archives=[str(Archive(x.scope, change(x.file))) for x in archives] or None,
         )
 
 

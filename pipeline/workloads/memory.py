@@ -9,7 +9,7 @@ _FIXED_BYTES = 256 << 20
 
 
 def memory_needed(workload: Workload, baselines: bool = False) -> int:
-    """The peak memory in bytes. Rows run one at a time, so their number does not matter."""
+    """The peak memory in bytes. Rows that do not fit together run one at a time."""
     # Each input exists three times: in a file, in a device buffer, and packed.
     inputs = 3 * sum(each.nbytes for each in workload.signature.inputs)
     return _FIXED_BYTES + inputs + workload.working_bytes(baselines)

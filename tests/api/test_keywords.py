@@ -16,6 +16,7 @@ from ukbench.toolchain.settings import Settings
 # Options that become parameters of the case, or that only shape what a command prints and writes.
 FILE_OPTIONS = {"function", "inputs", "expected", "parameters", "static", "tolerance"}
 AFTER_THE_RUN = {"require_targets", "optional_targets", "phases", "base", "history", "reports"}
+AFTER_THE_RUN |= {"threshold", "gate_budget"}
 COMMANDS = {
     "run": (ukbench.run, AFTER_THE_RUN),
     "bundle": (ukbench.bundle, set()),
@@ -24,7 +25,7 @@ COMMANDS = {
     "add": (ukbench.add_cases, set()),
     "compile": (ukbench.compile_mlir, set()),
     "compare": (ukbench.compare, set()),
-    "merge": (ukbench.merge, set()),
+    "merge": (ukbench.merge, {"reports"}),
 }
 
 

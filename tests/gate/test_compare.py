@@ -12,7 +12,7 @@ import pytest
 import ukbench
 from support import CHECKOUT, OTHER_IREE, QUICK, SMALL, command, stand_in_toolchain
 from ukbench.executors import WorkerExecutor
-from ukbench.gate import comparing
+from ukbench.gate.retiming import Retimer
 
 OTHER = "matmul M=16 N=16 K=16 dtype=f32"
 MATRIX = f'[suites.default]\nvariants = ["off", "custom"]\ncases = ["{SMALL}", "{OTHER}"]\n'
@@ -51,7 +51,7 @@ def outcomes(**options):
 def test_an_identical_binary_is_never_blamed(runs, monkeypatch, capsys):
     """https://github.com/NVIDIA/warp/issues/1142"""
     runs(lambda x: [row.update(time_us=1.3 * row["time_us"]) for row in x["rows"]])
-    monkeypatch.setattr(comparing, "retime", None)
+    monkeypatch.setattr(Retimer, "retime", None)
     status, out, _ = command("compare base new", capsys)
     assert (status, "4 same. 4 had the same binary" in out) == (0, True)
     assert {
@@ -60,12 +60,15 @@ def test_an_identical_binary_is_never_blamed(runs, monkeypatch, capsys):
 
 
 def test_a_real_slowdown_is_confirmed_and_explained(capsys):
-    script = runpy.run_path(str(CHECKOUT / "benchmarks/gate_error_rates.py"))
-    for name, passes in (("base", 1), ("new", 40)):
-        Path("m.mlir").write_text(script["repeating_module"](passes))
-        ukbench.run(script["REPEATED"], ukernels="custom", mlir="m.mlir", out=name, **QUICK)
+    with_delay = runpy.run_path(str(CHECKOUT / "benchmarks/planted_slowdown.py"))["with_delay"]
+    (row,) = ukbench.run(SMALL, ukernels="custom", out="base", **QUICK).rows
+    Path("m.mlir").write_text(
+        with_delay(Path("base", row.folder, "source.mlir").read_text(), 20000)
+    )
+    ukbench.run(SMALL, ukernels="custom", mlir="m.mlir", out="new", **QUICK)
     status, out, _ = command("compare base new", capsys)
-    assert (status, out.startswith("slower"), "dispatches: 2 -> 80" in out) == (3, True, True)
+    assert (status, out.splitlines()[0]) == (3, "The gate fails: 1 row is slower.")
+    assert "dispatches: 1 -> 2" in out
     (finding,) = ukbench.compare("new", "base").findings
     assert (finding.outcome, finding.method) == ("faster", "re-timed")
     assert [change.metric for change in finding.changes] == ["device wall", "host total"]
@@ -100,8 +103,7 @@ def test_each_side_runs_on_its_own_runtime_until_that_is_gone():
     comparison = ukbench.compare("base", "new", budget=0.01, threshold=900)
     (finding,) = comparison.findings
     assert (finding.method, comparison.notes) == ("re-timed", [])
-    # Noise may make it a suspect, which is then timed again.
-    assert log.read_text().count("\n") >= finding.changes[0].pairs == 6
+    assert log.read_text().count("\n") > finding.changes[0].loads >= 4
     assert any(each.startswith("iree-compile: 3.14") for each in finding.differences)
     shutil.rmtree(build)
     assert "the base run's runtime is gone" in ukbench.compare("base", "new", budget=0.01).notes[0]
@@ -187,14 +189,14 @@ def test_an_unfinished_run_is_not_taken_for_a_changed_matrix(runs):
 @pytest.mark.parametrize(("side", "outcome"), [("new", "broken"), ("base", "undecided")])
 def test_a_crash_while_re_timing_is_blamed_on_its_own_side(side, outcome, runs, monkeypatch):
     runs(lambda x: x["rows"][-1]["build"].update(timing_binary_sha256="other"))
-    load = WorkerExecutor.load
+    turns = WorkerExecutor.turns
 
-    def crash(executor, request):
-        if executor._arguments[0].binary.is_relative_to(Path(side).absolute()):
+    def crash(executor, *rest):
+        if executor._loader.args[0].binary.is_relative_to(Path(side).absolute()):
             raise ukbench.RowError("run-error", "killed by SIGSEGV")
-        return load(executor, request)
+        return (yield from turns(executor, *rest))
 
-    monkeypatch.setattr(WorkerExecutor, "load", crash)
+    monkeypatch.setattr(WorkerExecutor, "turns", crash)
     finding, *rest = ukbench.compare("base", "new").findings
     assert (finding.outcome, "SIGSEGV" in finding.message) == (outcome, True)
     assert [each.method for each in rest] == ["identical"] * 3
@@ -205,7 +207,13 @@ def test_changed_rows_that_cannot_be_timed_again_do_not_pass(runs, capsys):
     runs(lambda x: x["rows"][-1]["build"].update(timing_binary_sha256="other"))
     shutil.rmtree("base/rows")
     status, out, _ = command("compare base new", capsys)
-    assert (status, out.endswith("module.vmfb is missing\n")) == (2, True), out
+    assert (status, out.splitlines()[1].endswith("module.vmfb is missing")) == (2, True), out
+
+
+def test_one_changed_row_that_cannot_be_timed_again_is_not_hidden_by_another(runs):
+    runs(lambda x: [row["build"].update(timing_binary_sha256="other") for row in x["rows"][2:]])
+    shutil.rmtree(Path("base", ukbench.load_results("base").rows[-1].folder))
+    assert outcomes(budget=0.01, threshold=900)[0] == 2
 
 
 def test_rows_that_differ_only_in_their_run_flags_were_not_compared(runs):
@@ -280,11 +288,11 @@ def test_the_last_rule_that_matches_sets_the_threshold(runs, monkeypatch):
     Path("tracked.toml").write_text(MATRIX + rules)
     judges = []
 
-    def spy(_sides, _toolchains, judge, _context):
+    def spy(_retimer, _sides, _toolchains, judge):
         judges.append((judge.threshold_percent, judge.tests))
         raise ukbench.RowError("unavailable", "not now")
 
-    monkeypatch.setattr(comparing, "retime", spy)
+    monkeypatch.setattr(Retimer, "retime", spy)
     outcomes(retime_identical=True)
     assert judges == [(8, 8)] * 2 + [(20, 8)] * 2
 

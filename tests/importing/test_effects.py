@@ -9,7 +9,7 @@ import pytest
 
 import ukbench
 from support import OTHER_IREE, QUICK, TOOLS, check, command, reproduce, stand_in_toolchain
-from ukbench.executors import LoadRequest
+from ukbench.executors.base import LoadRequest, finish
 from ukbench.executors.resident import run_load
 from ukbench.executors.resident_programs import ResidentModule
 from ukbench.importing.kept import load_kept
@@ -217,7 +217,7 @@ def test_a_device_with_its_own_memory_resets_and_checks_the_state():
     dataset, signature = load_kept(next(folder.parent.glob("data-*")), "real", 0)
     program = ResidentModule(folder / "module.vmfb", "local-sync", (), signature)
     try:
-        loaded = run_load(program, HostClock(), signature, LoadRequest(dataset, calls=3), 60)
+        loaded = finish(run_load(program, HostClock(), signature, LoadRequest(dataset, 3), 60))
     finally:
         limit_time(0)
     assert [each.mismatch for each in loaded.verdicts] == [""] * 3

@@ -25,7 +25,7 @@ def properties_of(case):
 def test_markdown_leads_with_what_changed(written):
     text = written(".md").read_text()
     expected = [
-        *("1 failed, 1 broken, 1 slower", "tracked but absent"),
+        *("The gate fails: 1 row is broken and 1 row is slower.", "tracked but absent"),
         *("+12.0% (+9.0 to +15.0)", "4.5%", "3 more dispatches"),
         *("no such tile\nline 2", "'out/rows/a b/reproduce.sh'", "commit40"),
         *("checked: binary", "1.50 ms 2.00x (1.90 to 2.10)"),
@@ -78,12 +78,22 @@ def test_the_headline_claims_no_more_than_is_known(written, results, comparison)
         compared = replace(comparison, findings=findings) if outcomes else None
         return written(".md", results=results, comparison=compared).read_text().splitlines()[0]
 
-    assert headline(good).endswith("No row failed")
-    assert headline(good, "undecided").endswith("No confirmed slowdown, 1 undecided")
-    assert headline(good, "new", "removed").endswith("Nothing could be compared")
-    assert headline(good, "new").endswith("Every row is new")
-    assert headline(replace(good, complete=False), "same").endswith("Interrupted")
-    assert headline(replace(good, rows=[])).endswith("No row ran")
+    assert headline(good).endswith("✅ No row failed.")
+    assert headline(good, "same", "faster").endswith(
+        "✅ The gate passes: no row is slower, and 1 row is faster."
+    )
+    assert headline(good, "same", "undecided").endswith(
+        "⚠️ No slowdown is confirmed, but 1 row is undecided."
+    )
+    assert "❌ The gate has no verdict" in headline(good, "new", "removed")
+    assert headline(good, "new").endswith("since every row is new.")
+    assert headline(replace(good, complete=False), "same").endswith("The run was interrupted.")
+    assert headline(replace(good, rows=[])).endswith("No row ran.")
+
+
+def test_a_junit_case_carries_its_measured_time_and_no_modelled_one(written):
+    times = re.findall(r'<testcase .* time="(.*?)"', written(".xml").read_text())
+    assert [float(times[place]) for place in (1, 3)] == [0.0015, 0]
 
 
 def test_csv_keeps_the_kinds_of_figure_apart(written):

@@ -57,7 +57,7 @@ def test_changes_come_first_and_failures_have_reproducers(opened):
     )
     expect(page.locator(".steps tbody tr")).to_contain_text(["commit40"])
     expect(page.locator(".failure pre")).to_have_text("no such tile line 2")
-    expect(page.locator(".failure code")).to_have_text("'out/rows/a b/reproduce.sh'")
+    expect(page.locator(".failure code")).to_have_text("sh 'out/rows/a b/reproduce.sh'")
 
 
 def test_a_difference_in_every_row_is_said_once(opened, comparison):

@@ -34,7 +34,7 @@ def test_several_reports_with_the_comparison_and_history(results, comparison):
 def test_another_runs_comparison_is_left_out(comparison):
     write_comparison(replace(comparison, new_created="earlier"), Path("out/comparison.json"))
     invoke("out -o summary --format markdown")
-    assert Path("summary").read_text().startswith("## ukbench: 1 failed\n")
+    assert Path("summary").read_text().startswith("## ukbench: ❌ 1 row failed.\n")
 
 
 @pytest.mark.parametrize(

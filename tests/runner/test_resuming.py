@@ -22,9 +22,9 @@ def checked(monkeypatch):
     """The ops of the cases that are checked from now on."""
     check_rows, seen = evaluation.check_rows, []
 
-    def spy(group, session):
+    def spy(group, *rest):
         seen.append(group[0].plan.job.case.op)
-        return check_rows(group, session)
+        return check_rows(group, *rest)
 
     monkeypatch.setattr(evaluation, "check_rows", spy)
     return seen

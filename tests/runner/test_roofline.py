@@ -11,7 +11,7 @@ import ukbench
 from support import OTHER_IREE, QUICK, SMALL, command
 from support.records import made_up_row
 from ukbench.executors import worker
-from ukbench.executors.base import LoadRequest
+from ukbench.executors.base import LoadRequest, finish
 from ukbench.executors.library import BaselineProgram
 from ukbench.runner import running
 from ukbench.runner.roofline.ceilings import Ceilings
@@ -152,7 +152,7 @@ def test_the_eviction_comes_before_every_call_and_is_in_no_time(monkeypatch, tmp
         create_dataset(op, "integers", 0, tmp_path), 3, 1, timed=True, is_cold=True
     )
     program = BaselineProgram(op.baselines()[0], (), {})
-    load = worker.run_load(program, op.signature, (7,), request, 10)
+    load = finish(worker.run_load(program, op.signature, (7,), request, 10))
     assert (clock, load.device_us, load.host_phases_us.total) == ([(7,)] * 4, [0] * 3, 0)
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import ukbench
 from support import QUICK, SMALL, command
+from support.turns import record_turns
 from ukbench.core.stats import paired_ratio
-from ukbench.runner.session import Session
 from ukbench.targets import TARGETS
 from ukbench.workloads import OPS
 
@@ -31,11 +31,10 @@ def test_both_run_the_same_module_and_kernels_and_are_compared(capsys):
         ]
         assert files[0] == files[1] != {}
         assert (prebuilt.vs_prebuilt, streamed.vs_prebuilt.pairs) == (None, 4)
-        metrics = {"device_wall": "load_medians_us", "host_total": "host_total_us"}
-        for metric, samples in metrics.items():
-            times = [getattr(x.samples, samples) for x in (streamed, prebuilt)]
+        totals = paired_ratio(streamed.samples.host_total_us, prebuilt.samples.host_total_us)[0]
+        ratios = {"device_wall": ukbench.speedup(prebuilt, streamed).ratio, "host_total": totals}
+        for metric, ratio in ratios.items():
             change = getattr(streamed.vs_prebuilt, metric)
-            ratio, _ = paired_ratio(*times)
             assert change.percent == pytest.approx(100 * (ratio - 1))
             assert change.interval[0] <= change.percent <= change.interval[1]
     assert rows[3].speedup == ukbench.speedup(rows[3], over=rows[1])
@@ -44,15 +43,9 @@ def test_both_run_the_same_module_and_kernels_and_are_compared(capsys):
 
 
 def test_a_pair_is_timed_back_to_back_in_alternating_order(monkeypatch):
-    order, load = [], Session.load
-
-    def record(session, row, request):
-        if request.timed:
-            order.append((row.plan.job.variant.name, row.plan.job.runtime))
-        return load(session, row, request)
-
-    monkeypatch.setattr(Session, "load", record)
+    turns = record_turns(monkeypatch)
     ukbench.run(SMALL, runtime="streamed,prebuilt", loads=4, loops=1)
+    order = [[*Path(x.name).name.split("-"), "prebuilt"][1:3] for x in turns]
     pairs = list(zip(order[::2], order[1::2], strict=True))
     assert all(first[0] == second[0] and first != second for first, second in pairs)
     for variant in ("off", "builtin", "custom"):

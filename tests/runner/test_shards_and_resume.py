@@ -75,11 +75,11 @@ def test_resuming_finds_a_run_that_was_killed_and_never_an_older_one(capsys):
 def test_a_stopped_run_is_finished_and_nothing_is_run_twice(finished, monkeypatch, capsys):
     check_rows, seen = evaluation.check_rows, []
 
-    def stop_once(group, session):
+    def stop_once(group, *rest):
         seen.append(group[0].plan.job.case.params["M"])
         if len(seen) == finished + 1:
             raise KeyboardInterrupt
-        return check_rows(group, session)
+        return check_rows(group, *rest)
 
     monkeypatch.setattr(evaluation, "check_rows", stop_once)
     assert command(f"{LINE} --out out", capsys).status == 130

@@ -9,43 +9,43 @@ from hypothesis import strategies as st
 import ukbench
 from support import QUICK, SMALL, check, check_module
 from support.planted import planted_module
-from ukbench.core.stats import balanced_orders, paired_ratio
+from support.turns import record_turns
+from ukbench.core.stats import balanced_orders
 from ukbench.executors import WorkerExecutor
+from ukbench.executors.pairing import Pace
 from ukbench.process import host
-from ukbench.runner.timing import Schedule, count_rounds, plan_schedule
+from ukbench.runner.scheduling import Schedule, plan_schedule
 from ukbench.toolchain.settings import Settings
 
 
-@given(st.floats(1e-7, 100), st.floats(0.1, 30), st.integers(1, 8))
-def test_a_row_keeps_to_its_budget_or_to_its_fewest_calls(call_s, budget, rows):
-    settings = Settings(budget=budget)
-    schedule = plan_schedule(call_s, count_rounds(rows, settings), settings)
-    calls = schedule.loads * (schedule.warmup + schedule.calls)
+@given(st.floats(1e-7, 100), st.floats(0.1, 30), st.integers(1, 10**9), st.booleans())
+def test_a_row_keeps_to_its_budget_or_to_its_fewest_calls(call_s, budget, moved, is_together):
+    pace = Pace.of(call_s, moved, is_cold=False) if is_together else None
+    schedule = plan_schedule(call_s, pace, Settings(budget=budget))
+    untimed = schedule.warmup + (schedule.turns - 1) * schedule.lead_in
+    calls = schedule.loads * (untimed + schedule.calls)
     assert calls * call_s <= budget or (schedule.loads <= 3 and schedule.calls == 1)
+    assert 1 <= schedule.turns <= (schedule.calls if is_together else 1)
 
 
 def test_schedules():
-    assert plan_schedule(0.015, 12, Settings()) == Schedule(loads=12, warmup=1, calls=7)
-    assert plan_schedule(2, 12, Settings()) == Schedule(loads=3, warmup=0, calls=1)
-    assert plan_schedule(30, 12, Settings()) == Schedule(loads=1, warmup=0, calls=1)
-    assert plan_schedule(30, 4, Settings(loads=4, warmup=5, loops=6)) == Schedule(4, 5, 6)
+    def schedule(call_s, moved=0, **settings):
+        return plan_schedule(call_s, Pace.of(call_s, moved, False), Settings(**settings))
+
+    assert schedule(0.01) == Schedule(loads=10, warmup=1, calls=3, turns=3)
+    assert schedule(0.01, 50 << 20, budget=1) == Schedule(12, 1, calls=5, turns=2, lead_in=1)
+    assert schedule(2) == Schedule(loads=3, warmup=0, calls=1)
+    assert schedule(30) == Schedule(loads=1, warmup=0, calls=1)
+    assert schedule(30, loads=4, warmup=5, loops=6) == Schedule(4, 5, 6, turns=6)
 
 
 def test_rows_take_turns_in_balanced_order_on_fresh_loads(monkeypatch):
-    turns, load = [], WorkerExecutor.load
-
-    def spy(self, request):
-        if request.timed:
-            turns.append(self)
-        return load(self, request)
-
-    monkeypatch.setattr(WorkerExecutor, "load", spy)
-    rows = check(check_only=False, loads=6, loops=3, warmup=2)
-    first_round = list(dict.fromkeys(turns))
-    names = balanced_orders(3)[0]
-    assert [names[first_round.index(turn)] for turn in turns] == [
-        place for order in balanced_orders(3) for place in order
-    ]
+    monkeypatch.setattr(Pace, "of", lambda *_: Pace(lead_in=1, calls=1))
+    turns = record_turns(monkeypatch)
+    rows = check(check_only=False, loads=6, loops=3, warmup=2, check_runs=10)
+    places = [[*rows].index(turn.name.rpartition("-")[2]) for turn in turns]
+    orders = 2 * balanced_orders(3)
+    assert places == [x for load in range(6) for order in orders[load:][:3] for x in order]
     for row in rows.values():
         samples = row.samples
         assert ([*map(len, samples.device_us)], samples.warmup) == ([3] * 6, 2)
@@ -53,12 +53,11 @@ def test_rows_take_turns_in_balanced_order_on_fresh_loads(monkeypatch):
         assert row.gflops == pytest.approx(2 * 24 * 20 * 36 / row.time_us / 1e3)
         for calls, total in zip(samples.device_us, samples.host_total_us, strict=True):
             assert total > calls[-1]
-        assert row.checks[1].calls == 5 + 6 * 5
-    medians = zip(
-        rows["off"].samples.load_medians_us, rows["custom"].samples.load_medians_us, strict=True
-    )
+        assert row.checks[1].calls == 5 + 6 * (2 + 3 + 2)
+    calls = zip(rows["off"].samples.device_us, rows["custom"].samples.device_us, strict=True)
+    ratios = [statistics.median(x / y for x, y in zip(*load, strict=True)) for load in calls]
     speedup = rows["custom"].speedup
-    assert speedup.ratio == paired_ratio(*zip(*medians, strict=True))[0]
+    assert min(ratios) <= speedup.ratio <= max(ratios)
     assert speedup.interval[0] <= speedup.ratio <= speedup.interval[1]
     assert rows["off"].speedup is None
 
@@ -124,13 +123,13 @@ def test_threads_stay_on_one_numa_node_and_off_shared_cores(tmp_path, monkeypatc
         (folder / "topology").mkdir()
         (folder / "topology/thread_siblings_list").write_text(f"{cpu % 6},{cpu % 6 + 6}")
     monkeypatch.setattr(host, "_CPUS", tmp_path)
-    monkeypatch.setattr(host, "_CGROUP", tmp_path)
+    monkeypatch.setattr(host.cgroups, "_PROCESS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(12)) - {0, 6})
     assert host.choose_cpus(None) == (3, 4, 5)
     assert host.choose_cpus(4) == (3, 4, 5, 9)
     with pytest.raises(ukbench.UsageError, match="1 to 6"):
         host.choose_cpus(7)
-    (tmp_path / "cpu.max").write_text("200000 100000")
+    monkeypatch.setattr(host.cgroups, "cpu_quota", lambda: 2.5)
     assert host.choose_cpus(None) == (3, 4)
 
 

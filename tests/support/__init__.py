@@ -62,7 +62,9 @@ def reproduce(row, out="out"):
     script = Path(out, row.folder, "reproduce.sh").absolute()
     # Otherwise iree-benchmark-module repeats the call for half a second.
     env = {**os.environ, "BENCHMARK_MIN_TIME": "1x"}
-    return subprocess.run([script], capture_output=True, text=True, check=False, cwd="/", env=env)
+    return subprocess.run(
+        ["sh", script], capture_output=True, text=True, check=False, cwd="/", env=env
+    )
 
 
 def wait_for(condition, seconds=90):

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from ... import api
+from ...api.comparing import DEFAULT_GATE_BUDGET, DEFAULT_THRESHOLD
 from ...matrix.selection import split_list
 from ...targets import find_target
 from ...toolchain.settings import CACHES, Settings
@@ -45,7 +46,7 @@ _PRESET = click.core.ParameterSource.DEFAULT_MAP
 )
 @click.option("--budget", default=Settings.budget, show_default=True, help="Seconds to time a row.")
 @click.option(
-    "--loads", type=int, help="Independent loads of a row, budget allowing. Default: about 12."
+    "--loads", type=int, help="Independent loads of a row, budget allowing. Default: 8 to 12."
 )
 @click.option("--warmup", type=int, help="Untimed calls in each load. Default: from the budget.")
 @click.option("--loops", type=int, help="Timed calls in each load. Default: from the budget.")
@@ -54,8 +55,31 @@ _PRESET = click.core.ParameterSource.DEFAULT_MAP
 @click.option("--resume", is_flag=True, help="Finish the run in --out, or else the newest.")
 @click.option("--scheduler", metavar="ADDRESS", help="Spread the cases over this Dask cluster.")
 @click.option("--base", type=PATH, help="Then compare with these results, as `compare` does.")
+@click.option(
+    "--base-ref", metavar="REF", help="Also build this git commit, time what differs, and compare."
+)
+@click.option(
+    "--base-iree-dir", type=PATH, help="The IREE build for --base-ref. Default: the same."
+)
+@click.option("--time-unchanged", is_flag=True, help="With --base-ref, time every row.")
+@click.option(
+    "--threshold",
+    default=DEFAULT_THRESHOLD,
+    show_default=True,
+    help="With a base: the change that matters, in percent.",
+)
+@click.option(
+    "--gate-budget",
+    default=DEFAULT_GATE_BUDGET,
+    show_default=True,
+    help="With a base: seconds to re-time a row.",
+)
 @click.option("--history", type=PATH, help="Then add the run to this history.")
-@click.option("--reports/--no-reports", help="Then write report.html, .md, .csv and .xml (JUnit).")
+@click.option(
+    "--reports/--no-reports",
+    default=None,
+    help="Then write report.html, .md, .csv and .xml (JUnit). Default: with --base-ref.",
+)
 @building_options
 def run(require_targets: bool, optional_targets: str, phases: bool, **options: Any) -> int:
     """Compile, check and time CASES, or else the default suite.
@@ -68,12 +92,16 @@ def run(require_targets: bool, optional_targets: str, phases: bool, **options: A
     ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --target cpu,npu1-sim,npu4-sim
     ukbench run file.mlir --input 8x4 --input b.npy
     ukbench run model.py:build --baselines
+    ukbench run --base-ref origin/main
     ukbench run gpu.ukb
     """
     if options["cases"] and click.get_current_context().get_parameter_source("suite") == _PRESET:
         options["suite"] = ()
     optional = [find_target(name).name for name in split_list(optional_targets)]
-    follow_up = FollowUp(options.pop("base"), options.pop("history"), options.pop("reports"))
+    later = {x: options.pop(x) for x in ("base", "history", "reports", "threshold", "gate_budget")}
+    follow_up = FollowUp(base_ref=options["base_ref"], **later)
+    if follow_up.history and follow_up.base_ref:
+        options["time_unchanged"] = True
     follow_up.require_inputs(options["out"])
     action = partial(api.run, progress=progress, **options)
     return report_run(action, require_targets, phases, optional, follow_up.finish)

@@ -6,13 +6,11 @@ import click
 
 from ...gate.findings import Change, Comparison, Finding
 from ...results.formatting import format_figure
+from ..labels import advice_of, times_of
+from ..verdict import verdict_of_gate
 
 _COLOURS = {"broken": "red", "slower": "red", "faster": "green", "undecided": "yellow"}
-_ENDINGS = {
-    0: "The gate passes.",
-    1: "The gate fails: a row is broken.",
-    3: "The gate fails: a slowdown is confirmed, or a floor is missed.",
-}
+_TONES = {"good": "green", "unsure": "yellow", "bad": "red"}
 
 
 def render_comparison(comparison: Comparison) -> str:
@@ -25,30 +23,24 @@ def render_comparison(comparison: Comparison) -> str:
         identical
     )
     summary = f"{counts or 'No rows'}.{unchanged}"
-    return "\n".join(
-        [
-            *lines,
-            *[""] * bool(lines),
-            *comparison.notes,
-            summary,
-            _ENDINGS.get(comparison.exit_status()) or comparison.why_inconclusive(),
-        ]
-    )
+    sentence, tone = verdict_of_gate(comparison)
+    cause = [comparison.why_inconclusive()] * (comparison.exit_status() == 2)
+    opening = [click.style(sentence, fg=_TONES[tone], bold=True), *cause]
+    return "\n".join([*opening, *lines, *comparison.notes, summary])
 
 
 def _lines(finding: Finding) -> Iterator[str]:
     yield click.style(f"{finding.outcome:<12}  {finding.row}", fg=_COLOURS.get(finding.outcome))
-    details = [finding.message, *map(_change, finding.changes)]
+    details = [finding.message, *map(_change, finding.changes), advice_of(finding)]
     details += finding.differences if finding.outcome != "same" else ()
     yield from (f"{'':16}{detail}" for detail in details if detail)
 
 
 def _change(change: Change) -> str:
-    text = f"{change.metric} {change.percent:+.1f}%"
+    text = " ".join(filter(None, [change.metric, times_of(change)])) + f", {change.percent:+.1f}%"
     if change.interval is None or change.detectable_percent is None:
         return text
     return (
         f"{text} ({change.interval[0]:+.1f} to {change.interval[1]:+.1f}): {change.verdict}; "
-        f"smallest detectable change {format_figure(change.detectable_percent)}%, "
-        f"from {change.pairs} pairs of module loads"
+        f"smallest detectable change {format_figure(change.detectable_percent)}%"
     )

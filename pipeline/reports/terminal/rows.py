@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -115,7 +116,7 @@ def _notes(row: Row, show_phases: bool, out: Path) -> Iterator[str]:
     if row.message and row.message != "not run":
         yield row.message
     if row.status in FAILURES and row.folder:
-        yield f"reproduce: {out / row.folder / SCRIPT}"
+        yield f"reproduce: sh {shlex.quote(str(out / row.folder / SCRIPT))}"
     if show_phases and row.host_phases_us:
         phases = asdict(row.host_phases_us).items()
         yield ", ".join(f"{name.replace('_', ' ')} {format_time(us)}" for name, us in phases)

@@ -1,5 +1,6 @@
 """Runs a module on an NPU, through the tools of the build that compiled it."""
 
+import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from ...core.errors import RowError
 from ...core.parameters import Values
 from ...core.tensors import Signature
-from ...executors import LoadRequest, LoadResult, ToolsExecutor
+from ...executors import LoadRequest, LoadResult, ToolsExecutor, Turns
 from ...executors.base import Executor
 from ...process.locks import hold_device
 from ...toolchain.context import Context
@@ -90,14 +91,16 @@ class NpuExecutor(ToolsExecutor):
             *repeat_flags(driver, options),
         ]
         self._options = options
+        # An NPU has few hardware contexts, so no row waits in one.
+        self.footprint_bytes = math.inf
 
     @property
     def runs_per_call(self) -> int:
         return self._options.repeats
 
-    def load(self, request: LoadRequest) -> LoadResult:
+    def turns(self, request: LoadRequest, host: Executor | None = None) -> Turns:
         try:
-            return super().load(request)
+            return (yield from super().turns(request))
         except RowError as error:
             limit, needed = locked_memory_limit(), self._signature.nbytes
             if error.status != "run-error" or limit is None or limit >= needed:
@@ -105,10 +108,11 @@ class NpuExecutor(ToolsExecutor):
             hint = f"its buffers lock {needed >> 10} KiB, and `ulimit -l` allows {limit >> 10}"
             raise RowError(error.status, f"{error.message} ({hint})") from None
 
-    def _timed_load(self, request: LoadRequest, checker: Checker) -> LoadResult:
+    def _timed_load(self, request: LoadRequest, checker: Checker) -> Turns:
         options = self._options
         flags = [*self._timed_flags, batch_flag(options)]
         device_us = self._benchmark(request, flags)
+        yield
         verdicts = []
         # Older builds' benchmark tool cannot write outputs. Replicated calls are wrong by design.
         if options.call_replication == 1:

@@ -9,7 +9,7 @@ import pytest
 import ukbench
 from support import command
 from support.gpu import LAUNCH_US, StandInGpu
-from ukbench.executors import LoadRequest
+from ukbench.executors.base import LoadRequest, finish
 from ukbench.executors.resident import run_load
 from ukbench.executors.resident_programs import ResidentBaseline
 from ukbench.matrix.identity import machine_class
@@ -138,9 +138,8 @@ def test_the_gpu_baselines_are_right_on_pytorchs_cpu_device(case, monkeypatch):
     op = ukbench.parse_case(case).workload
     (baseline,) = op.gpu_baselines()
     request = LoadRequest(create_dataset(op, op.fills[-1], 0, Path("data")), calls=3, timed=True)
-    load = run_load(
-        ResidentBaseline(baseline, "cpu", op.signature), HostClock(), op.signature, request, 0
-    )
+    program = ResidentBaseline(baseline, "cpu", op.signature)
+    load = finish(run_load(program, HostClock(), op.signature, request, 0))
     assert [verdict.mismatch for verdict in load.verdicts] == [""]
     assert len(load.device_us) == 3
 

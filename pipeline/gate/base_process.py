@@ -1,0 +1,161 @@
+"""Runs jobs in the base's tree, in a process that imports the base's code in place of the user's.
+
+In ukbench's own repository that includes ukbench, so only its documented `run` is relied on.
+"""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import json
+import os
+import sys
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlparse
+
+import msgspec
+from msgspec.structs import replace
+
+from ..core.assets import PACKAGE
+from ..core.errors import RowError
+from ..matrix.jobs import Job
+from ..process.processes import Processes
+from ..results.file import RESULTS_FILE, Results, load_results
+from ..results.rows import Row
+from ..workloads.cases import Case
+from ..workloads.imported import Imported
+from .checkout import Checkout
+
+_REFUSAL = "refused.txt"
+# A file that the base cannot read is no reason to leave out its other cases.
+_DRIVER = f"""
+import json, pathlib, sys, ukbench
+for options in json.loads(pathlib.Path(sys.argv[1]).read_bytes()):
+    try:
+        ukbench.run(**options)
+    except ukbench.UsageError as error:
+        pathlib.Path(options["out"]).mkdir(parents=True, exist_ok=True)
+        pathlib.Path(options["out"], "{_REFUSAL}").write_bytes(str(error).encode(errors="replace"))
+"""
+# Each compile and each call in it has a limit of its own.
+_NO_LIMIT_S = 7 * 24 * 3600
+
+# The jobs of one call of `run`, and its results or why there are none.
+Part = tuple[list[Job], Results | RowError]
+
+
+@dataclasses.dataclass(frozen=True)
+class BaseProcess:
+    checkout: Checkout
+    scratch: Path
+
+    def run(self, jobs: Sequence[Job], options: Mapping[str, Any], out: Path) -> list[Part]:
+        """The rows name the user's paths, and their folders within `out`.
+
+        Raises RowError if the process fails.
+        """
+        parts = {out / str(index): part for index, part in enumerate(_in_parts(jobs))}
+        calls = [
+            {**options, **self._selecting(part), "out": str(folder.absolute())}
+            for folder, part in parts.items()
+        ]
+        file = self.scratch / "calls.json"
+        file.write_text(json.dumps(calls), encoding="ascii")
+        with contextlib.closing(Processes()) as processes:
+            processes.run(
+                [sys.executable, "-P", "-c", _DRIVER, file],
+                _NO_LIMIT_S,
+                environment=self._environment(),
+                cwd=self.checkout.place_of(Path()),
+            ).require_success("run-error", _NO_LIMIT_S)
+        return [(part, self._collect(folder, part)) for folder, part in parts.items()]
+
+    def _selecting(self, jobs: Sequence[Job]) -> dict[str, Any]:
+        # The jobs are settled, so no matrix that happens to lie there has a say.
+        (matrix := self.scratch / "empty.toml").touch()
+        config, checkout = dict(jobs[0].config), self.checkout
+        flags = [
+            x.replace(f"{checkout.root}/", f"{checkout.tree}/") for x in config.pop("flags", ())
+        ]
+        return {
+            "cases": [*dict.fromkeys(self._base_case(job.case).id for job in jobs)],
+            "matrix": str(matrix),
+            "target": jobs[0].target,
+            "ukernels": [*dict.fromkeys(job.variant.name for job in jobs)],
+            "runtime": jobs[0].runtime,
+            "config": config,
+            "compile_flags": flags,
+        }
+
+    def _base_case(self, case: Case) -> Case:
+        if not isinstance(op := case.spec, Imported):
+            return case
+        return Case.of(op.with_paths(lambda path: str(self.checkout.place_of(case.root / path))))
+
+    def _collect(self, folder: Path, jobs: Sequence[Job]) -> Results | RowError:
+        if (refusal := folder / _REFUSAL).exists():
+            return RowError("compile-error", self._unmoved(refusal.read_text(encoding="utf-8")))
+        results = load_results(folder)
+        # It names the cases by their paths in the copy, which is about to be deleted.
+        (folder / RESULTS_FILE).unlink()
+        cases = {job.case.id: job.case for job in jobs}
+
+        def restored(row: Row) -> Row:
+            case = jobs[0].case if jobs[0].case.files else cases[row.case]
+            place = row.folder and f"{folder.name}/{row.folder}"
+            row = msgspec.json.decode(self._unmoved(msgspec.json.encode(row).decode()), type=Row)
+            return replace(row, case=case.id, params=dict(case.params), folder=place)
+
+        return replace(results, rows=[*map(restored, results.rows)])
+
+    def _unmoved(self, text: str) -> str:
+        tree, root = (
+            msgspec.json.encode(str(x)).decode()[1:-1]
+            for x in (self.checkout.tree, self.checkout.root)
+        )
+        return text.replace(tree, root)
+
+    def _environment(self) -> dict[str, str]:
+        """An installed package that points into the user's checkout must give way to the base's."""
+        checkout, links = self.checkout, self.scratch / "packages"
+        links.mkdir(exist_ok=True)
+        if not (links / "ukbench").exists():
+            (links / "ukbench").symlink_to(self._own_package())
+        places = map(checkout.place_of, [*map(Path, filter(None, sys.path)), *_editable_projects()])
+        paths = [links, *(x for x in places if not checkout.is_borrowed(x))]
+        given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        return {
+            "PYTHONPATH": os.pathsep.join(map(str, [*paths, *(Path(x).absolute() for x in given)])),
+            # So that it goes with the rest, even if the process is killed.
+            "TMPDIR": str(self.scratch),
+        }
+
+    def _own_package(self) -> Path:
+        tree, place = self.checkout.tree, self.checkout.place_of(PACKAGE)
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            project = tomllib.loads((tree / "pyproject.toml").read_text(encoding="utf-8"))
+            if project["project"]["name"] == "ukbench":
+                return tree / str(project["tool"]["setuptools"]["package-dir"]["ukbench"])
+        return place if place.is_dir() else PACKAGE
+
+
+def _editable_projects() -> Iterator[Path]:
+    for distribution in importlib.metadata.distributions():
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if origin.get("dir_info", {}).get("editable"):
+            yield Path(unquote(urlparse(origin["url"]).path))
+
+
+def _in_parts(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Sets of jobs that one call of `run` selects exactly. Each of the user's files has its own."""
+    by_case: dict[tuple[Case, str], list[Job]] = {}
+    for job in jobs:
+        choices = json.dumps([job.target, job.runtime, job.config], sort_keys=True)
+        by_case.setdefault((job.case, choices), []).append(job)
+    parts: dict[object, list[Job]] = {}
+    for (case, choices), own in by_case.items():
+        key = (choices, *(job.variant.name for job in own), case if case.files else None)
+        parts.setdefault(key, []).extend(own)
+    return [*parts.values()]
