@@ -17,41 +17,41 @@ jobs:
       # A pull request is checked out as a merge, whose first parent is its base.
       BASE: ${{ github.event_name == 'push' && github.event.before || 'HEAD^1' }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-
-      # On this runner and with its own environment, so that both binaries can be timed here.
-      - name: Build and run the base commit
-        continue-on-error: true
-        timeout-minutes: 45
-        run: |
-          git worktree add --detach "$RUNNER_TEMP/base" "$BASE"
-          cd "$RUNNER_TEMP/base"
-          python build_tools/ci/run.py --out "$RUNNER_TEMP/base-results"
+      - uses: actions/cache@v5
+        with:
+          path: ~/.cache/ukbench
+          key: ukbench-${{ github.sha }}
+          restore-keys: ukbench-
 
       - name: Run, compare and report
         run: |
-          mkdir -p "$RUNNER_TEMP/history"
-          if git rev-parse --quiet --verify origin/ukbench-history; then
-            git archive origin/ukbench-history | tar -x -C "$RUNNER_TEMP/history"
-          fi
-          options=(--out results --history "$RUNNER_TEMP/history")
-          if [ -f "$RUNNER_TEMP/base-results/results.json" ]; then
-            options+=(--base "$RUNNER_TEMP/base-results")
+          options=(--out results)
+          if git cat-file -e "$BASE^{commit}"; then
+            options+=(--base-ref "$BASE")
           else
-            echo "::warning::The base commit gave no results, so speed is not compared."
+            echo "::warning::This push has no base commit, so speed is not compared."
+          fi
+          # The history needs every row's time, which a pull request can do without.
+          if [ "$GITHUB_EVENT_NAME" = push ]; then
+            mkdir -p "$RUNNER_TEMP/history"
+            if git rev-parse --quiet --verify origin/ukbench-history; then
+              git archive origin/ukbench-history | tar -x -C "$RUNNER_TEMP/history"
+            fi
+            options+=(--history "$RUNNER_TEMP/history")
           fi
           python build_tools/ci/run.py "${options[@]}"
 
       - name: Write the summary
         if: ${{ !cancelled() && hashFiles('results/report.md') != '' }}
         run: cat results/report.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: results
@@ -65,11 +65,11 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: results
           path: results

@@ -45,10 +45,10 @@ QUICK = ["--loads=2", "--loops=2", "--check-runs=2"]
 # These take too long. `make test` at most parses them, and `make test-full` runs them.
 SLOW = re.compile(
     r"^ukbench (doctor|roofline|tune (?!--list))|^dask |--scheduler|--shapes"
-    r"|iree-install|export npu4|form=fused,decomposed|case=Case0 |gate\.sh HEAD (?!-k)"
+    r"|iree-install|export npu4|form=fused,decomposed|case=Case0 |--base-ref HEAD --matrix"
     r"|case=CaseVarSeq4|pipeline=4-level"
 )
-GATE_SCRIPT = "examples/gate.sh HEAD -k linear --matrix examples/tracked.toml"
+GATE = "ukbench run --base-ref HEAD -k linear --matrix examples/tracked.toml --out gate-results"
 
 
 class Block(NamedTuple):
@@ -191,8 +191,6 @@ class Reader:
         return stopped.value.code, *self.capsys.readouterr()
 
     def _shell(self, text):
-        if text.startswith("examples/gate.sh"):
-            text = shlex.join([*shlex.split(text), *QUICK, "--no-roofline"])
         environment = {**os.environ, "PATH": f"{TOOLS}{os.pathsep}{os.environ['PATH']}"}
         finished = subprocess.run(
             text, shell=True, env=environment, capture_output=True, text=True, check=False
@@ -260,6 +258,7 @@ def reader(tmp_path, capsys, monkeypatch):
     git("init")
     git("add", "examples")
     git("commit", "--no-gpg-sign", "--message=Add the examples")
+    git("update-ref", "refs/remotes/origin/main", "HEAD")
     Path("iree-build").symlink_to(OTHER_IREE)
     test = {"name": "matmul_512_512_512_bf16_f32_O3_npu4", "time_mean": 9, "time_mean_unit": "ms"}
     Path("results_history.json").write_text(json.dumps([{"tests": [test]}]))
@@ -309,12 +308,12 @@ def test_the_tutorial_prints_what_it_shows(reader):
     assert [name for name in columns if f"| `{name}` |" not in TUTORIAL.read_text()] == []
 
 
-def test_the_gate_script_fails_a_change_that_loses_a_ukernel(reader):
+def test_the_example_matrix_fails_a_change_that_loses_a_ukernel(reader):
     source = Path("examples/linear.mlir")
     # An elementwise op in place of the matmul leaves `custom` nothing to replace.
     matmul = re.search(r"linalg\.matmul.*?-> tensor<\?x128xf32>", source.read_text(), re.DOTALL)[0]
     source.write_text(source.read_text().replace(matmul, "arith.negf %bias : tensor<?x128xf32>"))
-    printed = reader.type(Line(GATE_SCRIPT, 1))
+    printed = reader.type(Line(GATE, 1))
     assert "lost its ukernel" in printed
     assert "it has no ukernels_used, which a rule requires" in printed
     assert Path("gate-results/report.html").is_file()
@@ -323,10 +322,11 @@ def test_the_gate_script_fails_a_change_that_loses_a_ukernel(reader):
 
 def test_every_example_is_run_and_is_listed():
     run = [x for page in RUNNABLE for x in commands_of(page) if not SLOW.search(x)]
-    words = {word.partition(":")[0] for text in [*run, GATE_SCRIPT] for word in shlex.split(text)}
+    words = {word.partition(":")[0] for text in [*run, GATE] for word in shlex.split(text)}
     files = [x for x in EXAMPLES.rglob("*") if x.is_file() and x.suffix not in (".md", ".pyc")]
     assert files
-    assert [name_of(file) for file in files if name_of(file) not in words] == []
+    # actionlint checks the workflows.
+    assert [name_of(x) for x in files if name_of(x) not in words and x.suffix != ".yml"] == []
     listed = {(EXAMPLES / link).resolve() for link in links_of(EXAMPLES / "README.md")}
     assert [name_of(file) for file in files if file.resolve() not in listed] == []
 
