@@ -11,7 +11,7 @@ from ..gate.base_side import open_base
 from ..matrix.selection import Selection
 from ..remote.bundles.opening import bundle_named, open_bundle
 from ..remote.cluster.connecting import connect
-from ..results.file import Results
+from ..results.file import COMPARISON_FILE, Results
 from ..runner.folders import BASE_FOLDER, claim_folder, newest_folder
 from ..runner.planning import open_plan
 from ..runner.resuming import earlier_run, require_work_left
@@ -152,7 +152,8 @@ def _run(
             context.require_compiler()
             plan = stack.enter_context(open_plan(selection, module, context))
         spread = stack.enter_context(connect(scheduler, context)) if scheduler else None
-        if is_newest and out:
+        # The gate may be all that is left.
+        if is_newest and out and (not base or (out / COMPARISON_FILE).exists()):
             require_work_left(out, plan, context)
         earlier = earlier_run(out, plan, context) if resume and out else None
         inputs = [file] if file else plan.input_files

@@ -53,19 +53,27 @@ def load_in_turns(
 ) -> Outcomes:
     """One load of each. `orders` says who goes when, in each pass over them.
 
-    A row that crashes may take the others' process with it, so their load then starts again.
+    A row that fails may take the others' process with it, so their load then starts again.
     """
-    outcomes: Outcomes = {}
-    can_share = is_together
+    if is_together and len(hosts := _hosts([*requests])) > len({*hosts.values()}):
+        shared = _attempt(requests, hosts, orders, is_together)
+        crashed = {x: each for x, each in shared.items() if isinstance(each, RowError)}
+        if not crashed and not any(
+            isinstance(x, LoadResult) and x.is_tainted for x in shared.values()
+        ):
+            return shared
+    else:
+        crashed = {}
+    # One row may have damaged another's memory. Apart, only the culprit fails.
+    outcomes: Outcomes = {x: error for x, error in crashed.items() if error.status == "timeout"}
     while pending := {x: request for x, request in requests.items() if x not in outcomes}:
-        hosts = _hosts([*pending]) if can_share else {}
-        ended = _attempt(pending, hosts, orders, is_together)
-        if any(isinstance(each, LoadResult) and each.is_tainted for each in ended.values()):
-            # Only the row that writes to its inputs will then be wrong.
-            can_share = False
-        else:
-            outcomes |= ended
-    return outcomes
+        outcomes |= _attempt(pending, {}, orders, is_together)
+    # A crash that does not come again has still happened.
+    return outcomes if any(map(_has_failed, outcomes.values())) else outcomes | crashed
+
+
+def _has_failed(outcome: LoadResult | RowError) -> bool:
+    return isinstance(outcome, RowError) or any(each.mismatch for each in outcome.verdicts)
 
 
 def _hosts(executors: Sequence[Executor]) -> dict[Executor, Executor]:

@@ -5,6 +5,7 @@ In ukbench's own repository that includes ukbench, so only its documented `run` 
 
 import contextlib
 import dataclasses
+import filecmp
 import importlib.metadata
 import json
 import os
@@ -16,6 +17,7 @@ from typing import Any
 from urllib.parse import unquote, urlparse
 
 import msgspec
+import tomlkit
 from msgspec.structs import replace
 
 from ..core.assets import PACKAGE
@@ -24,6 +26,7 @@ from ..matrix.jobs import Job
 from ..process.processes import Processes
 from ..results.file import RESULTS_FILE, Results, load_results
 from ..results.rows import Row
+from ..targets.user_flags import anchor_paths, named_files
 from ..workloads.cases import Case
 from ..workloads.imported import Imported
 from .checkout import Checkout
@@ -58,7 +61,7 @@ class BaseProcess:
         """
         parts = {out / str(index): part for index, part in enumerate(_in_parts(jobs))}
         calls = [
-            {**options, **self._selecting(part), "out": str(folder.absolute())}
+            {**options, **self._selecting(part, folder.name), "out": str(folder.absolute())}
             for folder, part in parts.items()
         ]
         file = self.scratch / "calls.json"
@@ -68,26 +71,34 @@ class BaseProcess:
                 [sys.executable, "-P", "-c", _DRIVER, file],
                 _NO_LIMIT_S,
                 environment=self._environment(),
-                cwd=self.checkout.place_of(Path()),
+                cwd=self.checkout.working_folder,
             ).require_success("run-error", _NO_LIMIT_S)
         return [(part, self._collect(folder, part)) for folder, part in parts.items()]
 
-    def _selecting(self, jobs: Sequence[Job]) -> dict[str, Any]:
-        # The jobs are settled, so no matrix that happens to lie there has a say.
-        (matrix := self.scratch / "empty.toml").touch()
-        config, checkout = dict(jobs[0].config), self.checkout
-        flags = [
-            x.replace(f"{checkout.root}/", f"{checkout.tree}/") for x in config.pop("flags", ())
-        ]
+    def _selecting(self, jobs: Sequence[Job], name: str) -> dict[str, Any]:
+        # A matrix may hold cases that can no longer be typed.
+        cases = [*dict.fromkeys(self._base_case(job.case).id for job in jobs)]
+        matrix = self.scratch / f"{name}.toml"
+        matrix.write_text(tomlkit.dumps({"suites": {"default": {"cases": cases}}}), "utf-8")
+        config = {x: y for x, y in jobs[0].config.items() if x not in ("flags", "mlir")}
         return {
-            "cases": [*dict.fromkeys(self._base_case(job.case).id for job in jobs)],
             "matrix": str(matrix),
             "target": jobs[0].target,
             "ukernels": [*dict.fromkeys(job.variant.name for job in jobs)],
             "runtime": jobs[0].runtime,
             "config": config,
-            "compile_flags": flags,
+            "compile_flags": [*map(self._base_flag, jobs[0].config.get("flags", ()))],
         }
+
+    def _base_flag(self, flag: str) -> str:
+        name, _, value = flag.partition("=")
+        if "dump" in name:
+            # A relative one lands in the row's folder, and not on top of the user's dumps.
+            return f"{name}={Path(value).name}" if Path(value).is_absolute() else flag
+        (anchored,), _ = anchor_paths([flag])
+        for path in named_files([flag]):
+            anchored = anchored.replace(str(path.absolute()), str(self.checkout.place_of(path)))
+        return anchored
 
     def _base_case(self, case: Case) -> Case:
         if not isinstance(op := case.spec, Imported):
@@ -96,7 +107,7 @@ class BaseProcess:
 
     def _collect(self, folder: Path, jobs: Sequence[Job]) -> Results | RowError:
         if (refusal := folder / _REFUSAL).exists():
-            return RowError("compile-error", self._unmoved(refusal.read_text(encoding="utf-8")))
+            return self._refused(jobs[0].case, self._unmoved(refusal.read_text(encoding="utf-8")))
         results = load_results(folder)
         # It names the cases by their paths in the copy, which is about to be deleted.
         (folder / RESULTS_FILE).unlink()
@@ -106,9 +117,17 @@ class BaseProcess:
             case = jobs[0].case if jobs[0].case.files else cases[row.case]
             place = row.folder and f"{folder.name}/{row.folder}"
             row = msgspec.json.decode(self._unmoved(msgspec.json.encode(row).decode()), type=Row)
-            return replace(row, case=case.id, params=dict(case.params), folder=place)
+            own = {"case": case.id, "params": dict(case.params), "config": dict(jobs[0].config)}
+            return replace(row, folder=place, **own)
 
         return replace(results, rows=[*map(restored, results.rows)])
+
+    def _refused(self, case: Case, cause: str) -> RowError:
+        """Only an edit to the case's own files can have repaired it. Otherwise this raises."""
+        places = ((file, self.checkout.place_of(file)) for file in case.files)
+        if all(x.is_file() and filecmp.cmp(x, y, shallow=False) for x, y in places):
+            raise RowError("run-error", cause)
+        return RowError("compile-error", cause)
 
     def _unmoved(self, text: str) -> str:
         tree, root = (
@@ -123,7 +142,7 @@ class BaseProcess:
         links.mkdir(exist_ok=True)
         if not (links / "ukbench").exists():
             (links / "ukbench").symlink_to(self._own_package())
-        places = map(checkout.place_of, [*map(Path, filter(None, sys.path)), *_editable_projects()])
+        places = map(checkout.place_of, [*map(Path, filter(None, sys.path)), *_local_projects()])
         paths = [links, *(x for x in places if not checkout.is_borrowed(x))]
         given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         return {
@@ -141,11 +160,13 @@ class BaseProcess:
         return place if place.is_dir() else PACKAGE
 
 
-def _editable_projects() -> Iterator[Path]:
+def _local_projects() -> Iterator[Path]:
+    """Where the packages lie that pip installed from a folder, as editable or not."""
     for distribution in importlib.metadata.distributions():
         origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-        if origin.get("dir_info", {}).get("editable"):
-            yield Path(unquote(urlparse(origin["url"]).path))
+        if "dir_info" in origin:
+            project = Path(unquote(urlparse(origin["url"]).path))
+            yield from (project / "src", project)
 
 
 def _in_parts(jobs: Sequence[Job]) -> list[list[Job]]:

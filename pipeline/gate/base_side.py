@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..core.errors import RowError, UsageError
-from ..core.variants import OFF
+from ..importing.opened import UserProgram
 from ..matrix.identity import Identity, key_of
 from ..matrix.jobs import Job
 from ..matrix.known_failures import apply_known_failures
@@ -20,15 +20,17 @@ from ..matrix.selection import Selection
 from ..matrix.tracked import Matrix, parse_matrix, read_matrix_text
 from ..results.file import Results, write_results
 from ..results.rows import FAILURES, Row
-from ..runner.planning import RunPlan
+from ..runner.planning import RunPlan, with_own_module
 from ..runner.provenance import empty_results
 from ..runner.rows import failed_rows, row_of
 from ..runner.stages import Checked, Compiled, RowPlan, Timed
 from ..targets.user_flags import named_files
 from ..toolchain.context import Context
 from ..toolchain.iree import find_toolchain, runtime_of
+from ..workloads.imported import Model
 from .base_process import BaseProcess
 from .checkout import Checkout, find_commit
+from .findings import SHARED_CODE
 from .pairing import is_same_build
 
 # The settings that bear on what is built, or on whether it passes.
@@ -42,6 +44,7 @@ _PASSED_ON = (
     "tuning",
     "check_only",
 )
+_SHARED_DATA = "is not in git, so both sides used it as it is now."
 _FOLDERS = ("iree_dir", "peano_dir", "vitis_dir")
 # The gate times both binaries itself, so one call is enough here.
 _BARELY_TIMED = {"loads": 1, "loops": 1, "warmup": 1, "roofline": False, "dispatches": False}
@@ -56,20 +59,27 @@ def open_base(
         scratch = Path(name).resolve()
         checkout = Checkout(root, commit, scratch / "tree")
         checkout.write()
-        yield Base(BaseProcess(checkout, scratch), selection, iree_dir, context)
+        yield Base(ref, BaseProcess(checkout, scratch), selection, iree_dir, context)
 
 
 class Base:
     def __init__(
-        self, process: BaseProcess, selection: Selection, iree_dir: Path | None, context: Context
+        self,
+        ref: str,
+        process: BaseProcess,
+        selection: Selection,
+        iree_dir: Path | None,
+        context: Context,
     ) -> None:
-        self._process, self._checkout = process, process.checkout
+        self._ref, self._process, self._checkout = ref, process, process.checkout
         self._selection, self._context = selection, context
         settings = dataclasses.asdict(context.settings)
         folders = {name: settings[name] for name in _FOLDERS} | {"cache_dir": context.cache.folder}
         folders["iree_dir"] = iree_dir or folders["iree_dir"]
         self._options: dict[str, Any] = {name: settings[name] for name in _PASSED_ON}
-        self._options |= {name: str(Path(x).absolute()) for name, x in folders.items() if x}
+        self._options |= {
+            name: str(Path(x).expanduser().absolute()) for name, x in folders.items() if x
+        }
         self._shares_iree = iree_dir is None
         if iree_dir:
             find_toolchain(iree_dir, context.processes)
@@ -99,9 +109,17 @@ class Base:
         if plan.module and (path := plan.module.source.path):
             if (place := self._checkout.place_of(path)).exists():
                 self._options["mlir"] = str(place)
-            self._note_borrowed([path])
+                self._jobs = with_own_module(self._jobs, path)
+            self._note_borrowed([path, *map(path.with_name, plan.module.source.objects)])
         for job in self._jobs:
-            self._note_borrowed([*job.case.files, *named_files(job.config.get("flags", ()))])
+            self._note_borrowed([*job.case.files[:1], *named_files(job.config.get("flags", ()))])
+            self._note_borrowed(job.case.files[1:], _SHARED_DATA)
+        for case, program in plan.programs.items():
+            if isinstance(case.spec, Model):
+                self._checkout.write_submodules()
+            elif isinstance(program, UserProgram):
+                objects = program.module_for(None).source.objects
+                self._note_borrowed([*map(case.files[0].with_name, objects)])
         if self._shares_iree and (iree_dir := self._options.get("iree_dir")):
             self._note_borrowed([Path(iree_dir)])
         self._context.report(f"building the base, {self._checkout.commit[:10]}")
@@ -131,12 +149,11 @@ class Base:
             and all(self._checkout.place_of(file).exists() for file in job.case.files)
         ]
 
-    def _note_borrowed(self, paths: Sequence[Path]) -> None:
+    def _note_borrowed(self, paths: Sequence[Path], remark: str = SHARED_CODE) -> None:
         for path in paths:
             place = self._checkout.place_of(path)
             if place.is_relative_to(self._checkout.tree) and self._checkout.is_borrowed(place):
-                name = os.path.relpath(path)
-                self._notes.append(f"{name} is not in git, so both sides used it as it is now.")
+                self._notes.append(f"{os.path.relpath(path)} {remark}")
 
     def _run(self, jobs: Sequence[Job], options: dict[str, Any], out: Path) -> list[Row]:
         try:
@@ -174,16 +191,12 @@ class Base:
             for row in rows
             if row.build and (self._differs(row) or any(rule.covers(row) for rule in fresh))
         ]
-        peers = {
-            name
-            for rule in floors
-            if (rule.min_speedup or "speedup" in rule.require) and any(map(rule.covers, due))
-            for name in (rule.over, OFF.name)
-        }
+        ratios = [rule for rule in floors if rule.min_speedup or "speedup" in rule.require]
+        is_all_due = any(rule.covers(row) for rule in ratios for row in rows)
         return [
             compiled.plan
             for compiled, row in zip(group, rows, strict=True)
-            if row in due or row.variant in peers or (due and row.role == "baseline")
+            if row in due or (due and (is_all_due or row.role == "baseline"))
         ]
 
     def finish(self, new: Results, out: Path) -> None:
@@ -205,6 +218,8 @@ class Base:
             self._context.report(f"checking {len(jobs)} of the base's rows")
             checked = self._run(jobs, self._options | _BARELY_TIMED, out)
             self._rows |= {key_of(row): row for row in checked}
+        failed = {x.case: x.message for x in self._rows.values() if x.status in FAILURES}
+        self._notes += [f"In the base, {case} failed: {why:.300}" for case, why in failed.items()]
         results = replace(
             self._header,
             complete=self._is_whole,
@@ -212,6 +227,7 @@ class Base:
             edited_files={},
             matrix=None,
             suites=new.suites,
+            base_ref=self._ref,
             notes=[*dict.fromkeys(self._notes)],
             rows=[*self._rows.values()],
         )

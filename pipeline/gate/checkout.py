@@ -89,7 +89,18 @@ class Checkout:
             if is_free and link.name != "__pycache__" and not self.is_borrowed(link.parent):
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(self.root / name)
-        self.place_of(Path()).mkdir(parents=True, exist_ok=True)
+
+    def write_submodules(self) -> None:
+        """Those that the user has checked out, since a model may import from any."""
+        for folder in [*self._submodules]:
+            if (self.root / folder / ".git").exists():
+                self._with_submodule(folder)
+
+    @property
+    def working_folder(self) -> Path:
+        """Never one of the user's own, which the base could write to."""
+        place = self.place_of(Path())
+        return place if place.is_dir() and not self.is_borrowed(place) else self.tree
 
     @cached_property
     def _untracked(self) -> list[str]:
@@ -116,7 +127,7 @@ class Checkout:
 
     def _with_submodule(self, relative: Path) -> Path:
         """A submodule may be all of LLVM, so it is written only once a path leads into it."""
-        for folder in {*relative.parents} & self._submodules.keys():
+        for folder in {relative, *relative.parents} & self._submodules.keys():
             try:
                 _export(self.root / folder, self._submodules.pop(folder), self.tree / folder)
             except UsageError as error:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from ..core.errors import RowError, UsageError
-from ..matrix.identity import Identity, identity_of, key_of, machine_class, metrics_of
+from ..matrix.identity import Identity, identity_of, is_simulated, key_of, machine_class, metrics_of
 from ..matrix.rules import rules_for
 from ..matrix.selection import Selection
 from ..matrix.tracked import Matrix
@@ -45,7 +45,8 @@ class Gate:
     def compare(self) -> Comparison:
         self._require_same_share()
         require_rules_used(self.matrix, [*self.new.rows, *self.base.rows])
-        findings = [self._with_rules(self._finding(row), row) for row in self.new.rows]
+        rows = [x for x in self.new.rows if not (self.base.base_ref and x.role == "baseline")]
+        findings = [self._with_rules(self._finding(row), row) for row in rows]
         findings += self._absent()
         was_retimed = any(finding.method in ("re-timed", "stored") for finding in findings)
         notes = {
@@ -59,6 +60,7 @@ class Gate:
         return Comparison(
             base_commit=self.base.revision,
             new_commit=self.new.revision,
+            base_ref=self.base.base_ref,
             new_created=self.new.created,
             notes=[*self.base.notes, *(text for text, holds in notes.items() if holds)],
             findings=sorted(findings, key=lambda finding: OUTCOMES.index(finding.outcome)),
@@ -107,7 +109,9 @@ class Gate:
                 return Finding(row=identity, outcome="broken", message=f"new, and {_status(row)}")
             if not self.base.complete:
                 message = "the base run stopped before it, or did not have it"
-                return Finding(row=identity, outcome="not compared", message=message)
+                return Finding(
+                    row=identity, outcome="not compared", method=self._gap(row), message=message
+                )
             return Finding(row=identity, outcome="new")
         sides = [Side(self.base, before), Side(self.new, row)]
         if cause := self._why_broken(before, row):
@@ -117,10 +121,16 @@ class Gate:
         elif self._is_left_unrun(before, row):
             verdict = {"outcome": "same", "method": "identical"}
         elif cause := self._why_apart(before, row):
-            verdict = {"outcome": "not compared", "message": cause}
+            method = self._gap(row) if before.status in _RAN else None
+            verdict = {"outcome": "not compared", "method": method, "message": cause}
         else:
             verdict = self._compare_times(sides)
         return Finding(row=identity, differences=explain(*sides), **verdict)
+
+    def _gap(self, row: Row) -> Literal["untimed"] | None:
+        """With --base-ref, both sides are built here, so a row that runs here should compare."""
+        is_gap = self.base.base_ref and row.status in _RAN and not is_simulated(row.target)
+        return "untimed" if is_gap else None
 
     def _why_broken(self, before: Row, after: Row) -> str:
         was_never_run = before.status == "compiled" and after.status not in FAILURES

@@ -16,6 +16,7 @@ from ..results.file import COMPARISON_FILE
 FORMAT = 1
 _MAX_BYTES = 1 << 30
 NOT_RETIMED = "Not re-timed: "
+SHARED_CODE = "is not in git, so a change in it cannot be seen."
 
 Metric = Literal["device wall", "host total", "modelled time"]
 Direction = Literal["slower", "faster", "same", "undecided"]
@@ -48,7 +49,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     row: Identity
     outcome: Outcome
     # How the times were compared, if they were.
-    method: Literal["identical", "re-timed", "stored", "modelled"] | None = None
+    method: Literal["identical", "re-timed", "stored", "modelled", "untimed"] | None = None
     message: str = ""
     changes: list[Change] = []
     # What differs between the two builds, as sentences.
@@ -59,6 +60,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     base_commit: str | None = None
     new_commit: str | None = None
+    base_ref: str | None = None
     # When the newer run began, which ties this file to it.
     new_created: str = ""
     notes: list[str] = []
@@ -85,7 +87,13 @@ class Comparison(Struct, frozen=True, kw_only=True):
             if "re-timed" in methods:
                 return f"{stored} of the changed rows could not be timed again: {cause}"
             return f"No changed row could be timed again: {cause}"
-        if {finding.outcome for finding in found} == {"new"} or any(map(_was_compared, found)):
+        if untimed := methods.count("untimed"):
+            return f"{untimed} of the rows may have changed, but were not timed on both sides."
+        # Two runs with no row in common may be the wrong two. A commit's rows are its own.
+        harmless = {"new", "removed"} if self.base_ref else {"new"}
+        if (found and {finding.outcome for finding in found} <= harmless) or any(
+            map(_was_compared, found)
+        ):
             return ""
         return "There was nothing to compare."
 

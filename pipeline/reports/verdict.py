@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from ..gate.findings import Comparison, Outcome
+from ..gate.findings import SHARED_CODE, Comparison, Outcome
 from ..results.file import Results
 from .labels import has_failed
 
@@ -35,9 +35,11 @@ def verdict_of_gate(comparison: Comparison) -> Verdict:
         return Verdict(f"The gate fails: {_told(comparison, 'broken', 'slower')}.", "bad")
     if counts["undecided"]:
         return Verdict(f"No slowdown is confirmed, but {_told(comparison, 'undecided')}.", "unsure")
-    if counts.keys() == {"new"}:
+    if any(note.endswith(SHARED_CODE) for note in comparison.notes):
+        return Verdict("No slowdown is confirmed, but some code is not in git.", "unsure")
+    if counts.keys() <= {"new", "removed"}:
         return Verdict("The gate passes, since every row is new.", "unsure")
-    others = _told(comparison, "faster", "not compared")
+    others = _told(comparison, "faster", "new", "not compared")
     return Verdict(f"The gate passes: no row is slower{f', and {others}' * bool(others)}.", "good")
 
 

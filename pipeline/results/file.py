@@ -39,7 +39,8 @@ class Results(Struct, frozen=True, kw_only=True):
     shard: str | None
     # Of a shard: what was dealt out over all of them, by aspect.
     sharded: dict[str, list[str]] = {}
-    # What a reader of a comparison with this run should know.
+    # If --base-ref made it: that option, and what a reader of the comparison should know.
+    base_ref: str | None = None
     notes: list[str] = []
     # Where the results were written or read from. Not stored: the folder may be moved.
     folder: str | None = None

@@ -108,12 +108,17 @@ def _with_module(plan: RunPlan, mlir: Path, context: Context) -> RunPlan:
     with hold_host(context.report):
         signature = signature_of(source, chosen.pop().workload.signature, context)
     source = dataclasses.replace(source, keeps_f64=signature.has_f64)
-    marked = [
-        dataclasses.replace(job, config={**without_form(job.config), "mlir": mlir.name})
-        for job in plan.jobs
-    ]
     # The matrix's known failures are those of the generated module.
-    return RunPlan(list(dict.fromkeys(marked)), (), SourceModule(source, signature), plan.selected)
+    jobs = with_own_module(plan.jobs, mlir)
+    return RunPlan(jobs, (), SourceModule(source, signature), plan.selected)
+
+
+def with_own_module(jobs: Sequence[Job], mlir: Path) -> list[Job]:
+    marked = (
+        dataclasses.replace(job, config={**without_form(job.config), "mlir": mlir.name})
+        for job in jobs
+    )
+    return [*dict.fromkeys(marked)]
 
 
 def plan_rows(jobs: Sequence[Job], plan: RunPlan, out: Path, context: Context) -> list[RowPlan]:

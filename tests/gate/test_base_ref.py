@@ -10,6 +10,7 @@ import pytest
 
 import ukbench
 from support import CHECKOUT, SMALL, command
+from support.planted import planted_module
 from ukbench.gate.findings import load_comparison
 
 OTHER = "matmul M=16 N=16 K=16 dtype=f32"
@@ -135,6 +136,41 @@ def test_a_new_floor_is_applied_to_rows_that_did_not_change(repository, gate):
     commit()
     outcome, results, _ = gate()
     assert (outcome.status, results.rows[0].timing) == (0, None)
+
+
+def test_a_base_that_fails_for_no_fault_of_a_file_is_no_repair(repository, gate, monkeypatch):
+    monkeypatch.setattr("ukbench.gate.base_side._BARELY_TIMED", {"loads": -1})
+    track(SMALL, OTHER, more='configs = [{}, {cpu = "generic"}]\n')
+    commit()
+    track(SMALL, OTHER, more="configs = [{}, {data_tiling = true}]\n")
+    outcome, _, comparison = gate()
+    assert (outcome.status, "--loads must be" in comparison.notes[0]) == (2, True)
+
+
+def test_a_changed_row_that_is_only_checked_does_not_pass(repository, gate):
+    Path("ops/a.mlir").write_text(squarings(2))
+    assert gate("--check-only")[0].status == 2
+
+
+def test_a_renamed_file_passes(repository, gate):
+    git("mv ops/a.mlir ops/b.mlir")
+    track("ops/b.mlir", SMALL)
+    outcome, _, comparison = gate("-k mlir")
+    assert (outcome.status, [*comparison.counts]) == (0, ["new", "removed"])
+
+
+def test_a_module_in_place_of_a_cases_own_is_compared_and_an_untracked_object_is_named(
+    repository, gate
+):
+    Path(".gitignore").write_text("*.o\n")
+    Path("k.mlir").write_text(planted_module(SMALL))
+    commit()
+    outcome, _, comparison = gate(f"{SMALL} --mlir k.mlir --ukernels off")
+    assert comparison.notes == ["planted.o is not in git, so a change in it cannot be seen."]
+    assert "No slowdown is confirmed, but some code is not in git." in outcome.out
+    Path("k.mlir").write_text(planted_module(SMALL, caller_owned=False))
+    _, _, comparison = gate(f"{SMALL} --mlir k.mlir --ukernels off --threshold 900")
+    assert [x.method for x in comparison.findings] == ["re-timed"]
 
 
 @pytest.mark.parametrize("ref", ["origin/main", "HEAD~1", "hash"])
