@@ -95,8 +95,11 @@ def beside(condition: str) -> Iterator[None]:
         yield
 
 
-def has_alarm(comparison: Comparison) -> bool:
-    return bool(comparison.counts["slower"] or comparison.counts["faster"])
+def alarms(comparisons: Sequence[Comparison]) -> str:
+    """Each is named, since another layout can make a row truly faster or slower."""
+    found = [[x for x in y.findings if x.outcome in ("slower", "faster")] for y in comparisons]
+    named = "".join(f"\n  {x.row} {x.changes[0].percent:+.1f}%" for each in found for x in each)
+    return f"{sum(map(bool, found))} of {len(found)} comparisons with an alarm{named}"
 
 
 def unchanged(base: ukbench.Results, builds: Sequence[list[ukbench.Row]]) -> str:
@@ -106,7 +109,7 @@ def unchanged(base: ukbench.Results, builds: Sequence[list[ukbench.Row]]) -> str
     return (
         f"{outcomes.count('undecided')} of {len(outcomes)} rows undecided, "
         f"{(time.monotonic() - began) / len(outcomes):.1f} s a row, "
-        f"{sum(map(has_alarm, comparisons))} of {len(comparisons)} comparisons with an alarm"
+        f"{alarms(comparisons)}"
     )
 
 
@@ -114,7 +117,7 @@ def one_by_one(base: ukbench.Results, builds: Sequence[list[ukbench.Row]], count
     pairs = [(x, y) for rows in builds[::-1] for x, y in zip(builds[0], rows, strict=True)]
     found = [compare(base, [x], [y]) for x, y in itertools.islice(itertools.cycle(pairs), count)]
     undecided = sum(each.counts["undecided"] for each in found)
-    return f"{sum(map(has_alarm, found))} of {count} with an alarm, {undecided} undecided"
+    return f"{undecided} undecided, {alarms(found)}"
 
 
 def slowed(
@@ -137,6 +140,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--conditions", default="quiet,busy")
     parser.add_argument("--single", type=int, default=100, help="Comparisons of one row each.")
+    parser.add_argument("--only-single", action="store_true", help="Leave out the other parts.")
     options = parser.parse_args()
     folder, conditions = options.folder.absolute(), options.conditions.split(",")
     selection: dict[str, Any] = {"suite": "default", "ukernels": "off,custom", "loads": 1}
@@ -151,10 +155,11 @@ def main() -> None:
     slower = {x: [plant(base, row, x, folder) for row in rows] for x in sizes}
     for condition in conditions:
         with beside(condition):
-            print(f"{condition}, unchanged: {unchanged(base, builds)}", flush=True)
-            for percent, threshold in PLANTED[condition]:
-                outcome = slowed(base, rows, slower[percent], threshold)
-                print(f"{condition}, {percent}% at --threshold {threshold}: {outcome}", flush=True)
+            if not options.only_single:
+                print(f"{condition}, unchanged: {unchanged(base, builds)}", flush=True)
+                for percent, threshold in PLANTED[condition]:
+                    outcome = slowed(base, rows, slower[percent], threshold)
+                    print(f"{condition}, {percent}% at {threshold}: {outcome}", flush=True)
             outcome = one_by_one(base, builds, options.single)
             print(f"{condition}, one row at a time: {outcome}", flush=True)
 
