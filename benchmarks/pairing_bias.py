@@ -29,7 +29,7 @@ CASES = [
     "matmul M=1 N=2048 K=2048 transpose_b=true",
     "matmul M=512 N=512 K=4096",
 ]
-ROUNDS, TURNS = 24, 4
+ROUNDS, TURNS = 60, 4
 
 
 def request_for(row: Checked) -> LoadRequest:

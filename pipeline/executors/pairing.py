@@ -18,6 +18,11 @@ _SHORT_CALL_S = 0.005
 _MEMORY_BOUND_BYTES_PER_S = 1.5e9
 # Beyond about this much, a row evicts its own data.
 _CACHED_BYTES = 64 << 20
+# Less than this is back after one call.
+_SMALL_BYTES = 1 << 20
+# A last-level cache gives up the other row's data slowly, over about this many passes. That shows
+# in a call that reads this fast.
+_REFILL_CALLS, _REFILL_S, _CACHE_BOUND_BYTES_PER_S = 8, 0.01, 10e9
 _MEMORY_SHARE = 0.5
 # Beside a call this long, the page faults of a first call do not show, so it needs no warm-up.
 LONG_CALL_S = 0.5
@@ -36,9 +41,12 @@ class Pace:
     def of(cls, call_s: float, moved_bytes: int, is_cold: bool) -> "Pace":
         if is_cold:
             return cls(0, 1)
+        call_s = max(call_s, 1e-6)
         is_memory_bound = min(moved_bytes, _CACHED_BYTES) > _MEMORY_BOUND_BYTES_PER_S * call_s
         lead_in = int(call_s < _SHORT_CALL_S or is_memory_bound)
-        return cls(lead_in, max(math.ceil(_TURN_S / max(call_s, 1e-6)), 1 + lead_in))
+        if max(_SMALL_BYTES, _CACHE_BOUND_BYTES_PER_S * call_s) < moved_bytes <= _CACHED_BYTES:
+            lead_in = min(_REFILL_CALLS, math.ceil(_REFILL_S / call_s))
+        return cls(lead_in, max(math.ceil(_TURN_S / call_s), 1 + lead_in))
 
 
 def fit_together(executors: Sequence[Executor]) -> bool:

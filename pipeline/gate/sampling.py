@@ -78,7 +78,7 @@ def sample_loads(entrants: Sequence[Entrant], is_cold: bool, budget_s: float) ->
     for index in itertools.count():
         pace = pace_of(call_s)
         turns = _count_turns(call_s, pace, budget_s) if is_together else 1
-        warmup = 0 if call_s > LONG_CALL_S else max(1, pace.calls // 2)
+        warmup = 0 if call_s > LONG_CALL_S else max(1, pace.lead_in, pace.calls // 2)
         results = load(index, requests(call_s, pace.calls, turns, warmup), is_together)
         call_s = _call_s(executors, results)
         yield _paired(results, turns, is_same_work)

@@ -39,10 +39,10 @@ def plan_schedule(call_s: float, pace: Pace | None, settings: Settings) -> Sched
     per_load = min(
         affordable // wanted, _MAX_COLD_CALLS if settings.cache == "cold" else _MAX_CALLS
     )
+    lead_in, per_turn = (pace.lead_in, pace.calls) if pace else (0, per_load + 1)
     warmup = settings.warmup
     if warmup is None:
-        warmup = 0 if call_s > LONG_CALL_S else max(1, int(per_load * _WARMUP_SHARE))
-    lead_in, per_turn = (pace.lead_in, pace.calls) if pace else (0, per_load + 1)
+        warmup = 0 if call_s > LONG_CALL_S else max(1, lead_in, int(per_load * _WARMUP_SHARE))
     left = per_load - warmup
     calls = settings.loops or max(1, left - max(left - 1, 0) // (per_turn + lead_in) * lead_in)
     turns = max(1, calls // per_turn) if pace else 1

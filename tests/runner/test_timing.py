@@ -139,3 +139,12 @@ def test_onnx_runtime_is_a_baseline_for_i8_and_is_exact(case):
     options = {"ukernels": "off", "baselines": True, "check_only": True, "check_runs": 2}
     rows = ukbench.run(f"{case} dtype=i8", out="out", **options).rows
     assert [row.status for row in rows if row.variant == "onnxruntime"] == ["ok"]
+
+
+@pytest.mark.parametrize(
+    ("call_s", "mib", "lead_in"),
+    [(5e-4, 16, 8), (4e-3, 60, 3), (4e-5, 0.2, 1), (4e-3, 16, 1), (0.01, 256, 1), (0.02, 16, 0)],
+)
+def test_a_row_that_lives_in_the_last_level_cache_refills_it_in_each_turn(call_s, mib, lead_in):
+    schedule = plan_schedule(call_s, Pace.of(call_s, int(mib * 2**20), False), Settings())
+    assert schedule.lead_in == lead_in <= schedule.warmup
