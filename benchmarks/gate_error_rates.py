@@ -151,7 +151,8 @@ def main() -> None:
     if digests[0] & digests[1]:
         sys.exit(f"{OTHER_LAYOUT} left a binary as it was")
     rows = builds[0][PLANTED_ROWS]
-    sizes = sorted({percent for each in conditions for percent, _ in PLANTED[each]})
+    planted = [] if options.only_single else conditions
+    sizes = sorted({percent for each in planted for percent, _ in PLANTED[each]})
     slower = {x: [plant(base, row, x, folder) for row in rows] for x in sizes}
     for condition in conditions:
         with beside(condition):
