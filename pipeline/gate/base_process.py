@@ -141,7 +141,10 @@ class BaseProcess:
         checkout, links = self.checkout, self.scratch / "packages"
         links.mkdir(exist_ok=True)
         if not (links / "ukbench").exists():
-            (links / "ukbench").symlink_to(self._own_package())
+            (links / "ukbench").symlink_to(package := self._own_package())
+            # A checkout's package may look for these beside the path that it was imported by.
+            for name in ("mlir", "ukernels", "build_tools"):
+                (links / name).symlink_to(package.with_name(name))
         places = map(checkout.place_of, [*map(Path, filter(None, sys.path)), *_local_projects()])
         paths = [links, *(x for x in places if not checkout.is_borrowed(x))]
         given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
