@@ -1,7 +1,7 @@
 """Adds cases to a matrix file, and leaves the rest of the file as it was."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from ..core.assets import OFFICIAL_MATRIX
 from ..core.errors import UsageError
 from ..core.files import write_atomically
 from ..process.locks import lock_folder
-from ..workloads.cases import Case
+from ..workloads.cases import Case, distinct
 from .tracked import (
     FORMAT,
     LOCAL_MATRIX,
@@ -53,8 +53,8 @@ def add_to_matrix(cases: Sequence[Case], suite: str, path: Path | None) -> Addit
         if suite not in suites:
             suite = next((name for name in suites if name.lower() == suite.lower()), suite.strip())
         found = suites.get(suite, Suite(suite))
-        tracked = {case for each in (found, *found.groups) for case in each.cases}
-        added = [case for case in dict.fromkeys(cases) if case not in tracked]
+        tracked = [case for each in (found, *found.groups) for case in each.cases]
+        added, known = _split_by_novelty(distinct(cases), tracked)
         if added:
             try:
                 edited = _append(text, suite, added)
@@ -62,8 +62,24 @@ def add_to_matrix(cases: Sequence[Case], suite: str, path: Path | None) -> Addit
                 raise UsageError(f"{target} is unchanged: it cannot be edited: {error}") from None
             _require_cases(edited, target, suite, {*found.cases, *added})
             write_atomically(target, edited.encode())
-    known = [case for case in cases if case in tracked]
     return Addition(target, suite, suite not in suites, added, known, found.targets)
+
+
+def _split_by_novelty(
+    cases: Sequence[Case], tracked: Sequence[Case]
+) -> tuple[list[Case], list[Case]]:
+    """A case that is tracked is still new under a name that it does not have yet."""
+    names: dict[Case, set[str]] = {}
+    for case in tracked:
+        names.setdefault(case, set()).update(label.name for label in case.labels)
+    added, known = [], []
+    for case in cases:
+        labels = tuple(x for x in case.labels if x.name not in names.get(case, ()))
+        if labels or case not in names:
+            added.append(replace(case, labels=labels))
+        else:
+            known.append(case)
+    return added, known
 
 
 def _append(text: str, suite: str, cases: Sequence[Case]) -> str:
@@ -84,7 +100,8 @@ def _append(text: str, suite: str, cases: Sequence[Case]) -> str:
         table["cases"] = listed
     entries = table["cases"]
     for case in cases:
-        entries.append({"op": case.op, **case.params} if isinstance(entries, AoT) else case.id)
+        for entry in case.tables if isinstance(entries, AoT) else case.texts:
+            entries.append(entry)
     return document.as_string().replace("\n", "\r\n" if "\r\n" in text else "\n")
 
 

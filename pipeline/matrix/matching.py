@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 import re
+from urllib.parse import unquote
 
 from ..core.dtypes import DTYPE_ALIASES, ELEMENT_TYPES
 from ..core.errors import UsageError
 from ..core.parameters import Values, find_parameter
+from ..core.ranges import Choices
 from ..workloads import Op, find_op
-from ..workloads.cases import Case, parameters_of, split_values, split_words
+from ..workloads.cases import MAX_CASES, NAME, Case, parameters_of, split_values, split_words
 
 # A shorthand stands in for at most this many parameters, as S does for Sq and Sk.
 _MAX_REPLACED = 2
@@ -21,9 +23,12 @@ def matches(case: Case, keyword: str) -> bool:
 
 def _has(case: Case, word: str) -> bool:
     name, _, value = word.partition("=")
+    names = [label.name.lower() for label in case.labels]
+    if value and name.lower() in (NAME.name, *NAME.aliases):
+        return any(unquote(each).lower() in names for each in split_values(value))
     if name and value:
         return word.lower() in case.id.lower().split() or _has_value(case, name, value)
-    text, word = f"{case.id} {case.name or ''}".lower(), word.lower()
+    text, word = " ".join([case.id, case.name or "", *names]).lower(), word.lower()
     if (dtype := DTYPE_ALIASES.get(word, word)) in ELEMENT_TYPES:
         # Or else f16 would be found in bf16.
         return re.search(rf"(?<![a-z0-9]){dtype}(?![0-9])", text) is not None
@@ -38,7 +43,10 @@ def _has_value(case: Case, name: str, text: str) -> bool:
     except UsageError:
         return False
     values, is_name = split_values(text), parameter not in kind.parameters
-    for given in [values] if parameter.takes_list else values:
+    choices = Choices(name, [values] if parameter.takes_list else values, parameter.parse)
+    if len(choices) > MAX_CASES:
+        raise UsageError(f"{name}={text} is {len(choices)} values; the limit is {MAX_CASES}")
+    for given in choices:
         with contextlib.suppress(UsageError):
             value = parameter.parse(given)
             if value == case.name if is_name else _is_implied(kind, case, {parameter.name: value}):

@@ -35,7 +35,7 @@ class Rule:
     def covers(self, row: Row) -> bool:
         # A row of a later release may have an op or a target that no rule here could name.
         with contextlib.suppress(UsageError):
-            case = Case(row.case, row.op, row.params)
+            case = Case(row.case, row.op, row.params, labels=row.labels)
             is_selected = self.selects(row.target, Variant(row.variant, row.role))
             return is_selected and matches(case, self.match)
         return False

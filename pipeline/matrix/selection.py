@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.forms import FORM
+from ..core.labels import Label
 from ..core.parameters import Values
 from ..core.runtimes import parse_runtime
 from ..core.variants import STANDARD_VARIANTS, parse_variant_name
@@ -16,6 +17,7 @@ from ..workloads.cases import (
     Case,
     Cases,
     as_texts,
+    distinct,
     expand_text,
     require_intended,
     split_values,
@@ -75,9 +77,10 @@ class Selection:
         if count > MAX_JOBS:
             raise UsageError(f"the selection has {count} rows; the limit is {MAX_JOBS}")
         by_case: dict[Case, dict[Job, None]] = {}
+        labelled = _with_all_labels([case for suite in suites for case in suite.cases])
         for suite in suites:
             choices = (suite.targets, suite.variants, suite.configs, suite.runtimes)
-            for job in expand_jobs(suite.cases, *choices):
+            for job in expand_jobs(map(labelled.__getitem__, suite.cases), *choices):
                 by_case.setdefault(job.case, {})[job] = None
         if not by_case:
             raise UsageError(self._why_nothing(matrix))
@@ -106,7 +109,7 @@ class Selection:
             suites = [suite for name in self.suite_names for suite in matrix.with_included(name)]
         except UsageError as error:
             raise UsageError(f"{matrix.path}: {error}") from None
-        typed = tuple(case for text in self._typed()[0] for case in expand_text(text))
+        typed = tuple(distinct(case for text in self._typed()[0] for case in expand_text(text)))
         require_intended(typed)
         # Beside a matrix's cases, a file is named as the matrix would name it.
         typed = tuple(case.seen_from(root_of(matrix.path)) for case in typed) if suites else typed
@@ -154,6 +157,14 @@ class Selection:
         ]
         hint = f"; try --suite {','.join(others)}" if others else ""
         return f"nothing in {where} matches -k {self.keyword!r}{hint}"
+
+
+def _with_all_labels(cases: Sequence[Case]) -> dict[Case, Case]:
+    """Two suites that give a case the same name speak of one use, so their counts do not add."""
+    labels: dict[Case, dict[str, Label]] = {}
+    for case in cases:
+        labels.setdefault(case, {}).update({label.name: label for label in case.labels})
+    return {case: replace(case, labels=(*own.values(),)) for case, own in labels.items()}
 
 
 def _by_target(jobs: Collection[Job]) -> list[Job]:

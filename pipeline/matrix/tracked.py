@@ -15,7 +15,7 @@ from ..core.parameters import Values, number
 from ..core.runtimes import parse_runtime
 from ..core.variants import OFF, parse_variant_name
 from ..targets import HOST, find_target, parse_shared_config
-from ..workloads.cases import MAX_CASES, Case, escape_file, expand_table, expand_text
+from ..workloads.cases import MAX_CASES, Case, distinct, escape_file, expand_table, expand_text
 from .known_failures import KnownFailure
 from .nesting import require_shallow
 from .places import Keys, describe_place
@@ -237,7 +237,7 @@ class _Reader:
             return cases
 
         groups = self._each(at, table, key, expand, MAX_CASES)
-        return tuple(dict.fromkeys(case for group in groups for case in group))
+        return tuple(distinct(case for group in groups for case in group))
 
     def _each(
         self,

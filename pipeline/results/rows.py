@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ..core.errors import Status
+from ..core.labels import Label
 from ..core.tensors import Outputs
 from ..core.variants import STANDARD_VARIANTS, KernelParameters, Role
 
@@ -225,6 +226,7 @@ class Row(Struct, frozen=True, kw_only=True):
     device: Device | None = None
     # Short digests of what it was made from, by name.
     sources: dict[str, str] = {}
+    labels: tuple[Label, ...] = ()
 
     def __post_init__(self) -> None:
         # The first release stored no roles, and had only baselines beside the standard variants.

@@ -74,6 +74,7 @@ def _bare_row(job: Job, context: Context, status: Status, message: str) -> Row:
         case=job.case.id,
         op=job.case.op,
         params=dict(job.case.params),
+        labels=job.case.labels,
         family=OPS[job.case.op].family if job.case.op in OPS else None,
         target=job.target,
         variant=job.variant.name,

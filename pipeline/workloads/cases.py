@@ -5,17 +5,40 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.forms import FORM
-from ..core.parameters import Parameter, Values, choice, find_parameter, format_values, parse_values
+from ..core.labels import Label, add_up
+from ..core.parameters import (
+    Parameter,
+    Values,
+    choice,
+    find_parameter,
+    format_values,
+    integer,
+    parse_values,
+)
+from ..core.ranges import Choices, require_unambiguous
 from . import Op, Workload, find_op, implied_parameters
-from .imported import Imported, escape, file_entry
+from .imported import Imported, escape, file_entry, unescape
+from .ties import Tie, as_tie, tied_values
 
 # A day's worth of compiling on a small machine.
 MAX_CASES = 20_000
+_LONGEST_NAME = 200
+
+
+def _name(given: object) -> str:
+    name = " ".join(unescape(given).split())
+    if not name or not name.isprintable() or len(name) > _LONGEST_NAME:
+        raise UsageError(f"must be printable text of 1 to {_LONGEST_NAME} characters")
+    return name
+
+
+# Every op takes these. They make a label, and no other case.
+NAME, COUNT = Parameter("name", _name, ("label",)), Parameter("count", integer())
 
 
 @dataclass(frozen=True)
@@ -27,6 +50,7 @@ class Case:
     params: Values = field(compare=False)
     # The folder that its paths, if it has any, are relative to.
     root: Path = field(default=Path(), compare=False)
+    labels: tuple[Label, ...] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, op: Op, root: Path = Path()) -> "Case":
@@ -57,19 +81,44 @@ class Case:
         kind = find_op(self.op)
         if not issubclass(kind, Imported):
             return self
-        return Case.of(kind.create(self.params).moved(self.root, root), root)
+        moved = Case.of(kind.create(self.params).moved(self.root, root), root)
+        return replace(moved, labels=self.labels)
+
+    @property
+    def texts(self) -> list[str]:
+        """What parses back to this case with its labels: a text for each of them."""
+        return [f"{self.id} {format_values(_typed(x))}" for x in self.labels] or [self.id]
+
+    @property
+    def tables(self) -> list[Values]:
+        """Like `texts`, for a matrix that writes its cases as tables."""
+        return [{"op": self.op, **self.params, **_typed(x)} for x in self.labels or [Label()]]
 
     def __str__(self) -> str:
         return self.id
 
 
 Cases = str | Case | Path | Sequence[str | Case | Path]
+_Given = list[tuple[str, object]]
+
+
+def _typed(label: Label) -> Values:
+    pairs = {NAME.name: escape(label.name), COUNT.name: label.count}
+    return {name: value for name, value in pairs.items() if value}
 
 
 def as_texts(given: Cases) -> list[str]:
     entries = [given] if isinstance(given, str | Case | Path) else given
-    texts = (str(x.seen_from(Path()) if isinstance(x, Case) else x) for x in entries)
-    return [*map(escape_file, texts)]
+    texts = (x.seen_from(Path()).texts if isinstance(x, Case) else [str(x)] for x in entries)
+    return [*map(escape_file, itertools.chain(*texts))]
+
+
+def distinct(cases: Iterable[Case]) -> list[Case]:
+    """Each case of one list once, with the labels of all its entries."""
+    entries: dict[Case, list[Label]] = {}
+    for case in cases:
+        entries.setdefault(case, []).extend(case.labels)
+    return [replace(case, labels=add_up(labels)) for case, labels in entries.items()]
 
 
 def escape_file(text: str, root: Path = Path()) -> str:
@@ -95,26 +144,24 @@ def require_intended(cases: Iterable[Case]) -> None:
 
 def parse_case(text: str) -> Case:
     """Parse one case, such as `matmul M=512 N=512 K=4096 dtype=bf16`."""
-    cases = expand_text(escape_file(text))
+    cases = distinct(expand_text(escape_file(text)))
     if len(cases) != 1:
         raise UsageError(f"{text!r} is {len(cases)} cases, where one is needed")
     return cases[0]
 
 
 def expand_text(text: str, root: Path = Path()) -> list[Case]:
-    """Parse typed cases. Lists multiply out, and each op's name starts another case."""
+    """Parse typed cases. Lists and ranges multiply out, and each op's name starts another case."""
     words = split_words(text)
     try:
         if not words or "=" in words[0]:
             raise UsageError("a case starts with its op, as in 'matmul M=64 N=64 K=64 dtype=f32'")
-        entries: list[tuple[str, list[tuple[str, object]]]] = []
+        entries: list[tuple[str, _Given]] = []
         for word in words:
             name, has_value, value = word.partition("=")
             if has_value:
                 op, given = entries[-1]
-                if not _takes_list(find_op(op), name):
-                    _require_unambiguous(name, value)
-                given.append((name, split_values(value)))
+                given += _pairs(find_op(op), name, value)
             elif entry := file_entry(word):
                 if entries and not issubclass(find_op(entries[-1][0]), Imported):
                     raise UsageError(
@@ -125,14 +172,14 @@ def expand_text(text: str, root: Path = Path()) -> list[Case]:
             else:
                 _require_op(word, after=entries[-1][0] if entries else None)
                 entries.append((word, []))
-        return [case for op, given in entries for case in _expand(op, given, root)]
+        return _expand(entries, root)
     except UsageError as error:
         raise UsageError(f"in {text.strip()!r}: {error}") from None
 
 
 def split_words(text: str) -> list[str]:
     """Split a text into ops and NAME=VALUE pairs, whatever its spacing."""
-    tight = re.sub(r"(?<=[=,\[]) | (?=[=,\]])", "", " ".join(text.split()))
+    tight = re.sub(r"(?<=[=,:\[]) | (?=[=,:\]])", "", " ".join(text.split()))
     # A comma may also part parameters, as in `M=1, N=2`.
     return re.sub(r",(?=[\w-]+=|$)", " ", tight).split()
 
@@ -146,7 +193,8 @@ def expand_table(table: Mapping[str, object], root: Path = Path()) -> list[Case]
     ops = [value for name, value in table.items() if name.lower() == "op"]
     if len(ops) != 1:
         raise UsageError('a case needs one `op`, as in op = "matmul"')
-    return _expand(str(ops[0]), [item for item in table.items() if item[0].lower() != "op"], root)
+    given = [item for item in table.items() if item[0].lower() != "op"]
+    return _expand([(str(ops[0]), given)], root)
 
 
 def _require_op(word: str, after: str | None) -> None:
@@ -162,12 +210,15 @@ def _require_op(word: str, after: str | None) -> None:
         raise
 
 
-def _require_unambiguous(name: str, value: str) -> None:
-    if re.fullmatch(r"[0-9]{1,2},[0-9]{3}|[0-9]{1,3}(,[0-9]{3})*,0[0-9]{2}(,[0-9]{3})*", value):
-        raise UsageError(
-            f"{name}={value} is ambiguous: write {name}={value.replace(',', '')} for one number, "
-            f"and a list in brackets, as in {name}=[16,128]"
-        )
+def _pairs(kind: type[Op], name: str, value: str) -> _Given:
+    """M=N=K=8 is three pairs. A file's parameters are text, in which = ties nothing."""
+    parameter = _parameter(kind, name)
+    other, is_chain, rest = value.partition("=")
+    if is_chain and parameter in kind.parameters and not issubclass(kind, Imported):
+        return [(name, [other]), *_pairs(kind, other, rest)]
+    if not parameter.takes_list:
+        require_unambiguous(name, value)
+    return [(name, split_values(value))]
 
 
 def parameters_of(kind: type[Op]) -> tuple[Parameter, ...]:
@@ -175,33 +226,49 @@ def parameters_of(kind: type[Op]) -> tuple[Parameter, ...]:
     return (*kind.parameters, named) if kind.named_cases else kind.parameters
 
 
-def _takes_list(kind: type[Op], name: str) -> bool:
+def _parameter(kind: type[Op], name: str) -> Parameter:
     if kind.has_forms and name.lower() == FORM.name:
         raise UsageError(
             "the form is part of a row's config, not of its case, so leave it out here. A suite "
             'chooses it with configs = [{ form = "fused" }]'
         )
-    return find_parameter(f"{kind.name} parameter", name, parameters_of(kind)).takes_list
+    return find_parameter(f"{kind.name} parameter", name, (*parameters_of(kind), NAME, COUNT))
 
 
-def _expand(op: str, given: Iterable[tuple[str, object]], root: Path) -> list[Case]:
-    kind, parameters = find_op(op), parameters_of(find_op(op))
-    lists = []
-    for name, value in given:
-        if value == []:
-            raise UsageError(f"{name} is an empty list")
-        is_one_value = _takes_list(kind, name)
-        lists.append((name, value if isinstance(value, list) and not is_one_value else [value]))
-    count = math.prod(len(values) for _, values in lists)
+def _choices(kind: type[Op], name: str, value: object) -> Choices:
+    parameter = _parameter(kind, name)
+    if value == []:
+        raise UsageError(f"{name} is an empty list")
+    values = value if isinstance(value, list) and not parameter.takes_list else [value]
+    if parameter is COUNT and len(values) > 1:
+        raise UsageError("count is one number; give each case that has another its own entry")
+    return Choices(name, (as_tie(x, parameter, kind.parameters) for x in values), parameter.parse)
+
+
+def _expand(entries: Sequence[tuple[str, _Given]], root: Path) -> list[Case]:
+    """A case comes once for each entry that has it, so that `distinct` can add up its counts."""
+    lists = [[(x, _choices(find_op(op), x, y)) for x, y in given] for op, given in entries]
+    count = sum(math.prod(len(values) for _, values in each) for each in lists)
     if count > MAX_CASES:
-        raise UsageError(f"the lists multiply out to {count} cases; the limit is {MAX_CASES}")
-    implied, cases = implied_parameters(op), []
-    for combination in itertools.product(*(values for _, values in lists)):
-        named = zip((name for name, _ in lists), combination, strict=True)
-        values = parse_values(f"{kind.name} parameter", named, parameters)
-        for name, value in implied.items():
-            if values.setdefault(name, value) != value:
-                raise UsageError(f"{op} means {name}={value}; for another, use {kind.name}")
-        case = Case.of(kind.from_named_case(values.pop("case", None), values), root)
-        cases.append(case.seen_from(root))
-    return list(dict.fromkeys(cases))
+        raise UsageError(f"it multiplies out to {count} cases; the limit is {MAX_CASES}")
+    cases: list[Case] = []
+    for (op, _), each in zip(entries, lists, strict=True):
+        names = [name for name, _ in each]
+        combinations = itertools.product(*(values for _, values in each))
+        made = (_case(op, [*zip(names, x, strict=True)], root) for x in combinations)
+        cases += {(case, case.labels): case for case in made}.values()
+    return cases
+
+
+def _case(op: str, given: _Given, root: Path) -> Case:
+    kind = find_op(op)
+    noun, parameters = f"{kind.name} parameter", (*parameters_of(kind), NAME, COUNT)
+    values = parse_values(noun, (x for x in given if not isinstance(x[1], Tie)), parameters)
+    if ties := [(_parameter(kind, x).name, y) for x, y in given if isinstance(y, Tie)]:
+        values |= parse_values(noun, tied_values(ties, values).items(), parameters)
+    label = Label(values.pop(NAME.name, ""), values.pop(COUNT.name, None))
+    for name, value in implied_parameters(op).items():
+        if values.setdefault(name, value) != value:
+            raise UsageError(f"{op} means {name}={value}; for another, use {kind.name}")
+    case = Case.of(kind.from_named_case(values.pop("case", None), values), root)
+    return replace(case, labels=add_up([label])).seen_from(root)
