@@ -8,6 +8,7 @@ from typing import BinaryIO, cast
 
 from ..core.errors import UsageError
 from ..core.ownership import Output
+from ..matrix.kernels import Kernels
 from ..matrix.selection import Selection
 from ..process.host import MAX_THREADS
 from ..remote.bundles.archive import SIGNATURE
@@ -30,6 +31,7 @@ def bundle(
     matrix: PathLike | None = None,
     target: Names = (),
     ukernels: Names = (),
+    kernels: Kernels = (),
     runtime: Names = (),
     config: Mapping[str, object] | None = None,
     compile_flags: str | Sequence[str] = (),
@@ -54,6 +56,7 @@ def bundle(
         matrix=matrix,
         target=target,
         ukernels=ukernels,
+        kernels=kernels,
         runtime=runtime,
         config=config or {},
         compile_flags=compile_flags,

@@ -8,6 +8,7 @@ from pathlib import Path
 from ..core.errors import UsageError
 from ..core.files import open_for_reading
 from ..gate.base_side import open_base
+from ..matrix.kernels import Kernels
 from ..matrix.selection import Selection
 from ..remote.bundles.opening import bundle_named, open_bundle
 from ..remote.cluster.connecting import connect
@@ -30,6 +31,7 @@ def run(
     matrix: PathLike | None = None,
     target: Names = (),
     ukernels: Names = (),
+    kernels: Kernels = (),
     runtime: Names = (),
     config: Mapping[str, object] | None = None,
     compile_flags: str | Sequence[str] = (),
@@ -74,6 +76,7 @@ def run(
         matrix=matrix,
         target=target,
         ukernels=ukernels,
+        kernels=kernels,
         runtime=runtime,
         config=config or {},
         compile_flags=compile_flags,

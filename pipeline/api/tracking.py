@@ -9,6 +9,7 @@ from ..core.errors import UsageError
 from ..importing.model import shapes_of
 from ..importing.opening import require_readable
 from ..matrix.adding import Addition, add_to_matrix
+from ..matrix.kernels import Kernels
 from ..matrix.selection import Selection
 from ..toolchain.context import Report, open_context
 from ..toolchain.settings import Settings
@@ -36,6 +37,7 @@ def list_jobs(
     matrix: PathLike | None = None,
     target: Names = (),
     ukernels: Names = (),
+    kernels: Kernels = (),
     runtime: Names = (),
     config: Mapping[str, object] | None = None,
     compile_flags: str | Sequence[str] = (),
@@ -49,6 +51,7 @@ def list_jobs(
         matrix=matrix,
         target=target,
         ukernels=ukernels,
+        kernels=kernels,
         runtime=runtime,
         config=config or {},
         compile_flags=compile_flags,

@@ -130,6 +130,13 @@ selection_options = _together(
         help="off, builtin, custom or on. Default: all.",
     ),
     click.option(
+        "--kernel",
+        "kernels",
+        multiple=True,
+        metavar="NAME=FILE.c",
+        help="Your C kernel as a variant, with any flags as in 'mine=my.c -DSTEP=4'. Repeatable.",
+    ),
+    click.option(
         "--runtime",
         multiple=True,
         metavar="R,...",

@@ -13,5 +13,5 @@ def without_form(config: Values) -> Values:
 def with_form(config: Values, variant: Variant) -> Values:
     """The form that the user chose, or else the one in which the variant is at its best."""
     # IREE's own code for its fused attention is some forty times slower on a CPU.
-    default = "fused" if variant.role == "custom" else "decomposed"
+    default = "fused" if variant.role == "custom" and not variant.kernel else "decomposed"
     return {**config, FORM.name: config.get(FORM.name, default)}

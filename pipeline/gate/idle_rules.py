@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..core.errors import UsageError
+from ..core.variants import Variant
 from ..matrix.jobs import Job, expand_jobs
 from ..matrix.matching import matches
 from ..matrix.places import describe_place
@@ -28,4 +29,5 @@ def require_rules_used(matrix: Matrix, rows: Sequence[Row]) -> None:
 def _jobs(suite: Suite, rule: Rule) -> list[Job]:
     """The jobs of one case that matches. All of a suite's cases have the same rows."""
     case = next((case for case in suite.cases if matches(case, rule.match)), None)
-    return expand_jobs([case], suite.targets, suite.variants, [{}]) if case else []
+    kernels = [Variant(name, "custom") for name in suite.kernels]
+    return expand_jobs([case], suite.targets, suite.variants, [{}], (), kernels) if case else []

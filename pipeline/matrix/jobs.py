@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ..core.forms import FORM, with_form, without_form
 from ..core.parameters import Values
 from ..core.runtimes import PREBUILT
-from ..core.variants import Variant
+from ..core.variants import STANDARD_VARIANTS, Variant
 from ..targets import Target, find_target
 from ..workloads import Op
 from ..workloads.cases import Case
@@ -67,13 +67,14 @@ def expand_jobs(
     variants: Sequence[str] | None,
     configs: Sequence[Values],
     runtimes: Sequence[str] = (),
+    kernels: Sequence[Variant] = (),
 ) -> list[Job]:
     """No `variants` means all that each target has, and no `runtimes` its default."""
     combinations = [
         (target, variant, config, runtime)
         for target in map(find_target, targets)
         for config in map(target.own_config, configs)
-        for variant in [*map(target.resolve_variant, variants or ())] or target.variants
+        for variant in _variants_of(target, variants or (), kernels)
         for runtime in runtimes or target.runtimes[:1]
     ]
     return [
@@ -81,6 +82,11 @@ def expand_jobs(
         for case, op in ((case, case.spec) for case in cases)
         for target, variant, config, runtime in combinations
     ]
+
+
+def _variants_of(target: Target, names: Sequence[str], kernels: Sequence[Variant]) -> list[Variant]:
+    named = [*map(target.resolve_variant, names)] or target.variants
+    return [*(x for x in named if x in STANDARD_VARIANTS.values()), *kernels]
 
 
 def _config_for(op: Op, target: Target, variant: Variant, config: Values) -> Values:

@@ -24,6 +24,7 @@ from ..workloads.cases import (
     split_words,
 )
 from .jobs import Job, expand_jobs
+from .kernels import Kernels, kernel_variants, parse_kernels
 from .matching import matches
 from .sharding import jobs_of_shard, parse_shard
 from .tracked import Matrix, Suite, load_matrix, root_of
@@ -41,6 +42,7 @@ class Selection:
     matrix: Path | str | None = None
     target: str | Sequence[str] = ()
     ukernels: str | Sequence[str] = ()
+    kernels: Kernels = ()
     runtime: str | Sequence[str] = ()
     config: Mapping[str, object] = field(default_factory=dict)
     compile_flags: str | Sequence[str] = ()
@@ -65,12 +67,15 @@ class Selection:
         return jobs_of_shard(jobs, *parse_shard(self.shard)) if self.shard else jobs
 
     def jobs_of_all_shards(self, matrix: Matrix) -> list[Job]:
-        suites = [self._narrowed(suite) for suite in self._suites(matrix)]
+        suites = [
+            self._narrowed(self._with_variants(suite, matrix)) for suite in self._suites(matrix)
+        ]
         targets = [name for suite in suites if suite.cases for name in suite.targets]
         given = self.given_config(targets) if targets else {}
         suites = [replace(suite, configs=self._configs(suite, given)) for suite in suites]
         count = sum(
-            math.prod(map(len, (s.cases, s.targets, s.configs, s.variants or STANDARD_VARIANTS)))
+            math.prod(map(len, (s.cases, s.targets, s.configs)))
+            * len({*(s.variants or STANDARD_VARIANTS), *s.kernels})
             * max(len(s.runtimes), 1)
             for s in suites
         )
@@ -80,7 +85,8 @@ class Selection:
         labelled = _with_all_labels([case for suite in suites for case in suite.cases])
         for suite in suites:
             choices = (suite.targets, suite.variants, suite.configs, suite.runtimes)
-            for job in expand_jobs(map(labelled.__getitem__, suite.cases), *choices):
+            kernels = kernel_variants(suite.kernels) if suite.cases else []
+            for job in expand_jobs(map(labelled.__getitem__, suite.cases), *choices, kernels):
                 by_case.setdefault(job.case, {})[job] = None
         if not by_case:
             raise UsageError(self._why_nothing(matrix))
@@ -115,6 +121,15 @@ class Selection:
         typed = tuple(case.seen_from(root_of(matrix.path)) for case in typed) if suites else typed
         return [*suites, Suite("", cases=typed)]
 
+    def _with_variants(self, suite: Suite, matrix: Matrix) -> Suite:
+        """--ukernels chooses among the matrix's kernels too, and --kernel adds to the choice."""
+        given = parse_kernels(self.kernels)
+        known = {**matrix.kernels, **given}
+        asked = tuple(parse_variant_name(name, known) for name in split_list(self.ukernels))
+        names = asked or (*suite.variants, *suite.kernels)
+        kernels = {name: known[name] for name in (*names, *given) if name in known}
+        return replace(suite, variants=asked or suite.variants, kernels=kernels)
+
     def _narrowed(self, suite: Suite) -> Suite:
         asked = [find_target(name) for name in split_list(self.target)]
         targets = tuple(x.name for x in asked if x.device_name not in suite.other_devices)
@@ -122,7 +137,6 @@ class Selection:
             suite,
             cases=tuple(case for case in suite.cases if matches(case, self.keyword)),
             targets=targets if asked else suite.targets,
-            variants=(*map(parse_variant_name, split_list(self.ukernels)),) or suite.variants,
             runtimes=(*map(parse_runtime, split_list(self.runtime)),) or suite.runtimes,
         )
 

@@ -4,7 +4,7 @@ import contextlib
 import re
 import tomllib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,9 +13,10 @@ from ..core.errors import UsageError, look_up
 from ..core.files import read_limited
 from ..core.parameters import Values, number
 from ..core.runtimes import parse_runtime
-from ..core.variants import OFF, parse_variant_name
+from ..core.variants import BASELINE_NAMES, OFF, parse_variant_name
 from ..targets import HOST, find_target, parse_shared_config
 from ..workloads.cases import MAX_CASES, Case, distinct, escape_file, expand_table, expand_text
+from .kernels import NamedKernels, parse_kernels
 from .known_failures import KnownFailure
 from .nesting import require_shallow
 from .places import Keys, describe_place
@@ -29,14 +30,14 @@ LOCAL_MATRIX = Path("tracked.toml")
 _MAX_BYTES = 4 << 20
 _MAX_LIST = 100
 _MAX_RULES = 1000
-_COMPARABLE = r"off|builtin|custom|numpy|onnxruntime|torch(-[a-z]+)*"
+_COMPARABLE = f"off|builtin|custom|{BASELINE_NAMES}"
 _RULE_NUMBERS = {
     "threshold_percent": parse_threshold,
     "min_speedup": number(0.001, 1e6),
     "min_percent_of_peak": number(0.001, 100),
     "peak_gflops": number(0.001, 1e9),
 }
-_ROW_KEYS = ("cases", "targets", "variants", "configs", "runtimes")
+_ROW_KEYS = ("cases", "targets", "variants", "kernels", "configs", "runtimes")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Suite:
     groups: tuple["Suite", ...] = ()
     # The devices that only other parts of the same suite name.
     other_devices: frozenset[str] = frozenset()
+    # Users' kernels, which follow the variants.
+    kernels: NamedKernels = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class Matrix:
     suites: dict[str, Suite]
     known_failures: tuple[KnownFailure, ...]
     rules: tuple[Rule, ...] = ()
+    # Those of all its suites.
+    kernels: NamedKernels = field(default_factory=dict)
 
     def with_included(self, name: str) -> list[Suite]:
         """A suite, after those that it includes, each followed by its groups.
@@ -123,6 +128,7 @@ class _Reader:
     def __init__(self, text: str, path: Path) -> None:
         self._text, self._path = text, path
         self._case_count = 0
+        self._kernels: NamedKernels = {}
 
     def matrix(self, document: dict[str, Any]) -> Matrix:
         with self._at(("format",)):
@@ -136,7 +142,7 @@ class _Reader:
         failures = [self._known_failure(("known_failures", i), x) for i, x in enumerate(known)]
         listed = self._each((), document, "rules", lambda entry: entry, _MAX_RULES)
         rules = [self._rule(("rules", index), table) for index, table in enumerate(listed)]
-        return Matrix(self._path, suites, tuple(failures), tuple(rules))
+        return Matrix(self._path, suites, tuple(failures), tuple(rules), self._kernels)
 
     def _rule(self, at: Keys, table: Any) -> Rule:
         self._table(at, table, ("match", "target", "variant", *_RULE_NUMBERS, "over", "require"))
@@ -149,14 +155,15 @@ class _Reader:
                 raise UsageError("peak_gflops needs a min_percent_of_peak")
             if "over" in table and "min_speedup" not in table:
                 raise UsageError("`over` needs a min_speedup")
-            if not re.fullmatch(_COMPARABLE, over := str(table.get("over", OFF.name)).lower()):
+            over = str(table.get("over", OFF.name))
+            if over not in self._kernels and not re.fullmatch(_COMPARABLE, over := over.lower()):
                 raise UsageError(f"`over` must be a variant or a baseline, not {over!r}")
             if not table.keys() & {*_RULE_NUMBERS, "require"}:
                 raise UsageError("the rule asks for nothing")
         return Rule(
             match=" ".join(self._each(at, table, "match", str)),
             targets=self._each(at, table, "target", lambda each: find_target(each).name),
-            variants=self._each(at, table, "variant", parse_variant_name),
+            variants=self._each(at, table, "variant", self._variant),
             over=over,
             require=self._each(at, table, "require", str),
             **numbers,
@@ -189,14 +196,28 @@ class _Reader:
                 raise UsageError('a config is a table, as in { cpu = "generic" }')
             return parse_shared_config(targets, entry.items())
 
+        kernels = self._own_kernels(at, table) if "kernels" in table else inherited.kernels
         return Suite(
             inherited.name,
+            kernels=kernels,
             cases=self._cases(at, table, "cases"),
             targets=targets,
-            variants=self._each(at, table, "variants", parse_variant_name) or inherited.variants,
+            variants=self._each(at, table, "variants", self._variant) or inherited.variants,
             configs=self._each(at, table, "configs", config) or inherited.configs,
             runtimes=self._each(at, table, "runtimes", parse_runtime) or inherited.runtimes,
         )
+
+    def _own_kernels(self, at: Keys, table: dict[str, Any]) -> NamedKernels:
+        with self._at((*at, "kernels")):
+            kernels = parse_kernels(table["kernels"], root_of(self._path))
+            for name, kernel in kernels.items():
+                if self._kernels.get(name, kernel) != kernel:
+                    raise UsageError(f"{name} already names another file, or other flags")
+        self._kernels = {**self._kernels, **kernels}
+        return kernels
+
+    def _variant(self, given: object) -> str:
+        return parse_variant_name(given, self._kernels)
 
     def _known_failure(self, at: Keys, table: Any) -> KnownFailure:
         self._table(
@@ -217,7 +238,7 @@ class _Reader:
         return KnownFailure(
             frozenset(self._cases(at, table, "case")),
             targets,
-            self._each(at, table, "variant", parse_variant_name),
+            self._each(at, table, "variant", self._variant),
             self._each(at, table, "runtime", parse_runtime),
             config,
             str(table["error"]),

@@ -24,6 +24,8 @@ def given_sources(plan: RowPlan) -> dict[str, str]:
     source, weights = plan.module.source, plan.module.signature.weights
     digests = {SOURCE_FILE: _digest(source.content), "ukbench": _own_digest()}
     digests |= {name: _digest(content) for name, content in source.objects.items()}
+    if kernel := plan.job.variant.kernel:
+        digests |= {f"kernel/{name}": digest[:_DIGITS] for name, digest in kernel.digests.items()}
     flags = [flag for flag in plan.job.config.get("flags", ()) if "dump" not in flag]
     if named := anchor_paths(flags)[1]:
         digests["the files that flags name"] = _digest(repr(named).encode())

@@ -59,9 +59,11 @@ class RunPlan:
 
     @property
     def input_files(self) -> list[Path]:
-        """The matrix, the user's module, and the files that the cases name."""
+        """The matrix, the user's module and kernels, and the files that the cases name."""
         own = [self.selected.get("matrix"), self.module and self.module.source.path]
         cases = {job.case for job in self.jobs}
+        kernels = {x.variant.name: x.variant.kernel for x in self.jobs if x.variant.kernel}
+        own += [path for kernel in kernels.values() for path in kernel.paths]
         return [*(Path(x) for x in own if x), *(file for case in cases for file in case.files)]
 
     @property

@@ -25,6 +25,7 @@ class Target(ABC):
     runner: DeviceRunner
     aliases: tuple[str, ...] = ()
     variants: ClassVar[tuple[Variant, ...]] = (OFF, BUILTIN, CUSTOM)
+    takes_user_kernels: ClassVar[bool] = False
     # The first is the default.
     runtimes: ClassVar[tuple[str, ...]] = RUNTIMES
     # What a row's config may hold. A value that equals its default is left out of the row.
@@ -53,6 +54,8 @@ class Target(ABC):
 
     def why_lacking(self, variant: Variant, runtime: str) -> str:
         """Empty if the target has this kind of variant and this runtime, whatever the op."""
+        if variant.kernel and not self.takes_user_kernels:
+            return f"{self.name} takes no kernel in C"
         if all(variant.role != each.role for each in self.variants):
             return f"{self.name} has no {variant.role} variant"
         return "" if runtime in self.runtimes else f"{self.name} has no {runtime} runtime"
@@ -60,7 +63,8 @@ class Target(ABC):
     def resolve_variant(self, name: str) -> Variant:
         if name == ON:
             return CUSTOM if CUSTOM in self.variants else BUILTIN
-        return STANDARD_VARIANTS[name]
+        # Any other name is that of a user's kernel.
+        return STANDARD_VARIANTS.get(name) or Variant(name, "custom")
 
     def selects(self, names: Sequence[str], variant: Variant) -> bool:
         """Whether a list of variants that a user wrote includes this one. Empty means all ours."""

@@ -52,6 +52,7 @@ def write_bundle(plan: RunPlan, file: BinaryIO, context: Context) -> Results:
             shard=header.shard,
             sharded=header.sharded,
             entries=entries,
+            kernels={x.variant.name: x.variant.kernel for x in plan.jobs if x.variant.kernel},
         )
         (folder / FILE_NAME).write_bytes(msgspec.json.encode(manifest))
         (folder / "requirements.txt").write_text("".join(f"{x}\n" for x in _needs(plan)))

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ...core.errors import Status, UsageError
 from ...core.files import decode_stored
+from ...core.kernels import KernelSource
 from ...core.tensors import Outputs
 from ...targets import Artifact
 
@@ -48,6 +49,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     shard: str | None
     sharded: dict[str, list[str]] = {}
     entries: list[Entry]
+    # Users' kernels, by the name of their variant.
+    kernels: dict[str, KernelSource] = {}
 
 
 def read_manifest(folder: Path, name: str) -> Manifest:

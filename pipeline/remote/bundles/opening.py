@@ -12,7 +12,7 @@ import msgspec
 
 from ...core.errors import RowError, UsageError
 from ...core.runtimes import parse_runtime
-from ...core.variants import parse_variant_name
+from ...core.variants import parse_kernel_name, parse_variant_name
 from ...importing.opened import UserProgram
 from ...matrix.identity import is_host
 from ...matrix.jobs import Job
@@ -56,10 +56,12 @@ def open_bundle(
     """With `as_whole`, one row that cannot run here refuses the bundle. Else it fails alone."""
     if selection.suite or selection.config or selection.compile_flags:
         raise UsageError(f"{name} is compiled, so it takes no --suite, --config or --compile-flag")
+    if selection.kernels:
+        raise UsageError(f"{name} is compiled; give --kernel to `ukbench bundle`")
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch:
         unpack(file, name, Path(scratch))
         manifest = read_manifest(Path(scratch), name)
-        entries = {_job(entry, name): entry for entry in manifest.entries}
+        entries = {_job(entry, manifest, name): entry for entry in manifest.entries}
         chosen = _selected([*entries], selection, name)
         entries = {job: entries[job] for job in selection.share_of(chosen)}
         if not manifest.entries and not manifest.shard:
@@ -86,21 +88,25 @@ def open_bundle(
         yield plan, _with_threads(manifest.threads, plan.jobs, context)
 
 
-def _job(entry: Entry, name: str) -> Job:
+def _job(entry: Entry, manifest: Manifest, name: str) -> Job:
     """The entry's fields will name a folder, so each is parsed as if a user had typed it."""
     try:
         (case,) = expand_table({"op": entry.op, **entry.params})
         target = find_target(entry.target)
         config = {**entry.config, **target.own_config(entry.config)}
-        variant, runtime = parse_variant_name(entry.variant), parse_runtime(entry.runtime)
+        kernels = map(parse_kernel_name, manifest.kernels)
+        variant = target.resolve_variant(parse_variant_name(entry.variant, kernels))
+        runtime = parse_runtime(entry.runtime)
     except (UsageError, ValueError) as error:
         raise UsageError(f"{name} has a row that this ukbench cannot read: {error}") from None
-    return Job(case, target.name, target.resolve_variant(variant), config, runtime)
+    variant = dataclasses.replace(variant, kernel=manifest.kernels.get(variant.name))
+    return Job(case, target.name, variant, config, runtime)
 
 
 def _selected(jobs: list[Job], selection: Selection, name: str) -> list[Job]:
     targets = [find_target(each).name for each in split_list(selection.target)]
-    variants = [*map(parse_variant_name, split_list(selection.ukernels))]
+    kernels = {job.variant.name for job in jobs if job.variant.kernel}
+    variants = [parse_variant_name(x, sorted(kernels)) for x in split_list(selection.ukernels)]
     runtimes = [*map(parse_runtime, split_list(selection.runtime))]
     chosen = [
         job

@@ -36,6 +36,7 @@ class CpuTarget(Target):
         FLAGS,
     )
     defaults = MappingProxyType({"cpu": "host", "data_tiling": AUTO, "family": "auto", "flags": []})
+    takes_user_kernels = True
     compiler = CpuCompiler()
     runner = CpuRunner()
 
