@@ -51,7 +51,7 @@ _WEIGHTS = "sums[v] * rescale[v] + added[v]"
 _ADDED = "added[v] += scores"
 _TOTALS = "totals[i][v] = sums[i][v]"
 _STEPS = "CEIL_DIV(MIN(BLOCK_K, SIZE_K - k), DEPTH_GROUP)"
-_KEYS = "MIN(BLOCK_KEYS, tile->greatest_limit - key)"
+_KEYS = "MIN(BLOCK_KEYS, limit - key)"
 _LAST_ROW = "row + MIN(v * LANES + lane, rows - 1)"
 
 # By case: the kind of fault, the file, its text, and what replaces that.
@@ -101,8 +101,8 @@ _EDITS = {
         (HARMLESS, "flash.h", "broadcast(LOWEST)", "broadcast(-1e30f)"),
     ],
     FLASH_BF16: [
-        (TAIL, "flash.h", _KEYS, "MIN(BLOCK_KEYS, tile->greatest_limit - key - 1)"),
-        (INDEX, "flash.h", "tile->limits[v] > (int32_t)", "tile->limits[v] >= (int32_t)"),
+        (TAIL, "flash.h", _KEYS, "MIN(BLOCK_KEYS, limit - key - 1)"),
+        (INDEX, "softmax.h", "band->limits[v] > (int32_t)", "band->limits[v] >= (int32_t)"),
         (INDEX, "attention.c", "MAX(KEY_LIMIT(row), 0)", "MAX(KEY_LIMIT(row) - 1, 0)"),
         (RESCALE, "attention_tiles.h", "totals[i][v] * rescale[v]", "totals[i][v]"),
         (RESCALE, "softmax.h", _WEIGHTS, "sums[v] + added[v]"),

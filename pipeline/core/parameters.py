@@ -50,12 +50,12 @@ def number(low: float, high: float) -> Callable[[object], float]:
     return parse
 
 
-def integers(longest: int) -> Callable[[object], list[int]]:
+def integers(longest: int, low: int = 1) -> Callable[[object], list[int]]:
     def parse(given: object) -> list[int]:
         values = given if isinstance(given, list) else [given]
         if len(values) > longest:
             raise UsageError(f"has {len(values)} entries; the limit is {longest}")
-        return [*map(integer(), values)]
+        return [*map(integer(low), values)]
 
     return parse
 

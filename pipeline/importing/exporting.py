@@ -17,6 +17,7 @@ from ..core.errors import RowError, UsageError
 from ..core.tensors import TensorType
 from ..verify.datasets import write_tensor
 from ..workloads.libraries import Torch
+from . import experts
 from .building import build, describe_error
 from .exported import WEIGHTS_FILE, Exported
 from .flattening import Flat
@@ -63,7 +64,7 @@ def export_model(path: Path, function: str, forms: Collection[str], folder: Path
         results=tuple(map(tensor_type, results)),
         weight_bytes=sum(each.nbytes for each in weights.values()),
         read_bytes=_read_bytes(program),
-        note=note,
+        note="; ".join(filter(None, [note, experts.NOTE * bool(experts.grouped_matmuls(program))])),
     )
 
 
@@ -115,7 +116,7 @@ def _lower(program: Any, keeps_attention: bool) -> tuple[Any, str]:
     from torch_mlir import fx
     from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
-    table = get_decomposition_table()
+    table = {**get_decomposition_table(), **experts.expert_decompositions(program)}
     if keeps_attention:
         table = {op: rule for op, rule in table.items() if "scaled_dot" not in str(op)}
     try:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
@@ -16,9 +17,12 @@ from .matching.operands import sources_of
 from .matching.products import ATTENTIONS, sums_products
 from .modules import computes_in_f64, functions_of, open_module, run_passes
 from .values import constant, find_ops
+from .work.attention import Attention
 from .work.interface import LeftToCompilerError
 
 _NARROW_FLOATS = {name for name, each in ELEMENT_TYPES.items() if each.is_float and each.bits < 32}
+# Of more rows of attention than this, evenly spaced ones stand for the rest.
+_ROWS_COUNTED = 1 << 22
 
 
 def analyse_function(content: bytes, name: str, function: str, shapes: Shapes) -> FunctionAnalysis:
@@ -95,7 +99,14 @@ def _attention_flops(op: Any) -> int:
         )
         scores = (q | k) - ((q & k) - v)
         return 2 * sum(math.prod(sizes[x] for x in loops) for loops in (q | k, scores | v))
-    gained = sum((loop.size - 1) * loop.keys_gained for loop in work.rows)
-    ends = [min(max(work.first_limit + x, 0), work.keys.size) for x in (0, gained)]
     depth = work.key_depth.size + work.value_depth.size
-    return work.head_count * work.row_count * sum(ends) * depth
+    return round(2 * work.head_count * work.row_count * _mean_keys_seen(work) * depth)
+
+
+def _mean_keys_seen(work: Attention) -> float:
+    starts, limits = np.array([work.first_start], float), np.array([work.first_limit], float)
+    for loop in (each for each in work.rows if each.keys_gained or each.keys_lost):
+        steps = np.linspace(0, loop.size - 1, min(loop.size, max(_ROWS_COUNTED // len(starts), 2)))
+        starts = np.add.outer(starts, steps * loop.keys_lost).ravel()
+        limits = np.add.outer(limits, steps * loop.keys_gained).ravel()
+    return float(np.maximum(np.minimum(limits, work.keys.size) - np.maximum(starts, 0), 0).mean())

@@ -7,6 +7,7 @@ from .attention import Attention
 from .base import Baseline, Workload
 from .bgemm import Bgemm
 from .elementwise import ELEMENTWISE
+from .grouped_matmul import GroupedMatmul
 from .imported import MlirFile, Model
 from .matmul import Matmul
 from .op import Op
@@ -17,7 +18,8 @@ from .stream import Stream
 __all__ = ["OPS", "WORKLOADS", "Baseline", "Op", "Workload", "find_op", "implied_parameters"]
 
 _KINDS: tuple[type[Workload], ...] = (
-    *(Matmul, Attention, PagedAttention, Bgemm, AlternatingMatmulAdd, Qwen3Decode, Stream),
+    *(Matmul, GroupedMatmul, Attention, PagedAttention),
+    *(Bgemm, AlternatingMatmulAdd, Qwen3Decode, Stream),
     *ELEMENTWISE,
 )
 # The ops whose MLIR ukbench generates.

@@ -17,17 +17,17 @@ from ukbench.workloads.imported import Given
 
 TYPES = """\
 !z = tensor<5xcomplex<f32>>
-func.func @main(%w: tensor<3x8xi4>, %f: tensor<16xf8E4M3FN>, %z: !z,
-    %none: tensor<0x4xf32>, %out: tensor<3x8xi4>)
-    -> (tensor<3x8xi4>, tensor<3x8xi32>, tensor<16xf8E5M2>, !z, tensor<0x4xf32>) {
-  %sum = arith.addi %w, %out : tensor<3x8xi4>
-  %wide = arith.extsi %w : tensor<3x8xi4> to tensor<3x8xi32>
+func.func @main(%w: tensor<4x8xi4>, %f: tensor<16xf8E4M3FN>, %z: !z,
+    %none: tensor<0x4xf32>, %out: tensor<4x8xi4>)
+    -> (tensor<4x8xi4>, tensor<4x8xi32>, tensor<16xf8E5M2>, !z, tensor<0x4xf32>) {
+  %sum = arith.addi %w, %out : tensor<4x8xi4>
+  %wide = arith.extsi %w : tensor<4x8xi4> to tensor<4x8xi32>
   %single = arith.extf %f : tensor<16xf8E4M3FN> to tensor<16xf32>
   %other = arith.truncf %single : tensor<16xf32> to tensor<16xf8E5M2>
   %empty = tensor.empty() : !z
   %square = linalg.map { complex.mul } ins(%z, %z : !z, !z) outs(%empty : !z)
   return %sum, %wide, %other, %square, %none
-      : tensor<3x8xi4>, tensor<3x8xi32>, tensor<16xf8E5M2>, !z, tensor<0x4xf32>
+      : tensor<4x8xi4>, tensor<4x8xi32>, tensor<16xf8E5M2>, !z, tensor<0x4xf32>
 }
 """
 SCOPES = """\

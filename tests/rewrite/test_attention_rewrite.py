@@ -114,7 +114,7 @@ ROWS, KEYS = np.indices((SIZES["m"], SIZES["t"]))
 
 
 @pytest.mark.parametrize(
-    ("mask", "visible", "is_causal"),
+    ("mask", "visible", "is_diagonal"),
     [
         (generated_mask("%r = arith.cmpi uge, %i, %j : index"), KEYS <= ROWS, True),
         (
@@ -129,7 +129,7 @@ ROWS, KEYS = np.indices((SIZES["m"], SIZES["t"]))
             KEYS <= ROWS + 2,
             True,
         ),
-        (generated_mask("%r = arith.cmpi slt, %i, %j : index"), KEYS > ROWS, False),
+        (generated_mask("%r = arith.cmpi slt, %i, %j : index"), KEYS > ROWS, True),
         # Unsigned, a negative difference is large: this is a window.
         (
             generated_mask("%s = arith.subi %i, %j : index\n%r = arith.cmpi ule, %s, %two : index"),
@@ -139,9 +139,9 @@ ROWS, KEYS = np.indices((SIZES["m"], SIZES["t"]))
     ],
 )
 @pytest.mark.sampled
-def test_a_causal_mask_is_never_computed_and_any_other_is(mask, visible, is_causal):
+def test_a_mask_of_diagonals_is_never_computed_and_any_other_is(mask, visible, is_diagonal):
     artifact = assert_right(module(**mask), visible=visible)
-    assert artifact.build.dispatches == (1 if is_causal else 2)
+    assert artifact.build.dispatches == (1 if is_diagonal else 2)
 
 
 def test_a_region_may_hide_future_keys():
@@ -169,7 +169,7 @@ def test_the_causal_rule_of_a_case_reaches_the_kernel(mask):
         (module(mask=("mt", "f16")), "f16 mask on f32"),
         (module(sizes={**SIZES, "d": 5000}), "longer than 4096"),
         (
-            module(region="%r = math.tanh %score : f32\niree_linalg_ext.yield %r : f32"),
+            module(region="%r = math.sin %score : f32\niree_linalg_ext.yield %r : f32"),
             "its region does more",
         ),
     ],

@@ -69,7 +69,11 @@ def flops(text):
         (sample("nibble_weights"), 2 * 48 * 128, "4-bit values that IREE dequantises"),
         (sample("nibble_weights").replace("i4", "i8"), 2 * 48 * 128, "writing its i8 operand"),
         (sample("mixed_floats").replace("24x", "1x"), 2 * 160 * 96, "writing its f16 operand"),
-        (sample("soft_cap"), 4 * 2 * 32 * 48 * 16, "its region does more"),
+        (
+            sample("soft_cap").replace("math.tanh", "math.sin"),
+            4 * 2 * 32 * 48 * 16,
+            "its region does more",
+        ),
         (ONLINE, 4 * 2 * 32 * 48 * 16, "online_attention"),
         (LOOP, 5 * 2 * 8**3, "no ukernel for f64"),
     ],

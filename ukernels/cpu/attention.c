@@ -1,10 +1,11 @@
 // Flash attention on dense tensors of any layout.
 //
-// Besides the macros of attention_tiles.h and flash.h, the generated source defines:
+// Besides the macros of the headers that it includes, the generated source defines:
 //   HEADS, ROWS, KEYS    the problem; a head's ROWS are all the queries that share its keys
 //   Q_HEAD(i), K_HEAD(i), V_HEAD(i), OUT_HEAD(i), Q_ROW(i), OUT_ROW(i), K_ROW(i), V_ROW(i)
 //                        where each starts, in elements
-//   KEY_LIMIT(i)         how many keys a row sees, which may be below 0 or above KEYS
+//   KEY_START(i), KEY_LIMIT(i)
+//                        a row sees the keys between these, which may be below 0 or above KEYS
 // and for a mask, one of MASK_I1, MASK_F32 and MASK_INPUT, with MASK_HEAD(i), MASK_ROW(i) and
 // MASK_STRIDE.
 #include "floats.h"
@@ -32,6 +33,11 @@ INLINE const input_t *query_row(const head_t *head, size_t row) { return head->q
 INLINE const input_t *key_row(const head_t *head, size_t key) { return head->k + K_ROW(key); }
 INLINE const input_t *value_row(const head_t *head, size_t key) { return head->v + V_ROW(key); }
 INLINE output_t *output_row(const head_t *head, size_t row) { return head->out + OUT_ROW(row); }
+
+INLINE size_t key_start(const head_t *head, size_t row) {
+  (void)head;
+  return MIN(MAX(KEY_START(row), 0), (int64_t)KEYS);
+}
 
 INLINE size_t key_limit(const head_t *head, size_t row) {
   (void)head;
@@ -64,7 +70,7 @@ INLINE void add_mask(column_t *restrict scores, const head_t *head, size_t row, 
       UNROLL for (size_t lane = 0; lane < LANES; ++lane) {
         const mask_t *source = masks[lane] + (key + i) * MASK_STRIDE;
         prefetch(source, BLOCK_KEYS * MASK_STRIDE * sizeof *source);
-        square[lane] = load_bias(source, KEYS % LANES ? KEYS - key - i : LANES);
+        square[lane] = load_bias(source, KEYS % LANES || HAS_WINDOW ? KEYS - key - i : LANES);
       }
       transpose(square);
       UNROLL for (size_t j = 0; j < LANES; ++j) scores[i + j][v] += square[j];

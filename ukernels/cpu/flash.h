@@ -10,9 +10,7 @@
 
 typedef struct {
   column_t queries[KEY_STEPS], totals[VALUE_DEPTH], maxima, sums;
-  // Each row sees the keys below its limit.
-  ints_t limits[TILE_VECTORS];
-  size_t least_limit, greatest_limit;
+  band_t band;
 } tile_t;
 
 // With a single tile, the keys are finished before the values are needed, so both are staged in the
@@ -33,6 +31,7 @@ INLINE const input_t *query_row(const head_t *head, size_t row);
 INLINE const input_t *key_row(const head_t *head, size_t key);
 INLINE const input_t *value_row(const head_t *head, size_t key);
 INLINE output_t *output_row(const head_t *head, size_t row);
+INLINE size_t key_start(const head_t *head, size_t row);
 INLINE size_t key_limit(const head_t *head, size_t row);
 #ifdef MASK_STRIDE
 INLINE void add_mask(column_t *restrict scores, const head_t *head, size_t row, size_t rows,
@@ -43,16 +42,14 @@ INLINE void add_mask(column_t *restrict scores, const head_t *head, size_t row, 
 
 INLINE void start_tile(tile_t *restrict tile, const head_t *head, size_t row, size_t rows,
                        float scale) {
-  tile->least_limit = SIZE_MAX, tile->greatest_limit = 0;
+  clear_band(&tile->band);
   NO_UNROLL for (size_t v = 0; v < TILE_VECTORS; ++v) {
     const input_t *queries[LANES];
     for (size_t lane = 0; lane < LANES; ++lane) {
       // Spare lanes repeat the last row, and are never written out.
-      size_t query = row + MIN(v * LANES + lane, rows - 1), limit = key_limit(head, query);
+      size_t query = row + MIN(v * LANES + lane, rows - 1);
       queries[lane] = query_row(head, query);
-      tile->limits[v][lane] = limit;
-      tile->least_limit = MIN(tile->least_limit, limit);
-      tile->greatest_limit = MAX(tile->greatest_limit, limit);
+      set_row(&tile->band, v, lane, key_start(head, query), key_limit(head, query));
     }
     pack_queries(tile->queries, v, queries, Q_STRIDE, scale);
     tile->maxima[v] = broadcast(LOWEST), tile->sums[v] = (vector_t){0};
@@ -89,35 +86,47 @@ INLINE void stage_values(scratch_t *restrict scratch, const head_t *head, size_t
 
 INLINE void attend_to_block(scratch_t *scratch, tile_t *tile, const head_t *head, size_t row,
                             size_t rows, size_t key, float scale) {
-  size_t count = MIN(BLOCK_KEYS, tile->greatest_limit - key);
+  const size_t limit = tile->band.greatest_limit, unit = TILE_SCALARS * DEPTH_GROUP;
+  // Whole tiles of keys before the window are left out.
+  const size_t skipped = (MAX(band_start(&tile->band), key) - key) / unit * unit;
+  const size_t first = key + skipped, count = MIN(BLOCK_KEYS, limit - key) - skipped;
+  const float *keys = scratch->staged + skipped * STAGED_WIDTH(KEY_STEPS);
+  const float *values =
+      scratch->staged + VALUES_START + skipped / DEPTH_GROUP * STAGED_WIDTH(VALUE_DEPTH);
   column_t *scores = scratch->scores, rescale;
-  score_keys(scores, tile->queries, scratch->staged, count, scale, &scratch->next_keys);
-  add_mask(scores, head, row, rows, key, count);
-  for (size_t i = MAX(tile->least_limit, key) - key; i < count; ++i)
-    EACH_VECTOR(v)
-      scores[i][v] = select(tile->limits[v] > (int32_t)(key + i), scores[i][v], broadcast(MASKED));
+  score_keys(scores, tile->queries, keys, count, scale, &scratch->next_keys);
+  cap_scores(scores, count);
+  add_mask(scores, head, row, rows, first, count);
+  mask_band(scores, &tile->band, first, count);
   online_softmax(scores, count, tile->maxima, tile->sums, rescale);
-  if (TILES == 1) stage_values(scratch, head, key + BLOCK_KEYS, tile->greatest_limit);
-  add_values(tile->totals, VALUE_DEPTH, rescale, scratch->staged + VALUES_START, scores, count,
-             &scratch->next_values);
+  if (TILES == 1) stage_values(scratch, head, key + BLOCK_KEYS, limit);
+  add_values(tile->totals, VALUE_DEPTH, rescale, values, scores, count, &scratch->next_values);
 }
 
-// A tile skips the keys that none of its rows sees, and keys that no tile sees are never read.
+INLINE int sees_block(const band_t *band, size_t key) {
+  return key < band->greatest_limit &&
+         (!HAS_WINDOW || band->least_start < MIN(key + BLOCK_KEYS, band->greatest_limit));
+}
+
+// A tile skips the keys that none of its rows sees. Those before and after what the tiles see are
+// never read.
 INLINE void attend(const head_t *head, size_t row, size_t rows, float scale) {
   size_t slot = take_scratch_slot(), tiles = CEIL_DIV(rows, TILE_ROWS), limit = 0;
+  size_t start = HAS_WINDOW ? SIZE_MAX : 0;
   scratch_t *scratch = &scratch_slots[slot].memory;
   NO_UNROLL for (size_t i = 0; i < tiles; ++i) {
     start_tile(&scratch->tiles[i], head, row + i * TILE_ROWS, rows - i * TILE_ROWS, scale);
-    limit = MAX(limit, scratch->tiles[i].greatest_limit);
+    start = MIN(start, band_start(&scratch->tiles[i].band));
+    limit = MAX(limit, scratch->tiles[i].band.greatest_limit);
   }
   scratch->next_keys.count = scratch->next_values.count = 0;
-  stage_keys(scratch, head, 0, limit);
-  stage_values(scratch, head, 0, limit);
-  NO_UNROLL for (size_t key = 0; key < limit; key += BLOCK_KEYS) {
+  stage_keys(scratch, head, start, limit);
+  stage_values(scratch, head, start, limit);
+  NO_UNROLL for (size_t key = start; key < limit; key += BLOCK_KEYS) {
     stage_keys(scratch, head, key + BLOCK_KEYS, limit);
     if (TILES > 1) stage_values(scratch, head, key + BLOCK_KEYS, limit);
     NO_UNROLL for (size_t i = 0; i < tiles; ++i)
-      if (key < scratch->tiles[i].greatest_limit)
+      if (sees_block(&scratch->tiles[i].band, key))
         attend_to_block(scratch, &scratch->tiles[i], head, row + i * TILE_ROWS,
                         rows - i * TILE_ROWS, key, scale);
   }

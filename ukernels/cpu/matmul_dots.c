@@ -65,8 +65,15 @@ INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
 }
 
 INLINE void multiply_columns(const workspace_t *restrict scratch, const input_t *restrict b,
-                             cursor_t c, size_t columns, size_t k) {
+                             cursor_t c, size_t rows, size_t columns, size_t k) {
   size_t tile = 0;
+  if (ANY_ROWS) {
+    NO_UNROLL for (; tile * TILE_M < rows; ++tile, c = advance(c, TILE_M, 0)) {
+      WITH_HEIGHT(MIN(TILE_M, rows - tile * TILE_M),
+                  multiply_tile(scratch->a[tile], b, c, tile, height, columns, k))
+    }
+    return;
+  }
   NO_UNROLL for (; tile < SIZE_M / TILE_M; ++tile, c = advance(c, TILE_M, 0))
     multiply_tile(scratch->a[tile], b, c, tile, TILE_M, columns, k);
   if (SIZE_M % TILE_M)
@@ -84,8 +91,8 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
     compute_compensation(c, a + k, rows, depth);
     size_t n = 0;
     NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N)
-      multiply_columns(scratch, b + n * B_STRIDE_N + k, advance(c, 0, n), TILE_N, k);
+      multiply_columns(scratch, b + n * B_STRIDE_N + k, advance(c, 0, n), rows, TILE_N, k);
     if (SIZE_N % TILE_N && n < columns)
-      multiply_columns(scratch, b + n * B_STRIDE_N + k, advance(c, 0, n), SIZE_N % TILE_N, k);
+      multiply_columns(scratch, b + n * B_STRIDE_N + k, advance(c, 0, n), rows, SIZE_N % TILE_N, k);
   }
 }

@@ -68,7 +68,10 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
       if (slot == 0) prepare_a(scratch->slivers, a_rows, advance(c, m, 0), rows - m, depth);
       const lane_t *sliver =
           A_IN_PLACE ? (const lane_t *)a_rows : scratch->slivers + slot * SLIVER_LANES;
-      if (SIZE_M % TILE_M == 0 || m + TILE_M <= rows)
+      if (ANY_ROWS) {
+        WITH_HEIGHT(MIN(TILE_M, rows - m),
+                    sweep(sliver, scratch->panels, a_rows, advance(c, m, 0), height, columns, k))
+      } else if (SIZE_M % TILE_M == 0 || m + TILE_M <= rows)
         sweep(sliver, scratch->panels, a_rows, advance(c, m, 0), TILE_M, columns, k);
       else
         sweep(sliver, scratch->panels, a_rows, advance(c, m, 0), SIZE_M % TILE_M, columns, k);

@@ -26,8 +26,8 @@ typedef struct {
 
 #include "matmul.h"
 
-INLINE void stage_a(workspace_t *restrict scratch, const input_t *a, size_t depth) {
-  NO_UNROLL for (size_t m = 0; m < SIZE_M; ++m, a += A_STRIDE_M)
+INLINE void stage_a(workspace_t *restrict scratch, const input_t *a, size_t rows, size_t depth) {
+  NO_UNROLL for (size_t m = 0; m < rows; ++m, a += A_STRIDE_M)
     if (A_STRIDE_K == 1)
       UNROLL for (size_t k = 0; k < depth; k += VECTOR_DEPTH)
         store(&scratch->a[m][k / DEPTH_GROUP], load_along_depth(a + k, depth - k));
@@ -48,7 +48,7 @@ INLINE void prefetch_share(const input_t *block, size_t share) {
 }
 
 // In a block of few enough rows, each row is instead prefetched a little ahead of its use.
-#define PREFETCH_ALONG_ROWS (TILES_M == 1 || BLOCK_K <= (MANY_STREAMS ? 32 : 16))
+#define PREFETCH_ALONG_ROWS (ANY_ROWS || TILES_M == 1 || BLOCK_K <= (MANY_STREAMS ? 32 : 16))
 
 // Returns the prefetch distance from column `n`. Past the block's edge, the distance leads into the
 // next block's rows.
@@ -94,7 +94,7 @@ INLINE void add_tile(workspace_t *restrict scratch, const input_t *restrict b, s
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t v = 0; v < vectors; ++v) sums[m][v] = kept[m][v];
   UNROLL_STEPS for (size_t step = 0; step < steps; ++step) {
-    if (PREFETCH_ALONG_ROWS && (role == PREFETCHES || TILES_M == 1))
+    if (PREFETCH_ALONG_ROWS && (role == PREFETCHES || ((ANY_ROWS || TILES_M == 1) && role == READS)))
       prefetch_step(b + n + step * DEPTH_GROUP * B_STRIDE_K, bytes_ahead(n));
     else if (role == PREFETCHES)
       prefetch_share(b, n / TILE_N * STEPS + step);
@@ -107,7 +107,15 @@ INLINE void add_tile(workspace_t *restrict scratch, const input_t *restrict b, s
 }
 
 INLINE void add_columns(workspace_t *restrict scratch, const input_t *restrict b, size_t n,
-                        size_t columns, size_t depth) {
+                        size_t rows, size_t columns, size_t depth) {
+  if (ANY_ROWS) {
+    WITH_HEIGHT(MIN(TILE_M, rows), add_tile(scratch, b, n, 0, height, columns, depth, READS))
+    NO_UNROLL for (size_t m = TILE_M; TILES_M > 1 && m < rows; m += TILE_M) {
+      WITH_HEIGHT(MIN(TILE_M, rows - m),
+                  add_tile(scratch, b, n, m, height, columns, depth, ONLY_ADDS))
+    }
+    return;
+  }
   add_tile(scratch, b, n, 0, SHORT_TILE, columns, depth, READS);
   if (TILES_M == 1) return;
   add_tile(scratch, b, n, SHORT_TILE, TALL_TILE, columns, depth, PREFETCHES);
@@ -119,15 +127,15 @@ INLINE void add_columns(workspace_t *restrict scratch, const input_t *restrict b
 }
 
 INLINE void add_rows(workspace_t *restrict scratch, const input_t *restrict a,
-                     const input_t *restrict b, size_t columns, size_t depth) {
-  stage_a(scratch, a, depth);
+                     const input_t *restrict b, size_t rows, size_t columns, size_t depth) {
+  stage_a(scratch, a, rows, depth);
   size_t n = 0;
   NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N) {
     // Otherwise clang keeps all of A's values, broadcast, on the stack.
     __asm__ volatile("" ::: "memory");
-    add_columns(scratch, b, n, TILE_N, depth);
+    add_columns(scratch, b, n, rows, TILE_N, depth);
   }
-  if (SIZE_N % TILE_N && n < columns) add_columns(scratch, b, n, SIZE_N % TILE_N, depth);
+  if (SIZE_N % TILE_N && n < columns) add_columns(scratch, b, n, rows, SIZE_N % TILE_N, depth);
 }
 
 INLINE vector_t *sums_at(workspace_t *scratch, size_t m, size_t n) {
@@ -142,9 +150,9 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
       *sums_at(scratch, m, n) = load_sums(advance(c, m, n), columns - n, 0);
   size_t k = 0;
   NO_UNROLL for (; k + BLOCK_K <= SIZE_K; k += BLOCK_K)
-    add_rows(scratch, a + k * A_STRIDE_K, b + k * B_STRIDE_K, columns, BLOCK_K);
+    add_rows(scratch, a + k * A_STRIDE_K, b + k * B_STRIDE_K, rows, columns, BLOCK_K);
   if (SIZE_K % BLOCK_K)
-    add_rows(scratch, a + k * A_STRIDE_K, b + k * B_STRIDE_K, columns, SIZE_K % BLOCK_K);
+    add_rows(scratch, a + k * A_STRIDE_K, b + k * B_STRIDE_K, rows, columns, SIZE_K % BLOCK_K);
   for (size_t m = 0; m < rows; ++m)
     for (size_t n = 0; n < columns; n += LANES)
       finish_sums(advance(c, m, n), *sums_at(scratch, m, n), columns - n);

@@ -1,5 +1,5 @@
 // A whole decode step: each workgroup attends to all tokens of one sequence's KV head, which it
-// reads from their pages as it goes. The heads of a group are its query rows.
+// reads from their pages as it goes. The queries of a group of heads are its rows.
 #include "floats.h"
 #include "paging.h"
 
@@ -29,9 +29,12 @@ INLINE const input_t *value_row(const head_t *head, size_t key) {
   return head->values + token_offset(&head->sequence, key);
 }
 
+INLINE size_t key_start(const head_t *head, size_t row) {
+  return token_start(&head->sequence, row);
+}
+
 INLINE size_t key_limit(const head_t *head, size_t row) {
-  (void)row;
-  return MIN(head->sequence.length, TOKENS);
+  return MIN(token_limit(&head->sequence, row), TOKENS);
 }
 
 void KERNEL_NAME(const input_t *q, size_t q_offset, const input_t *keys, size_t keys_offset,

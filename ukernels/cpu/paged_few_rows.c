@@ -2,7 +2,7 @@
 //
 // A workgroup takes SPAN neighbouring KV heads of one sequence, so that it reads a long contiguous
 // run of each token. K and V are read in place, vectorised along the head dimension, BLOCK_KEYS
-// tokens at a time while the next block is prefetched. Only the softmax gives each query head a
+// tokens at a time while the next block is prefetched. Only the softmax gives each row of Q a
 // lane.
 #include "paging.h"
 
@@ -138,15 +138,21 @@ INLINE void list_tokens(size_t *restrict offsets, const sequence_t *sequence, si
 
 INLINE void attend(scratch_t *restrict scratch, const input_t *keys, const input_t *values,
                    const sequence_t *sequence, column_t sums) {
-  const size_t limit = MIN(sequence->length, TOKENS);
+  const size_t start = token_start(sequence, 0), limit = MIN(sequence->length, TOKENS);
+  band_t band;
+  clear_band(&band);
+  for (size_t row = 0; QUERIES > 1 && row < TILE_ROWS; ++row)
+    set_row(&band, row / LANES, row % LANES, token_start(sequence, row), token_limit(sequence, row));
   column_t maxima, rescale;
   EACH_VECTOR(v) maxima[v] = broadcast(LOWEST), sums[v] = (vector_t){0};
-  if (limit) list_tokens(scratch->offsets[0], sequence, 0, limit);
-  NO_UNROLL for (size_t key = 0, turn = 0; key < limit; key += BLOCK_KEYS, turn ^= 1) {
+  if (limit) list_tokens(scratch->offsets[0], sequence, start, limit);
+  NO_UNROLL for (size_t key = start, turn = 0; key < limit; key += BLOCK_KEYS, turn ^= 1) {
     size_t count = MIN(BLOCK_KEYS, limit - key);
     size_t *tokens = scratch->offsets[turn], *next_tokens = scratch->offsets[!turn];
     list_tokens(next_tokens, sequence, key + BLOCK_KEYS, limit);
     score_block(scratch, (block_t){keys, tokens, next_tokens}, count);
+    cap_scores(scratch->scores, count);
+    if (QUERIES > 1) mask_band(scratch->scores, &band, key, count);
     online_softmax(scratch->scores, count, maxima, sums, rescale);
     block_t block = {values, tokens, next_tokens};
     NO_UNROLL for (size_t strip = 0; strip < SPAN * DEPTH_VECTORS / VALUE_VECTORS; ++strip)

@@ -9,6 +9,51 @@
 // One value for each row of a tile.
 typedef vector_t column_t[TILE_VECTORS];
 
+// If the generated source defines CAP and CAP_SCALE, each score s becomes CAP * tanh(CAP_SCALE * s).
+INLINE void cap_scores(column_t *scores, size_t count) {
+#ifdef CAP
+  _Pragma("clang loop unroll_count(2)") for (size_t key = 0; key < count; ++key)
+    EACH_VECTOR(v) scores[key][v] = CAP * hyperbolic_tangent(CAP_SCALE * scores[key][v]);
+#else
+  (void)scores, (void)count;
+#endif
+}
+
+// Each row of a tile sees the keys from its start up to its limit. All starts are 0 unless the
+// generated source sets HAS_WINDOW.
+typedef struct {
+  ints_t starts[HAS_WINDOW ? TILE_VECTORS : 0], limits[TILE_VECTORS];
+  size_t least_start, greatest_start, least_limit, greatest_limit;
+} band_t;
+
+INLINE void clear_band(band_t *band) {
+  band->least_limit = SIZE_MAX, band->greatest_limit = 0;
+  if (HAS_WINDOW) band->least_start = SIZE_MAX, band->greatest_start = 0;
+}
+
+INLINE void set_row(band_t *band, size_t v, size_t lane, size_t start, size_t limit) {
+  band->limits[v][lane] = limit;
+  band->least_limit = MIN(band->least_limit, limit);
+  band->greatest_limit = MAX(band->greatest_limit, limit);
+  if (!HAS_WINDOW) return;
+  band->starts[v][lane] = start;
+  band->least_start = MIN(band->least_start, start);
+  band->greatest_start = MAX(band->greatest_start, start);
+}
+
+// The first key that any row sees.
+INLINE size_t band_start(const band_t *band) { return HAS_WINDOW ? band->least_start : 0; }
+
+// Masks the scores of `count` keys from `key` on. Only keys near the band's edges need any work.
+INLINE void mask_band(column_t *restrict scores, const band_t *band, size_t key, size_t count) {
+  for (size_t i = MAX(band->least_limit, key) - key; i < count; ++i)
+    EACH_VECTOR(v)
+      scores[i][v] = select(band->limits[v] > (int32_t)(key + i), scores[i][v], broadcast(MASKED));
+  for (size_t i = 0; HAS_WINDOW && i < count && key + i < band->greatest_start; ++i)
+    EACH_VECTOR(v)
+      scores[i][v] = select(band->starts[v] > (int32_t)(key + i), broadcast(MASKED), scores[i][v]);
+}
+
 // Turns a block of scores into weights, and updates the running maxima and sums. `rescale` is set
 // to the factor that brings totals from the old maximum to the new one.
 INLINE void online_softmax(column_t *restrict scores, size_t count, column_t maxima, column_t sums,

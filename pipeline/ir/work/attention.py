@@ -19,15 +19,24 @@ class Loop(NamedTuple):
     v: int = 0
     out: int = 0
     mask: int = 0
-    # How many more keys a row sees with each step of this loop.
+    # With each step of this loop, a row sees this many more keys at the end, and this many fewer at
+    # the start.
     keys_gained: int = 0
+    keys_lost: int = 0
 
 
 class Diagonal(NamedTuple):
-    """A causal rule: a key is visible where offset + sum(weights[loop] * loop) >= 0."""
+    """A key is visible where offset + sum(weights[loop] * loop) >= 0."""
 
     weights: Mapping[int, int]
     offset: int
+
+
+class SoftCap(NamedTuple):
+    """A score s becomes limit * tanh(scale * s), before any mask."""
+
+    limit: float
+    scale: float
 
 
 @dataclass(frozen=True)
@@ -44,8 +53,15 @@ class Attention:
     keys: Loop
     key_depth: Loop
     value_depth: Loop
-    # How many keys the first row sees.
+    # The first row sees the keys from its start up to its limit.
+    first_start: int
     first_limit: int
+    cap: SoftCap | None
+
+    @property
+    def has_window(self) -> bool:
+        """Whether any row starts after the first key."""
+        return self.first_start + sum((x.size - 1) * max(x.keys_lost, 0) for x in self.rows) > 0
 
     @property
     def head_count(self) -> int:
@@ -59,7 +75,8 @@ class Attention:
 def attention_from_loops(
     operands: Mapping[str, tuple[TensorType, Sequence[int]]],
     scale_type: str,
-    diagonal: Diagonal | None,
+    diagonals: Sequence[Diagonal] = (),
+    cap: SoftCap | None = None,
 ) -> Attention:
     """`operands` holds q, k, v, out and maybe mask, with the loop that indexes each dimension."""
     sizes = {loop: x.shape[i] for x, indices in operands.values() for i, loop in enumerate(indices)}
@@ -68,7 +85,6 @@ def attention_from_loops(
         for name, (tensor, indices) in operands.items()
     }
     q, k, v, out = (strides[name] for name in ("q", "k", "v", "out"))
-    weights = {loop: x for loop, x in (diagonal.weights if diagonal else {}).items() if x}
     key_loops = [loop for loop in k if loop in v and loop not in out and loop not in q]
     heads, rows, keys, key_depth, value_depth = groups = [
         [loop for loop in group if sizes[loop] > 1]
@@ -84,14 +100,22 @@ def attention_from_loops(
         raise LeftToCompilerError("a loop runs over none of heads, queries, keys and depths")
     if set(strides.get("mask", ())) & {*key_depth, *value_depth}:
         raise LeftToCompilerError("its mask varies along a depth")
-    moving = {loop for loop in weights if sizes[loop] > 1}
-    by_key = [weights.get(loop) for loop in keys or key_loops[-1:]]
-    if diagonal and (by_key != [-1] or not moving <= {*rows, *keys}):
-        raise LeftToCompilerError("it hides keys by a rule other than a causal one")
+    # By the weight of the key: the rule that hides later keys, and the one that hides earlier ones.
+    edges = {-1: Diagonal({}, prod(sizes[loop] for loop in keys) - 1), 1: Diagonal({}, 0)}
+    unruled = {(side,) for side in edges}
+    for rule in diagonals:
+        moving = {loop for loop, weight in rule.weights.items() if weight and sizes[loop] > 1}
+        by_key = tuple(rule.weights.get(loop, 0) for loop in keys or key_loops[-1:])
+        if by_key not in unruled or not moving <= {*rows, *keys}:
+            raise LeftToCompilerError("it hides keys by a rule other than causality or a window")
+        unruled.discard(by_key)
+        edges[by_key[0]] = rule
+    upper, lower = edges.values()
 
     def describe(loop: int) -> Loop:
         own = {name: each.get(loop, 0) for name, each in strides.items()}
-        return Loop(sizes[loop], **own, keys_gained=weights.get(loop, 0) if loop in rows else 0)
+        gained, kept = (x.weights.get(loop, 0) if loop in rows else 0 for x in (upper, lower))
+        return Loop(sizes[loop], **own, keys_gained=gained, keys_lost=-kept)
 
     merged = [_merge([*map(describe, group)]) for group in (keys, key_depth, value_depth)]
     tensors = {"mask": None, **{name: tensor for name, (tensor, _) in operands.items()}}
@@ -103,7 +127,9 @@ def attention_from_loops(
         keys=merged[0],
         key_depth=merged[1],
         value_depth=merged[2],
-        first_limit=diagonal.offset + 1 if diagonal else merged[0].size,
+        first_start=-lower.offset,
+        first_limit=upper.offset + 1,
+        cap=cap,
     )
 
 

@@ -94,7 +94,7 @@ def shared_parameters(device: Device) -> tuple[Parameter, ...]:
         Parameter("peano_level", _peano_level, ("peano_opt_level", "opt_level")),
         Parameter("core_compiler", compiler),
         Parameter("ukernel_compiler", compiler),
-        Parameter("ukernel_set", _ukernel_set),
+        Parameter("ukernel_set", _ukernel_set, takes_list=True),
         Parameter("outline", choice("outlining", ("balanced", "none", "all"))),
         Parameter("control_packets", boolean, ("ctrlpkt",)),
         Parameter("packet_flow", choice("strategy", ("none", "auto", "inputs", "outputs", "all"))),

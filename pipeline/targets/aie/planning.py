@@ -150,6 +150,8 @@ def _plan_bgemm(planner: Planner, op: Bgemm) -> ArrayPlan:
 
 def _plan_attention(planner: Planner, op: Attention) -> ArrayPlan:
     """The query heads of a KV head are rows of one matmul. K comes transposed."""
+    if op.window or op.softcap:
+        raise RefusedError("the array's softmax has no sliding window and no soft cap")
     element_bytes = 4 + ELEMENT_TYPES[op.dtype].nbytes(1)
     softmax = Softmax(op.B * op.H * op.Sq * op.Sk, element_bytes, 2 * op.Sk * element_bytes)
     if softmax.l1_bytes + planner.options.stack_bytes("off") > L1_BYTES:

@@ -60,7 +60,13 @@ def _alternating(op: AlternatingMatmulAdd, tiler: Tiler, *buffers: Buffer) -> li
     ]
 
 
+def _require_plain_scores(op: Attention | PagedAttention) -> None:
+    if op.window or op.softcap:
+        raise RowError("unsupported", "the Ascend kernels have no sliding window and no soft cap")
+
+
 def _attention(op: Attention, tiler: Tiler, *buffers: Buffer) -> list[Launch]:
+    _require_plain_scores(op)
     tile = tiler.attention(op.Sq, op.Sk, op.D, op.dtype)
     names = ("q", "k", "v", "out") if op.mask == "none" else ("q", "k", "v", "mask", "out")
     kernel = Kernel("attention", tile, dict(zip(names, buffers, strict=True)), ("out",), {"op": op})
@@ -68,6 +74,9 @@ def _attention(op: Attention, tiler: Tiler, *buffers: Buffer) -> list[Launch]:
 
 
 def _paged(op: PagedAttention, tiler: Tiler, *buffers: Buffer) -> list[Launch]:
+    _require_plain_scores(op)
+    if op.Sq > 1:
+        raise RowError("unsupported", "the paged Ascend kernels take one query for each sequence")
     named = dict(zip(("q", "k", "v", "table", "lengths", "out"), buffers, strict=True))
     tile = tiler.attention(op.H // op.Hkv, op.P, op.D, op.dtype)
     in_a_sequence = op.Hkv * ceil_div(op.H // op.Hkv, tile.m)

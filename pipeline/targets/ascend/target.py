@@ -33,7 +33,7 @@ class AscendTarget(Target):
         *(Parameter(f"tile_{side}", _tile_side) for side in "mnk"),
         Parameter("multi_buffer", boolean),
         Parameter("sync", choice("synchronisation mode", SYNC_FLAGS)),
-        Parameter("bisheng_flags", FLAGS.parse),
+        Parameter("bisheng_flags", FLAGS.parse, takes_list=True),
     )
 
     def __init__(self, chip: Chip) -> None:

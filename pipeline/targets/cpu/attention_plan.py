@@ -6,7 +6,7 @@ from typing import Self
 
 from ...core.sizes import ceil_div
 from ...core.variants import KernelParameters
-from ...ir.work.attention import Attention, Loop
+from ...ir.work.attention import Attention, Loop, SoftCap
 from ...ir.work.interface import Interface, LeftToCompilerError, ValueType
 from ..rewriting import specialise
 from .attention_tiling import Tiling, choose_tiling, fit_tiling
@@ -47,6 +47,8 @@ class AttentionPlan(TunablePlan):
             f"attention {work.q.dtype} heads={work.head_count} rows={work.row_count} "
             f"keys={work.keys.size} D={work.key_depth.size} Dv={work.value_depth.size}"
             + " causal" * any(loop.keys_gained for loop in work.rows)
+            + (f" window={work.first_limit - work.first_start}" if work.has_window else "")
+            + " softcap" * bool(work.cap)
             + " masked" * bool(work.mask)
         )
 
@@ -71,7 +73,10 @@ class AttentionPlan(TunablePlan):
             "VECTOR_BYTES": self.family.vector_bytes,
             # vdpbf16ps needs the weights rounded to bf16, which a wider result would show.
             "DEPTH_GROUP": self.family.depth_group(work.q.dtype) if work.out.dtype == "bf16" else 1,
+            "HAS_WINDOW": int(work.has_window),
+            "KEY_START(i)": f"({work.first_start}l + {_offset(work.rows, 'keys_lost')})",
             "KEY_LIMIT(i)": f"({work.first_limit}l + {_offset(work.rows, 'keys_gained')})",
+            **cap_macros(work.cap),
         }
         sizes = {"HEADS": work.head_count, "ROWS": work.row_count, "KEYS": work.keys.size}
         sizes |= {"KEY_DEPTH": work.key_depth.size, "VALUE_DEPTH": work.value_depth.size}
@@ -90,6 +95,10 @@ class AttentionPlan(TunablePlan):
             macros[f"{operand.upper()}_ROW(i)"] = _offset(rows, operand)
             sizes[f"{operand.upper()}_STRIDE"] = getattr(within, operand)
         return specialise("attention.c", macros, sizes | self.tiling.sizes)
+
+
+def cap_macros(cap: SoftCap | None) -> dict[str, str]:
+    return {"CAP": f"{cap.limit:.9e}f", "CAP_SCALE": f"{cap.scale:.9e}f"} if cap else {}
 
 
 def _offset(loops: Sequence[Loop], stride: str) -> str:

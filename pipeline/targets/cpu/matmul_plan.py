@@ -121,7 +121,7 @@ class MatmulPlan(TunablePlan):
             {name: getattr(blocking, name) for name in ("block_k", "block_n", "block_m")}
         )
 
-    def c_source(self, symbol: str) -> str:
+    def c_source(self, symbol: str, any_rows: bool = False) -> str:
         work, last = self._work, self._epilogue
         if packing := self.packings.get("b"):
             # A panel that starts at column n then starts n times this stride into the packed B.
@@ -155,6 +155,7 @@ class MatmulPlan(TunablePlan):
             "SHIFT": last.shift,
             "MANY_STREAMS": int(self.family.many_streams),
             "A_IN_PLACE": int(in_place),
+            "ANY_ROWS": int(any_rows),
         }
         source = "packed" if self.kernel == "columns" else self.kernel
         return specialise(f"matmul_{source}.c", macros, constants)

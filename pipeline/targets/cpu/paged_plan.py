@@ -9,10 +9,12 @@ from ...core.assets import render_mlir
 from ...core.sizes import ceil_div, round_up
 from ...core.tensors import TensorType
 from ...core.variants import KernelParameters
+from ...ir.work.attention import SoftCap
 from ...ir.work.interface import Interface, ValueType
 from ...ir.work.task import Task
-from ...workloads.paged_attention.shapes import PagedShapes
+from ...workloads.paged_attention.shapes import SCORING, PagedShapes
 from ..rewriting import specialise
+from .attention_plan import cap_macros
 from .attention_tiling import Tiling, choose_tiling, fit_tiling
 from .families import Family
 from .plan import TunablePlan, even_block, read_sizes, scaled
@@ -31,6 +33,8 @@ PAGED_TASKS = {
 }
 _ATTRIBUTES = {"paged_attention": ("scale", "pages"), "paged_scores": ("scale",)}
 _ROUNDS = "rounds_weights"
+# The kernels compare positions in 32-bit lanes.
+_MAX_TOKENS = 2**31 - 1
 # Each tensor has the PagedShapes property that gives its type, and the fields that give its
 # dimensions.
 _SCORES = ("scores", ("sequences", "Hkv", "tokens", "group"))
@@ -105,6 +109,7 @@ class PagedPlan(TunablePlan):
         return (
             f"{self.task} {shapes.dtype} sequences={shapes.sequences} Hkv={shapes.Hkv} "
             f"group={shapes.group} D={shapes.D} P={shapes.P} tokens={shapes.tokens}"
+            + "".join(f" {name}={value:g}" for name, value in shapes.scoring.items())
         )
 
     @property
@@ -139,10 +144,12 @@ class PagedPlan(TunablePlan):
             "VECTOR_BYTES": self.family.vector_bytes,
             "DEPTH_GROUP": group,
             "SCALE": f"{self.scale!r}f",
+            **cap_macros(SoftCap(shapes.softcap, 1 / shapes.softcap) if shapes.softcap else None),
         }
         sizes = {"SEQUENCES": shapes.sequences, "TOKENS": shapes.tokens, "SPAN": self.span}
         sizes |= {"KV_HEADS": shapes.Hkv, "GROUP": shapes.group, "DEPTH": shapes.D}
         sizes |= {"PAGE_TOKENS": shapes.P, "TABLE_WIDTH": shapes.table_width}
+        sizes |= {"QUERIES": shapes.queries, "WINDOW": shapes.window}
         return specialise(file, macros, {**sizes, **blocks})
 
 
@@ -190,7 +197,8 @@ def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
     tiling = choose_tiling(heads * spans, shapes.group, (shapes.D, shapes.D), family, sharing)
     fields = (task.name, shapes, scale, family, tiling, span, bool(numbers.get(_ROUNDS)))
     plan = PagedPlan(*fields)
-    task.require(plan.interface, *_ATTRIBUTES.get(task.name, ()), *numbers.keys() & {_ROUNDS})
+    optional = numbers.keys() & {_ROUNDS, *SCORING}
+    task.require(plan.interface, *_ATTRIBUTES.get(task.name, ()), *optional)
     is_whole = task.name != "paged_attention" or shapes.sequences == shapes.B
     if not is_whole or not math.isfinite(scale):
         raise task.signature_mismatch
@@ -238,4 +246,14 @@ def _read_shapes(task: Task) -> PagedShapes:
     if dtype not in ("f32", "bf16", "f16") or not isinstance(pages, int) or pages < 1:
         raise task.signature_mismatch
     fields = ("B", "Hkv", "group", "D", "P", "pool_pages", "table_width", "sequences")
-    return PagedShapes(**{x: sizes.get(x, 1) for x in fields}, dtype=dtype, pages=pages)
+    shapes = PagedShapes(**{x: sizes.get(x, 1) for x in fields}, dtype=dtype, pages=pages)
+    return _with_scoring(shapes, task)
+
+
+def _with_scoring(shapes: PagedShapes, task: Task) -> PagedShapes:
+    queries, window, softcap = (dict(task.numbers).get(x, getattr(shapes, x)) for x in SCORING)
+    if not isinstance(queries, int) or not isinstance(window, int) or not 0 <= softcap < math.inf:
+        raise task.signature_mismatch
+    if queries < 1 or shapes.group % queries or not 0 <= window <= _MAX_TOKENS:
+        raise task.signature_mismatch
+    return replace(shapes, queries=queries, window=window, softcap=softcap)

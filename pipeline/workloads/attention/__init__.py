@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,9 +14,16 @@ from ...core.variants import Role
 from ..base import Baseline, Expected, Fill, Workload
 from ..fills import real_values, small_integers
 from .baselines import attention_baselines
-from .heads import HEAD_PARAMETERS, float_dtype, require_groups
+from .heads import HEAD_PARAMETERS, SCORE_PARAMETERS, float_dtype, require_groups
 from .problem import AttentionProblem
-from .reference import SCORES_AT_ONCE, BlockFloatHead, Head, queries_aimed_at, sign_keys
+from .reference import (
+    SCORES_AT_ONCE,
+    BlockFloatHead,
+    Head,
+    queries_aimed_at,
+    sign_keys,
+    target_keys,
+)
 
 # The decomposed form takes its queries in slices with about this many scores.
 _SCORES_IN_A_SLICE = 1 << 25
@@ -39,6 +46,20 @@ def _causal(given: object) -> bool | str:
         return name == "true" or name
 
 
+def _defaults(given: Values) -> Values:
+    """The values that an id leaves out. That of a case with a window always holds `causal`."""
+    causal = {} if given.get("window") else {"causal": False}
+    return {**causal, "mask": "none", "window": 0, "softcap": 0}
+
+
+class Slice(NamedTuple):
+    """The queries that one call of the decomposed form attends for, and the keys that it reads."""
+
+    first: int
+    first_key: int
+    sizes: tuple[int, int]
+
+
 @dataclass(frozen=True)
 class Attention(AttentionProblem, Workload):
     name = "attention"
@@ -53,11 +74,14 @@ class Attention(AttentionProblem, Workload):
         Parameter("dtype", float_dtype, ("type",)),
         Parameter("causal", _causal, ("is_causal",)),
         Parameter("mask", choice("mask", ("none", "bool", "additive"), _MASK_ALIASES)),
+        *SCORE_PARAMETERS,
     )
 
     @classmethod
     def create(cls, given: Values) -> Self:
-        values = {"B": 1, "H": 1, "dtype": "f32", "causal": False, "mask": "none", **given}
+        values = {"B": 1, "H": 1, "dtype": "f32", **_defaults(given), **given}
+        # As in Mistral, a window looks back unless the user says otherwise.
+        values.setdefault("causal", "bottom_right")
         if "S" in values:
             if "Sq" in values or "Sk" in values:
                 raise UsageError("S sets both Sq and Sk, so give either it or them")
@@ -70,12 +94,12 @@ class Attention(AttentionProblem, Workload):
 
     @property
     def params(self) -> Values:
-        defaults = {"Hkv": self.H, "causal": False, "mask": "none"}
+        defaults = {"Hkv": self.H, **_defaults(vars(self))}
         return {name: value for name, value in vars(self).items() if value != defaults.get(name)}
 
     @property
     def flops(self) -> int:
-        """Counts the two matmuls, on the visible side of the causal diagonal."""
+        """Counts the two matmuls, for the keys that neither causality nor the window hides."""
 
         def triangle(side: int) -> int:
             return max(side, 0) * (side + 1) // 2
@@ -83,32 +107,44 @@ class Attention(AttentionProblem, Workload):
         def pairs_up_to(key: int) -> int:
             return triangle(key) - triangle(key - self.Sk)
 
-        pairs = pairs_up_to(self.Sq + self.diagonal) - pairs_up_to(self.diagonal)
+        def pairs_under(diagonal: int) -> int:
+            return pairs_up_to(self.Sq + diagonal) - pairs_up_to(diagonal)
+
+        pairs = pairs_under(self.diagonal) - pairs_under(self.lower_diagonal - 1)
         return 4 * self.B * self.H * pairs * self.D
 
     @property
     def traffic_bytes(self) -> int:
-        """Leaves out the queries, keys and parts of the mask that the causal diagonal hides."""
+        """Leaves out the queries, keys and parts of the mask that their positions hide."""
         q, k, _, *masks = self.signature.inputs
-        keys, queries = min(self.Sk, self.Sq + self.diagonal), min(self.Sq, self.Sq + self.diagonal)
+        keys = len(self.keys_seen(0, self.Sq))
+        queries = min(self.Sq, self.Sk - self.lower_diagonal) - max(-self.diagonal, 0)
         pairs = self.flops // (4 * self.H * self.D)
         read = q.nbytes // self.Sq * queries + 2 * k.nbytes // self.Sk * keys
         return read + sum(mask.element.nbytes(pairs) for mask in masks) + q.nbytes
 
     @property
     def _slice_rows(self) -> int:
-        return min(self.Sq, max(_SCORES_IN_A_SLICE // (self.B * self.H * self.Sk), _MIN_SLICE))
+        rows = _SCORES_IN_A_SLICE // (self.B * self.H * self.Sk)
+        return min(self.Sq, max(_MIN_SLICE, 0 if self.window else rows))
+
+    def _slice(self, first: int) -> Slice:
+        """Slices of equal sizes share their code, so those at the edges read some hidden keys."""
+        count = min(self._slice_rows, self.Sq - first)
+        band = count + self.diagonal - self.lower_diagonal
+        keys = min(band, self.Sk) if self.window else self.Sk
+        return Slice(first, min(self.keys_seen(first, count).start, self.Sk - keys), (count, keys))
 
     def mlir(self, form: str | None = None) -> str:
-        rows = self._slice_rows
-        slices = [(first, min(rows, self.Sq - first)) for first in range(0, self.Sq, rows)]
+        slices = [*map(self._slice, range(0, self.Sq, self._slice_rows))]
         return render_mlir(f"workloads/attention_{form or 'fused'}", op=self, slices=slices)
 
     def working_bytes(self, baselines: bool) -> int:
         q, k, _, *mask = self.signature.inputs
-        scores = 16 * self.B * self.H * self._slice_rows * self.Sk
+        scores = 16 * self.B * self.H * self._slice_rows * self._slice(0).sizes[1]
         # A baseline turns a mask, or a diagonal that PyTorch has no flag for, into f32.
-        dense_mask = self.Sq * self.Sk * self.B if mask or self.causal == "bottom_right" else 0
+        is_dense = mask or self.causal == "bottom_right" or self.window
+        dense_mask = self.Sq * self.Sk * self.B if is_dense else 0
         head = 64 * self.Sk * self.D
         return 40 * q.size + 16 * k.size + scores + head + (12 if baselines else 4) * dense_mask
 
@@ -118,11 +154,13 @@ class Attention(AttentionProblem, Workload):
         if fill == "real":
             return [*(real_values(tensor, rng) for tensor in (q, k, v)), *masks]
         keys = sign_keys(k, rng)
-        last = np.clip(np.arange(self.Sq) + self.diagonal, 0, self.Sk - 1)
-        targets = (last, np.minimum(last + 1, self.Sk - 1), rng.integers(0, last + 1, q.shape[:3]))
+        rows = np.arange(self.Sq)
+        first = rows + self.lower_diagonal if self.window else None
+        targets = target_keys(first, rows + self.diagonal, self.Sk, q.shape[:3], rng)
         batch, head, _ = np.indices((self.B, self.H, 1), sparse=True)
         chosen = [keys[batch, head // (self.H // self.Hkv), each] for each in targets]
-        return [queries_aimed_at(chosen, self.scale), keys, small_integers(v, rng, 3), *masks]
+        queries = queries_aimed_at(chosen, self.scale, self.softcap)
+        return [queries, keys, small_integers(v, rng, 3), *masks]
 
     def _random_mask(self, tensor: TensorType, fill: Fill, rng: np.random.Generator) -> Array:
         visible = rng.random(tensor.shape, np.float32) >= _MASKED_SHARE
@@ -147,28 +185,29 @@ class Attention(AttentionProblem, Workload):
         values, bound = np.empty(q.shape), np.empty(q.shape)
         group, step = self.H // self.Hkv, max(SCORES_AT_ONCE // self.Sk, 16)
         for b, kv in np.ndindex(self.B, self.Hkv):
-            head = kind(k[b, kv], v[b, kv], self.scale, self.dtype)
+            head = kind(k[b, kv], v[b, kv], self.scale, self.dtype, self.softcap)
             for first in range(0, self.Sq, step):
                 rows = slice(first, min(first + step, self.Sq))
-                bias = self._bias(rows, mask[0][b, rows] if mask else None)
+                seen = self.keys_seen(first, rows.stop - first)
+                bias = self._bias(rows, seen, mask[0][b, rows] if mask else None)
                 for h in range(kv * group, (kv + 1) * group):
-                    expected = head.attend(q[b, h, rows], bias)
+                    expected = head.attend(q[b, h, rows], bias, seen.start)
                     values[b, h, rows], bound[b, h, rows] = expected.values, expected.bound
         return [Expected(values, bound)]
 
-    def _bias(self, rows: slice, mask: Array | None) -> Array | None:
-        if mask is None and not self.causal:
+    def _bias(self, rows: slice, seen: range, mask: Array | None) -> Array | None:
+        if mask is None and not self.is_banded:
             return None
-        last = np.arange(rows.start, rows.stop)[:, None] + self.diagonal
-        count = min(max(rows.stop + self.diagonal, 1), self.Sk)
-        bias = np.where(np.arange(count) <= last, 0, -np.inf)
+        ahead = np.arange(seen.start, seen.stop) - np.arange(rows.start, rows.stop)[:, None]
+        bias = np.where((self.lower_diagonal <= ahead) & (ahead <= self.diagonal), 0, -np.inf)
         if mask is not None:
-            mask = mask[:, :count]
+            mask = mask[:, seen.start : seen.stop]
             bias += np.where(mask, 0, -np.inf) if self.mask == "bool" else mask.astype(np.float32)
         return bias
 
     def known_cause(self, form: str | None, role: Role) -> str:
-        has_fully_masked_rows = self.diagonal < 0 or (self.mask != "none" and self.B * self.Sq > 1)
+        is_outside = self.diagonal < 0 or self.Sq + self.lower_diagonal > self.Sk
+        has_fully_masked_rows = is_outside or (self.mask != "none" and self.B * self.Sq > 1)
         if form != "fused" or role == "custom":
             return ""
         if has_fully_masked_rows:

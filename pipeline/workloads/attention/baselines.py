@@ -1,6 +1,7 @@
-"""PyTorch's fused attention kernel, in f32 and in the case's own type."""
+"""PyTorch's fastest attention, in f32 and in the case's own type."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,17 +10,29 @@ import numpy as np
 from ..base import Baseline, BaselineCall
 from ..libraries import Library
 from .problem import AttentionProblem
+from .sliced import sliced_attention
+
+Prepare = Callable[[AttentionProblem, Library, Sequence[Any]], BaselineCall]
 
 _METHOD = "scaled_dot_product_attention"
 
 
 def attention_baselines(op: AttentionProblem) -> list[Baseline]:
-    results, native = op.signature.results, partial(_native, op)
+    results = op.signature.results
+    if op.softcap:
+        # Scores of 16 bits would fail the check, so this has no native form.
+        method = "bmm, tanh, softmax and bmm in f32, on slices of the queries"
+        prepare = partial(_widened, sliced_attention) if op.dtype != "f32" else sliced_attention
+        return [Baseline("torch", "torch", method, results, partial(prepare, op))]
+    method = f"{_METHOD} on slices of the queries" if op.window else _METHOD
+    attend: Prepare = sliced_attention if op.window else _native
+    native = Baseline("torch", "torch", method, results, partial(attend, op), not op.window)
     if op.dtype == "f32":
-        return [Baseline("torch", "torch", _METHOD, results, native, allocates=True)]
+        return [native]
+    widened = partial(_widened, attend, op)
     return [
-        Baseline("torch", "torch", f"widened, then {_METHOD}", results, partial(_widened, op)),
-        Baseline("torch-native", "torch", _METHOD, results, native, allocates=True),
+        Baseline("torch", "torch", f"widened, then {method}", results, widened),
+        replace(native, variant="torch-native"),
     ]
 
 
@@ -45,15 +58,23 @@ def _native(op: AttentionProblem, library: Library, inputs: Sequence[Any]) -> Ba
     return call
 
 
-def _widened(op: AttentionProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:
+def _widened(
+    prepare: Prepare, op: AttentionProblem, library: Library, inputs: Sequence[Any]
+) -> BaselineCall:
     floats = inputs if op.mask == "additive" else inputs[:3]
     wide = [library.empty(tuple(each.shape), np.float32) for each in floats]
-    attend = _native(op, library, [*wide, *inputs[len(wide) :]])
+    attend = prepare(op, library, [*wide, *inputs[len(wide) :]])
+    # Keys that no query sees need no widening.
+    seen = op.keys_seen(0, op.Sq)
+    copies = [
+        [x[:, :, seen.start : seen.stop] for x in pair] if name in "kv" else pair
+        for name, pair in zip("qkvm", zip(wide, floats, strict=True), strict=False)
+    ]
 
     def call(outputs: Sequence[Any]) -> None:
-        for target, source in zip(wide, floats, strict=True):
-            library.copy(target, source)
-        for output, attended in zip(outputs, attend(()) or (), strict=True):
-            library.copy(output, attended)
+        for target, source in copies:
+            target.copy_(source)
+        for attended in attend(outputs) or ():
+            library.copy(outputs[0], attended)
 
     return call

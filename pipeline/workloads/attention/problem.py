@@ -18,15 +18,41 @@ class AttentionProblem:
     dtype: str
     causal: bool | str
     mask: str
+    # A query sees only the keys that are fewer than this many positions from its own. 0 for all.
+    window: int
+    # A scaled score s becomes softcap * tanh(s / softcap), before any mask. 0 for no cap.
+    softcap: float
 
     @property
     def scale(self) -> float:
         return 1 / math.sqrt(self.D)
 
     @property
+    def is_banded(self) -> bool:
+        """Whether keys are hidden by their position."""
+        return bool(self.causal or self.window)
+
+    @property
+    def _position(self) -> int:
+        """The first query's position among the keys."""
+        return 0 if self.causal is True else self.Sk - self.Sq
+
+    @property
     def diagonal(self) -> int:
         """Query i sees the keys up to i + diagonal."""
-        return {False: self.Sk, True: 0, "bottom_right": self.Sk - self.Sq}[self.causal]
+        if self.causal:
+            return self._position
+        return min(self._position + self.window - 1, self.Sk) if self.window else self.Sk
+
+    @property
+    def lower_diagonal(self) -> int:
+        """Query i sees the keys from i + lower_diagonal on."""
+        return max(self._position - self.window + 1, -self.Sq) if self.window else -self.Sq
+
+    def keys_seen(self, first: int, count: int) -> range:
+        """The keys that some of `count` queries see, or one hidden key if they see none."""
+        start = min(max(first + self.lower_diagonal, 0), self.Sk - 1)
+        return range(start, min(max(first + count + self.diagonal, start + 1), self.Sk))
 
     @property
     def pitfall(self) -> str:

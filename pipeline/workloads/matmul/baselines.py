@@ -18,6 +18,7 @@ from ..base import Baseline, BaselineCall
 from ..libraries import Library, OnnxRuntime
 from .problem import MatmulProblem
 
+# Writes A B into its third argument. A may have fewer rows than the case that it was made for.
 Product = Callable[[Any, Any, Any], None]
 
 # The longest sums that are exact: i8 products in f32, and 16-bit products in f64.
@@ -38,7 +39,7 @@ def matmul_baselines(op: MatmulProblem) -> list[Baseline]:
             for each in matmul_baselines(op.unblocked)
         ]
     method = {"f32": "sgemm", "i32": "dgemm on 16-bit halves"}.get(op.dtype, "widened, then sgemm")
-    product = {"i8": _i8_product, "i32": _i32_product}.get(op.dtype, _float_product)
+    product = _i32_product if op.dtype == "i32" else widened_product
     baselines = [
         Baseline(library, library, method, results, partial(_with_epilogue, op, product))
         for library in ("numpy", "torch")
@@ -52,7 +53,7 @@ def matmul_baselines(op: MatmulProblem) -> list[Baseline]:
         method = f"native {op.dtype}, with a {op.dtype} result"
         baselines.append(Baseline("torch-native", "torch", method, narrow, partial(_native, op)))
     elif op.dtype == "i8":
-        native = partial(_with_epilogue, op, _native_i8_product)
+        native = partial(_with_epilogue, op, native_product)
         baselines.append(Baseline("torch-native", "torch", "_int_mm", results, native))
     if op.dtype == "i8" and not op.has_epilogue and not op.transpose_a and not op.transpose_b:
         baselines += _onnx_baselines(op)
@@ -145,13 +146,19 @@ def _oriented(op: MatmulProblem, a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _native(op: MatmulProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:
+    multiply = native_product(op, library)
+
     def call(outputs: Sequence[Any]) -> None:
-        library.module.matmul(*_oriented(op, *inputs), out=outputs[0])
+        multiply(inputs[0], inputs[1], outputs[0])
 
     return call
 
 
-def _native_i8_product(op: MatmulProblem, library: Library) -> Product:
+def native_product(op: MatmulProblem, library: Library) -> Product:
+    """PyTorch's own kernel for the type. A float result has that type too."""
+    if op.dtype != "i8":
+        return lambda a, b, total: library.module.matmul(*_oriented(op, a, b), out=total)
+
     def multiply(a: Any, b: Any, total: Any) -> None:
         operands = (*_oriented(op, a, b), total)
         # PyTorch has no batched form of it.
@@ -205,25 +212,29 @@ def _widener(op: MatmulProblem, library: Library) -> Callable[[Any, Any], tuple[
     wide_a, wide_b = (library.empty(each.shape, np.float32) for each in op.signature.inputs[:2])
 
     def widen(a: Any, b: Any) -> tuple[Any, Any]:
-        library.copy(wide_a, a)
+        rows = wide_a[: len(a)]
+        library.copy(rows, a)
         library.copy(wide_b, b)
-        return _oriented(op, wide_a, wide_b)
+        return _oriented(op, rows, wide_b)
 
     return widen
 
 
-def _float_product(op: MatmulProblem, library: Library) -> Product:
+def widened_product(op: MatmulProblem, library: Library) -> Product:
+    """The product by sgemm."""
+    if op.dtype == "i8":
+        return _i8_product(op, library)
     widen = _widener(op, library)
     return lambda a, b, total: library.module.matmul(*widen(a, b), out=total)
 
 
 def _i8_product(op: MatmulProblem, library: Library) -> Product:
     widen = _widener(op, library)
-    part = library.empty(op.sums.shape, np.float32)
-    whole_part = library.empty(op.sums.shape, np.int32)
+    buffers = [library.empty(op.sums.shape, each) for each in (np.float32, np.int32)]
 
     def multiply(a: Any, b: Any, total: Any) -> None:
         a, b = widen(a, b)
+        part, whole_part = (each[: len(total)] for each in buffers)
         for k in range(0, op.K, _EXACT_DEPTH_F32):
             depth = slice(k, k + _EXACT_DEPTH_F32)
             library.module.matmul(a[..., depth], b[..., depth, :], out=part)

@@ -1,4 +1,4 @@
-"""One decode token for each sequence, attending to keys and values through a block table."""
+"""The last tokens of each sequence, attending to keys and values through a block table."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +11,14 @@ from ...core.assets import render_mlir
 from ...core.errors import UsageError
 from ...core.parameters import Parameter, Values, choice, integer, integers
 from ...core.tensors import Array
-from ..attention.heads import HEAD_PARAMETERS, PAGE_SIZE, float_dtype, require_groups
-from ..attention.reference import Head, queries_aimed_at, sign_keys
+from ..attention.heads import (
+    HEAD_PARAMETERS,
+    PAGE_SIZE,
+    SCORE_PARAMETERS,
+    float_dtype,
+    require_groups,
+)
+from ..attention.reference import Head, queries_aimed_at, sign_keys, target_keys
 from ..base import Baseline, Expected, Fill
 from ..fills import small_integers, uniform_values
 from ..task_graph import TaskGraph
@@ -26,6 +32,7 @@ _MODEL_LENGTH = 32768
 # that one step of each cut covers.
 _STEP_SIZES = {"unroll": (1, 64), "batch": (16, 1)}
 _TASKS_IN_A_STEP = 4
+_DEFAULTS = {"Hkv": 1, "Sq": 1, "dtype": "bf16", "window": 0, "softcap": 0}
 
 # IREE derives dependencies from each dispatch's operands, so the cut that declares them by hand is
 # the same as unroll.
@@ -56,11 +63,13 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
     }
     parameters = (
         *HEAD_PARAMETERS,
+        Parameter("Sq", integer(), ("queries", "q_len", "query_len")),
         PAGE_SIZE,
         Parameter("context", integer(), ("context_len", "len")),
         Parameter("lengths", integers(MAX_SEQUENCES), ("context_lens",), takes_list=True),
         Parameter("max_model_len", integer()),
         Parameter("dtype", float_dtype, ("type",)),
+        *SCORE_PARAMETERS,
         Parameter("cut", _cut),
     )
     named_cases: ClassVar[Mapping[str, Values]] = {
@@ -86,7 +95,7 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
 
     @classmethod
     def create(cls, given: Values) -> Self:
-        values = {"Hkv": 1, "dtype": "bf16", "cut": "spmd", **given}
+        values = {**_DEFAULTS, "cut": "spmd", **given}
         if "context" in values and "lengths" in values:
             raise UsageError("give context, one length for all sequences, or lengths; not both")
         cls.require(values, "H", "D", "P", "lengths" if "lengths" in values else "context")
@@ -101,6 +110,11 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
             raise UsageError(f"B={op.B}: must be at most {MAX_SEQUENCES}")
         if max(lengths) > op.max_model_len:
             raise UsageError(f"{max(lengths)} tokens exceed max_model_len={op.max_model_len}")
+        if min(lengths) < op.Sq:
+            raise UsageError(
+                f"a sequence of {min(lengths)} tokens cannot have Sq={op.Sq} queries: its length "
+                "includes them"
+            )
         op.require_task_limit()
         return op
 
@@ -112,11 +126,12 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
 
     @property
     def params(self) -> Values:
-        sizes = {"B": self.B, "H": self.H, "Hkv": self.Hkv, "D": self.D, "P": self.P}
+        sizes = {"B": self.B, "H": self.H, "Hkv": self.Hkv, "Sq": self.Sq, "D": self.D, "P": self.P}
         is_ragged = len(self.lengths) > 1
         lengths = {"lengths": list(self.lengths)} if is_ragged else {"context": self.lengths[0]}
-        rest = {"max_model_len": self.max_model_len, "dtype": self.dtype, "cut": self.cut}
-        defaults = {"Hkv": 1, "max_model_len": max(_MODEL_LENGTH, *self.lengths), "dtype": "bf16"}
+        rest = {"max_model_len": self.max_model_len, "dtype": self.dtype}
+        rest |= {"window": self.window, "softcap": self.softcap, "cut": self.cut}
+        defaults = {**_DEFAULTS, "max_model_len": max(_MODEL_LENGTH, *self.lengths)}
         return {k: v for k, v in (sizes | lengths | rest).items() if v != defaults.get(k)}
 
     @property
@@ -126,9 +141,9 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
     def _chunks(self) -> list[tuple[int, int, range]]:
         """For each group of sequences: its first one, its size, and the first page of each step."""
         sequences, pages = _STEP_SIZES[self.cut]
-        lengths = self.all_lengths
-        chunks = [(i, lengths[i : i + sequences]) for i in range(0, self.B, sequences)]
-        return [(i, len(each), range(0, self.page_count(max(each)), pages)) for i, each in chunks]
+        counts = [*map(self.shapes.pages_seen, self.all_lengths)]
+        chunks = [(i, counts[i : i + sequences]) for i in range(0, self.B, sequences)]
+        return [(i, len(each), range(0, max(each), pages)) for i, each in chunks]
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -143,14 +158,21 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
 
     @property
     def flops(self) -> int:
-        return 4 * self.H * self.D * sum(self.all_lengths)
+        def pairs_up_to(length: int) -> int:
+            """If every token of a sequence were a query."""
+            growing = min(length, self.window or length)
+            return growing * (growing + 1) // 2 + (length - growing) * self.window
+
+        pairs = sum(pairs_up_to(x) - pairs_up_to(x - self.Sq) for x in self.all_lengths)
+        return 4 * self.H * self.D * pairs
 
     @property
     def traffic_bytes(self) -> int:
-        """Counts only the tokens of the KV pools that the sequences hold."""
+        """Counts only the tokens of the KV pools that the queries see."""
         q, pool, *_ = self.signature.inputs
         token_bytes = 2 * pool.element.nbytes(self.Hkv * self.D)
-        return q.nbytes + q.of("f32").nbytes + token_bytes * sum(self.all_lengths)
+        hidden = sum(map(self.shapes.first_seen, self.all_lengths))
+        return q.nbytes + q.of("f32").nbytes + token_bytes * (sum(self.all_lengths) - hidden)
 
     def mlir(self, form: str | None = None) -> str:
         return render_mlir("workloads/paged_attention", op=self)
@@ -158,7 +180,7 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
     def working_bytes(self, baselines: bool) -> int:
         task = self.steps[0].shapes
         gathered = task.flat(task.tokens, self.D).nbytes
-        head = self.shapes.tokens * (64 * self.D + 24 * task.group)
+        head = self.shapes.tokens * (64 * self.D + 40 * task.group)
         return 2 * gathered + 3 * task.scores.nbytes + head + 40 * task.q.size
 
     def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
@@ -170,23 +192,30 @@ class PagedAttention(PagedAttentionProblem, TaskGraph):
             ranges = ((q, 0.5), (pool, 0.5), (pool, 1.0))
             return [*(uniform_values(x, rng, limit) for x, limit in ranges), table, lengths]
         keys = sign_keys(pool, rng)
-        last, capacity = lengths[:, None] - 1, table.shape[1] * self.P
-        tokens = (last, np.minimum(last + 1, capacity - 1), rng.integers(0, last + 1, q.shape[:2]))
-        sequence, head = np.indices(q.shape[:2], sparse=True)
+        rows, capacity = (self.B, self.H, self.Sq), table.shape[1] * self.P
+        sequence, head, query = np.indices(rows, sparse=True)
+        last = lengths[sequence] - self.Sq + query
+        tokens = target_keys(
+            last - self.window + 1 if self.window else None, last, capacity, rows, rng
+        )
         kv_head = head // (self.H // self.Hkv)
         chosen = [keys[table[sequence, t // self.P], t % self.P, kv_head] for t in tokens]
-        queries = queries_aimed_at(chosen, self.scale)
+        queries = queries_aimed_at(chosen, self.scale, self.softcap).reshape(q.shape)
         return [queries, keys, small_integers(pool, rng, 3), table, lengths]
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
-        q, keys, values, table, lengths = inputs
-        queries = q.reshape(self.shapes.q.shape)
+        (q, keys, values, table, lengths), shapes = inputs, self.shapes
+        queries = q.reshape(shapes.q.shape)
         means, bound = np.empty(queries.shape), np.empty(queries.shape)
-        for b, h in np.ndindex(self.B, self.Hkv):
-            pages = table[b, : self.page_count(int(lengths[b]))]
-            own = (pool[pages, :, h].reshape(-1, self.D)[: lengths[b]] for pool in (keys, values))
-            expected = Head(next(own), next(own), self.scale, self.dtype).attend(queries[b, h])
-            means[b, h], bound[b, h] = expected.values, expected.bound
+        for b, length in enumerate(lengths.tolist()):
+            first = shapes.first_seen(length)
+            entries, slots = np.divmod(np.arange(first, length), self.P)
+            bias = shapes.bias(length, first, length)
+            for h in range(self.Hkv):
+                own = (pool[table[b, entries], slots, h] for pool in (keys, values))
+                head = Head(next(own), next(own), self.scale, self.dtype, self.softcap)
+                expected = head.attend(queries[b, h], bias)
+                means[b, h], bound[b, h] = expected.values, expected.bound
         return [Expected(means.reshape(q.shape), bound.reshape(q.shape))]
 
     def baselines(self) -> list[Baseline]:

@@ -2,16 +2,24 @@
 
 from dataclasses import dataclass
 
-from ...core.tensors import TensorType
+import numpy as np
+
+from ...core.sizes import ceil_div
+from ...core.tensors import Array, TensorType
+
+SCORING = ("queries", "window", "softcap")
 
 
 @dataclass(frozen=True)
 class PagedShapes:
-    """One task covers `pages` pages of each of `sequences` of the B sequences."""
+    """One task covers `pages` pages of each of `sequences` of the B sequences.
+
+    With a window, a sequence's pages are counted from the first one that a query sees.
+    """
 
     B: int
     Hkv: int
-    # Query heads for each KV head.
+    # The rows of Q for each KV head: every query of its first query head, then of the next.
     group: int
     D: int
     P: int
@@ -20,6 +28,34 @@ class PagedShapes:
     dtype: str
     sequences: int
     pages: int
+    # The queries are a sequence's last tokens, and each sees the tokens up to itself.
+    queries: int = 1
+    window: int = 0
+    softcap: float = 0
+
+    @property
+    def scoring(self) -> dict[str, float]:
+        """Those of the last three fields that are not at their default."""
+        return {x: getattr(self, x) for x in SCORING if getattr(self, x) != getattr(PagedShapes, x)}
+
+    @property
+    def reach(self) -> int:
+        """With a window, how many of a sequence's last tokens its queries see between them."""
+        return self.window + self.queries - 1
+
+    def first_seen(self, length: int) -> int:
+        """The first token that any query of a sequence sees."""
+        return max(length - self.reach, 0) if self.window else 0
+
+    def pages_seen(self, length: int) -> int:
+        return ceil_div(length, self.P) - self.first_seen(length) // self.P
+
+    def bias(self, length: int, start: int, stop: int) -> Array | None:
+        """For each of a KV head's rows: -inf for the tokens in this range that it does not see."""
+        behind = np.arange(length - self.queries, length)[:, None] - np.arange(start, stop)
+        visible = (behind >= 0) & (behind < (self.window or length))
+        bias = np.where(visible, 0, -np.inf)
+        return None if visible.all() else np.tile(bias, (self.group // self.queries, 1))
 
     @property
     def tokens(self) -> int:

@@ -18,7 +18,7 @@ from support.guarded import (
     run_guarded,
 )
 from ukbench.core.tensors import TensorType
-from ukbench.ir.work.attention import Diagonal, attention_from_loops
+from ukbench.ir.work.attention import Diagonal, SoftCap, attention_from_loops
 from ukbench.ir.work.task import Task
 from ukbench.targets.cpu.attention_plan import plan_attention
 from ukbench.targets.cpu.paged_plan import plan_paged
@@ -42,8 +42,10 @@ def attention_plan(op, family, threads=3, out=None):
     }
     operands |= {"k": (kv, [0, 1, 5, 4]), "v": (kv, [0, 1, 5, 6])}
     operands |= {"mask": (mask[0], [0, 3, 5])} if mask else {}
-    diagonal = Diagonal({3: 1, 5: -1}, op.diagonal) if op.causal else None
-    return plan_attention(attention_from_loops(operands, "f32", diagonal), family, threads)
+    rules = [Diagonal({3: 1, 5: -1}, op.diagonal)] * op.is_banded
+    rules += [Diagonal({3: -1, 5: 1}, -op.lower_diagonal)] * bool(op.window)
+    cap = SoftCap(op.softcap, 1 / op.softcap) if op.softcap else None
+    return plan_attention(attention_from_loops(operands, "f32", rules, cap), family, threads)
 
 
 def attend(op, family, inputs, **options):
@@ -65,6 +67,8 @@ def paged_plan(name, shapes, family, rounds=True):
     numbers = {"attention": (("scale", 1), ("pages", shapes.pages)), "scores": (("scale", 1),)}
     for each in ("attention", "values") * rounds:
         numbers[each] = (*numbers.get(each, ()), ("rounds_weights", 1))
+    for each in ("attention", "scores", "values"):
+        numbers[each] = (*numbers.get(each, ()), *shapes.scoring.items())
     return plan_paged(Task(f"paged_{name}", *types[name], numbers.get(name, ())), family, threads=5)
 
 
@@ -109,6 +113,28 @@ def test_random_attention(family, dtype):
         assert_right(case, family, rng.choice(["integers", "real"]))
 
 
+def random_scoring(rng):
+    window, cap = rng.choice([1, 5, 40, 130]), rng.choice([1, 30, 50])
+    return rng.choice([f"window={window}", f"softcap={cap}", f"window={window} softcap={cap}"])
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(x, marks=pytest.mark.full) for x in range(1, 6))]
+)
+@pytest.mark.parametrize("family", RUNNABLE)
+def test_random_windows_caps_and_queries(family, seed):
+    rng = random.Random(f"{family_id(family)} {seed}")
+    sq, sk = (rng.choice([rng.randint(2, 9), rng.randint(90, 310)]) for _ in range(2))
+    dense = f"attention {random_heads(rng, rng.choice(DTYPES))} Sq={sq} Sk={sk}"
+    dense += f" mask={rng.choice(['none', 'bool', 'additive'])}"
+    dense += f" causal={rng.choice(['false', 'true', 'bottom_right'])}"
+    lengths, cut = [rng.randint(100, 200), rng.randint(4, 30)], rng.choice(["spmd", "unroll"])
+    heads = rng.choice([random_heads(rng, rng.choice(DTYPES)), "H=4 Hkv=2 D=64"])
+    paged = f"paged {heads} Sq={rng.randint(1, 4)} P=13 lengths={lengths} cut={cut}"
+    for case in (dense, paged):
+        assert_right(f"{case} {random_scoring(rng)}", family, rng.choice(["integers", "real"]))
+
+
 @pytest.mark.parametrize("family", [BEST, WIDE], ids=family_id)
 def test_bf16_rows_may_be_strided_and_of_odd_length(family):
     op = ukbench.parse_case("attention Sq=21 Sk=103 D=37 dtype=bf16").workload
@@ -116,7 +142,7 @@ def test_bf16_rows_may_be_strided_and_of_odd_length(family):
     named = {name: x[0, 0].T for name, x in zip("qkv", inputs, strict=True)}
     loops = {"q": [1, 0], "k": [1, 2], "v": [3, 2], "out": [3, 0]}
     operands = {x: (TensorType(named.get(x, named["q"]).shape, "bf16"), loops[x]) for x in loops}
-    plan = plan_attention(attention_from_loops(operands, "f32", None), family, 2)
+    plan = plan_attention(attention_from_loops(operands, "f32"), family, 2)
     output = run_guarded(plan, scale=op.scale, **named)["out"]
     assert compare(output.T[None, None], op.reference(inputs, "real")[0]).mismatch == ""
 
