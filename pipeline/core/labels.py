@@ -16,6 +16,11 @@ class Label(Struct, frozen=True, omit_defaults=True):
     def calls(self) -> int:
         return self.count or 1
 
+    @property
+    def group(self) -> str:
+        """The counted cases of one group add up to a total."""
+        return self.name.rpartition("/")[0]
+
     def __str__(self) -> str:
         return f"{self.name} x{self.count}".lstrip() if self.count else self.name
 

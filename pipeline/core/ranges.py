@@ -89,5 +89,4 @@ def require_unambiguous(name: str, text: str) -> None:
 
 def _is_two_sizes(first: int, second: int) -> bool:
     """1,512 and 64,192 are. 8,192 is not, since 8192 is a rounder size than 192."""
-    is_round = second % 32 == 0 or second % 100 == 0
-    return second.bit_count() == 1 or (is_round and (1000 * first + second) % 128 != 0)
+    return second.bit_count() == 1 or (second % 64 == 0 and (1000 * first + second) % 128 != 0)

@@ -9,6 +9,7 @@ import filecmp
 import importlib.metadata
 import json
 import os
+import shlex
 import sys
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ from msgspec.structs import replace
 
 from ..core.assets import PACKAGE
 from ..core.errors import RowError
+from ..core.kernels import KernelSource
 from ..matrix.jobs import Job
 from ..process.processes import Processes
 from ..results.file import RESULTS_FILE, Results, load_results
@@ -81,7 +83,10 @@ class BaseProcess:
         matrix = self.scratch / f"{name}.toml"
         matrix.write_text(tomlkit.dumps({"suites": {"default": {"cases": cases}}}), "utf-8")
         config = {x: y for x, y in jobs[0].config.items() if x not in ("flags", "mlir")}
+        kernels = {job.variant.name: job.variant.kernel for job in jobs}
+        own = {name: self._base_kernel(kernel) for name, kernel in kernels.items() if kernel}
         return {
+            **({"kernels": own} if own else {}),
             "matrix": str(matrix),
             "target": jobs[0].target,
             "ukernels": [*dict.fromkeys(job.variant.name for job in jobs)],
@@ -89,6 +94,10 @@ class BaseProcess:
             "config": config,
             "compile_flags": [*map(self._base_flag, jobs[0].config.get("flags", ()))],
         }
+
+    def _base_kernel(self, kernel: KernelSource) -> str:
+        root = self.checkout.place_of(Path(kernel.root))
+        return f"{root / kernel.main} {shlex.join(kernel.flags_from(str(root)))}"
 
     def _base_flag(self, flag: str) -> str:
         name, _, value = flag.partition("=")

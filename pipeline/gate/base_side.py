@@ -113,6 +113,7 @@ class Base:
             self._note_borrowed([path, *map(path.with_name, plan.module.source.objects)])
         for job in self._jobs:
             self._note_borrowed([*job.case.files[:1], *named_files(job.config.get("flags", ()))])
+            self._note_borrowed(job.variant.kernel.paths if job.variant.kernel else [])
             self._note_borrowed(job.case.files[1:], _SHARED_DATA)
         for case, program in plan.programs.items():
             if isinstance(case.spec, Model):
@@ -146,7 +147,7 @@ class Base:
             job
             for job in jobs
             if (job.case in ours or (lists_removed and job.case not in tracked))
-            and all(self._checkout.place_of(file).exists() for file in job.case.files)
+            and all(self._checkout.place_of(file).exists() for file in _named_by(job))
         ]
 
     def _note_borrowed(self, paths: Sequence[Path], remark: str = SHARED_CODE) -> None:
@@ -236,3 +237,8 @@ class Base:
 
 def _needs_times(rule: Rule) -> bool:
     return bool(rule.min_speedup or rule.min_percent_of_peak or rule.require)
+
+
+def _named_by(job: Job) -> list[Path]:
+    kernel = job.variant.kernel
+    return [*job.case.files, *([Path(kernel.root, kernel.main)] if kernel else [])]

@@ -113,7 +113,7 @@ class Gate:
                     row=identity, outcome="not compared", method=self._gap(row), message=message
                 )
             return Finding(row=identity, outcome="new")
-        sides = [Side(self.base, before), Side(self.new, row)]
+        sides = [Side.of(self.base, before), Side.of(self.new, row)]
         if cause := self._why_broken(before, row):
             verdict: dict[str, Any] = {"outcome": "broken", "message": cause}
         elif before.status in FAILURES and row.status == "ok":
@@ -169,7 +169,8 @@ class Gate:
 
     def _is_identical(self, before: Row, after: Row) -> bool:
         """Whether both rows have the same binary and runtime. Their run flags may differ."""
-        is_same_runtime = runtime_id(self.base) == runtime_id(self.new)
+        one, other = Side.of(self.base, before), Side.of(self.new, after)
+        is_same_runtime = runtime_id(one.results) == runtime_id(other.results)
         return not self.retime_identical and is_same_runtime and is_same_build(before, after)
 
     def _is_left_unrun(self, before: Row, after: Row) -> bool:
@@ -192,7 +193,10 @@ class Gate:
         judge = Judge(
             thresholds[-1] if thresholds else self.threshold_percent, self._tests, self.budget_s
         )
-        toolchains, note = self._toolchains
+        if before.iree or after.iree:
+            toolchains, note = choose_toolchains(sides[0].results, sides[1].results, self.context)
+        else:
+            toolchains, note = self._toolchains
         try:
             if not toolchains or (note and _digest(before) == _digest(after)):
                 raise RowError("unavailable", "a runtime is gone")

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from msgspec.structs import replace
+
 from ..core.errors import RowError, UsageError
 from ..core.files import digest_file
 from ..core.tensors import Signature
@@ -35,6 +37,14 @@ from .sampling import Entrant, sample_loads
 class Side:
     results: Results
     row: Row
+
+    @classmethod
+    def of(cls, results: Results, row: Row) -> "Side":
+        """A row of a named build is seen as if its whole run had used that build."""
+        if row.iree:
+            tools = {**results.tools, "iree-compile": row.iree["version"]}
+            results = replace(results, runtime=row.iree, tools=tools)
+        return cls(results, row)
 
     @property
     def folder(self) -> Path:

@@ -15,6 +15,8 @@ from ..ir.matching.task import describe_task, is_task
 from ..ir.modules import line_suffix, parse_module, run_passes
 from ..ir.snippets import inline
 from ..ir.values import FUNCTIONS, find_ops, tensor_type, yielded
+from ..ir.work.attention import Attention
+from ..ir.work.contraction import Contraction
 from ..ir.work.interface import Interface, K, LeftToCompilerError, Rewritten
 from ..ir.work.kinds import Work
 from ..ir.work.regrouping import transposed
@@ -62,6 +64,22 @@ def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> 
         text = module.operation.get_asm(print_generic_op_form=generic_form)
     kernels = {symbol: kernel for (_, kernel), symbol in symbols.items()}
     return Rewritten(text, kernels, left, len(dispatches))
+
+
+def find_work(content: bytes, name: str) -> list[tuple[str, Contraction | Attention | str]]:
+    """The place of each op that sums products, and its work or why that cannot be told."""
+    found: list[tuple[str, Contraction | Attention | str]] = []
+    with ir.Context(), ir.Location.unknown():
+        module = parse_module(content, name)
+        for op in find_ops(module, sums_products):
+            place = f"{op.name} ({name}{line_suffix(op.location)})"
+            try:
+                work = next(iter(_matches(op))).work
+                assert isinstance(work, Contraction | Attention)
+                found.append((place, work))
+            except LeftToCompilerError as reason:
+                found.append((place, str(reason)))
+    return found
 
 
 def _candidates(module: Any) -> Iterator[Any]:

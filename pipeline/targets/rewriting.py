@@ -1,6 +1,7 @@
 """What every target with ukernels of ours does: rewrite a module, and keep the kernels' sources."""
 
 import hashlib
+import os
 import shlex
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -75,13 +76,24 @@ def specialise(file: str, macros: Mapping[str, object], sizes: Mapping[str, int]
     return "\n".join([*lines, f'#include "{file}"', ""])
 
 
-def keep_kernel_source(name: str, text: str, rebuild: Sequence[str], steps: BuildSteps) -> None:
-    """The script runs `rebuild` only after an edit, so it otherwise needs only IREE's tools."""
+def keep_kernel_source(
+    name: str,
+    text: str,
+    rebuild: Sequence[Sequence[str]],
+    steps: BuildSteps,
+    others: Sequence[str] = (),
+) -> None:
+    """The script runs `rebuild` only after an edit, so it otherwise needs only IREE's tools.
+
+    `others` are the further files of the build's folder that the kernel is made from.
+    """
     source = steps.folder / name
     source.write_text(text)
-    digests = digest_files(steps.folder, [source, *sorted(steps.folder.glob("ukernels/*"))])
+    own = [source, *(steps.folder / each for each in others)]
+    digests = digest_files(steps.folder, [*own, *sorted(steps.folder.glob("ukernels/*"))])
     record = source.with_suffix(SOURCE_DIGESTS)
-    record.write_text("".join(f"{digest}  {file}\n" for file, digest in digests.items()))
+    record.write_bytes(os.fsencode("".join(f"{x}  {file}\n" for file, x in digests.items())))
     steps.record_shell(f"if ! sha256sum --check --status {record.name}; then")
-    steps.record_shell(f"  {shlex.join(rebuild)}")
-    steps.record_shell(f"  sha256sum {name} ukernels/* > {record.name}\nfi")
+    for command in rebuild:
+        steps.record_shell(f"  {shlex.join(command)}")
+    steps.record_shell(f"  sha256sum {shlex.join([name, *others])} ukernels/* > {record.name}\nfi")

@@ -74,6 +74,10 @@ class DeviceRunner(ABC):
         """Empty if this machine can run what another has built."""
         return self.why_absent(context)
 
+    def find_fault(self, binary: Binary, context: Context) -> str:
+        """A fault that its results need not show, or the cause of one that they do. Else empty."""
+        return ""
+
     def hold(self, context: Context) -> AbstractContextManager[None]:
         """Keep other runs off a device that is not the host's CPU."""
         return nullcontext()

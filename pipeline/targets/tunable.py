@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Self
 
+from ..core.errors import RowError
+from ..core.parameters import format_values
 from ..core.variants import KernelParameters
 
 
@@ -35,3 +37,21 @@ class Tunable(ABC):
     def neighbours(self) -> list[Self]:
         plans = (self.adjusted(self.parameters | change) for change in self.changes())
         return [each for each in dict.fromkeys(plans) if each and each != self]
+
+    def set_by_hand(self, given: KernelParameters) -> Self:
+        """With those of `given` that it has. Another `kernel` brings its own defaults."""
+        own = {name: value for name, value in given.items() if name in self.parameters}
+        if not own:
+            return self
+        kernels = {x["kernel"]: x for x in self.changes() if "kernel" in x}
+        start = kernels.get(own.get("kernel", ""), self.parameters)
+        if plan := self.adjusted(start | own):
+            return plan
+        plans = [self, *self.neighbours()]
+        choices = dict.fromkeys(
+            format_values({y: x.parameters[y] for y in own if "block" not in y}) for x in plans
+        )
+        raise RowError(
+            "unsupported",
+            f"no kernel for {self.problem} has {format_values(own)}; try {' or '.join(choices)}",
+        )

@@ -29,7 +29,7 @@ def _flag_list(given: object) -> list[str]:
     return flags
 
 
-FLAGS = Parameter("flags", _flag_list)
+FLAGS = Parameter("flags", _flag_list, takes_list=True)
 
 
 def anchor_paths(flags: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -54,7 +54,7 @@ def open_bundle(
     file: BinaryIO, name: str, selection: Selection, context: Context, as_whole: bool = True
 ) -> Iterator[tuple[RunPlan, Context]]:
     """With `as_whole`, one row that cannot run here refuses the bundle. Else it fails alone."""
-    if selection.suite or selection.config or selection.compile_flags:
+    if selection.suite or selection.config or selection.compile_flags or selection.flag_sets:
         raise UsageError(f"{name} is compiled, so it takes no --suite, --config or --compile-flag")
     if selection.kernels:
         raise UsageError(f"{name} is compiled; give --kernel to `ukbench bundle`")

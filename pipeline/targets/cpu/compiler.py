@@ -38,10 +38,12 @@ from .evidence import (
 )
 from .families import Family, choose_family
 from .features import with_explicit_features
+from .handover import for_same_cpu
 from .kernels import build_kernels
 from .plan import CpuKernelPlan, TunablePlan
-from .planning import plan_kernel, plan_tuned_kernel
+from .planning import parameters_by_hand, plan_kernel, plan_tuned_kernel
 from .processor import Processor, device_flags, host_processor, resolve_processor
+from .user.building import lower_with_kernel
 
 _STATISTICS = ".statistics.json"
 # Kernel parameters, by problem.
@@ -88,19 +90,28 @@ def _compile(request: CompileRequest, context: Context) -> Artifact:
     inputs.append(processor.record())
     is_for_host = processor == host_processor(context)
     tunings: Tunings = {}
+    by_hand = parameters_by_hand(config)
+    if kernel := request.variant.kernel:
+        inputs.append([kernel.main, kernel.digests])
     if role == "custom":
         family = choose_family(processor.architecture, processor.features, config["family"])
-        tunings = _tunings_for(request.variant, family, context) if is_for_host else {}
-        inputs += [family.name, len(context.cpus), installed_version("ziglang"), tunings]
+        if is_for_host and not kernel and not by_hand:
+            tunings = _tunings_for(request.variant, family, context)
+        inputs += [family.name, len(context.cpus), installed_version("ziglang"), tunings, by_hand]
 
     def build(steps: BuildSteps) -> Artifact:
         steps.write_source(source)
         rewrite, notes = None, []
         tuned: Tunings = {}
-        if role == "custom":
-            rewrite, plans = _lower(source, family, tunings, steps, context)
+        chosen: Tunings = {}
+        if kernel:
+            rewrite = lower_with_kernel(source, kernel, family, processor, steps, context)
+            notes = [what_was_left(rewrite)]
+        elif role == "custom":
+            rewrite, plans = _lower(source, family, tunings, by_hand, steps, context)
+            chosen = {x.problem: x.parameters for x in plans if isinstance(x, TunablePlan)}
             tuned, tuning_notes = _tuned_among(plans, tunings)
-            notes = [what_was_left(rewrite), *tuning_notes]
+            notes = [what_was_left(rewrite), *tuning_notes, _set_by_hand(by_hand, chosen)]
         module = LOWERED_FILE if rewrite and rewrite.taken else SOURCE_FILE
         is_tiled = tiling
         if is_tiled is None:
@@ -119,8 +130,8 @@ def _compile(request: CompileRequest, context: Context) -> Artifact:
         notes.append(packing_note(artifact.ukernels_used))
         if artifact.build.replays_commands is False and request.runtime != STREAMED:
             notes.append("IREE records its commands at each call")
-        record, note = replace(artifact.build, tuned=tuned), "; ".join(filter(None, notes))
-        return replace(artifact, build=record, note=note, rewrite=rewrite)
+        record = replace(artifact.build, tuned=tuned, kernel_parameters=chosen)
+        return replace(artifact, build=record, note="; ".join(filter(None, notes)), rewrite=rewrite)
 
     artifact = cached_artifact(request.folder, inputs, build, context)
     host_cpu = cpu_digest() if is_for_host else None
@@ -154,9 +165,17 @@ def _tunings_for(variant: Variant, family: Family, context: Context) -> Tunings:
 
 
 def _lower(
-    source: Source, family: Family, tunings: Tunings, steps: BuildSteps, context: Context
+    source: Source,
+    family: Family,
+    tunings: Tunings,
+    by_hand: KernelParameters,
+    steps: BuildSteps,
+    context: Context,
 ) -> tuple[Rewrite, Collection[CpuKernelPlan]]:
-    choose = partial(plan_tuned_kernel, family=family, threads=len(context.cpus), tunings=tunings)
+    threads = len(context.cpus)
+    choose = partial(
+        plan_tuned_kernel, family=family, threads=threads, tunings=tunings, by_hand=by_hand
+    )
     rewrite, plans = lower(source, "cpu", choose, steps, context)
     sources = {symbol: plan.c_source(symbol) for symbol, plan in plans.items()}
     build_kernels(sources, family, UKERNELS / "cpu", steps)
@@ -176,6 +195,15 @@ def _tuned_among(plans: Collection[CpuKernelPlan], tunings: Tunings) -> tuple[Tu
     return tuned, [f"{len(tuned)} kernels are tuned"] * bool(tuned) + notes
 
 
+def _set_by_hand(by_hand: KernelParameters, chosen: Tunings) -> str:
+    """A size may have been fitted to the problem, so the note says what was built."""
+    if not by_hand:
+        return ""
+    if idle := [x for x in by_hand if all(x not in each for each in chosen.values())]:
+        raise RowError("unsupported", f"none of its kernels has the parameter {idle[0]}")
+    return f"built with {format_values(*chosen.values())}" if len(chosen) == 1 else ""
+
+
 def run_compiler(
     module: str, flags: list[str], processor: Processor, steps: BuildSteps, context: Context
 ) -> Artifact:
@@ -185,7 +213,8 @@ def run_compiler(
         kinds = ("configurations", "intermediates", "binaries")
         dump_flags = [f"--iree-hal-dump-executable-{kind}-to={dumps.name}" for kind in kinds]
         # The binary's line numbers point into the first dump, so the same bytes need it again.
-        steps.record(["iree-compile", module, dump_flags[0], *flags, "-o", REBUILT_BINARY])
+        command = ["iree-compile", module, dump_flags[0], *flags, "-o", REBUILT_BINARY]
+        steps.record_shell(for_same_cpu(command, processor, context))
         steps.record(["rm", "-rf", dumps.name])
         if not any("dump-statistics" in flag for flag in flags):
             options = ("format=json", f"file={_STATISTICS}")

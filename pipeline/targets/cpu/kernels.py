@@ -40,5 +40,5 @@ def build_kernels(
         for symbol, text in sources.items():
             arguments = ["cc", *compile_flags(family), "-Iukernels"]
             arguments += ["-c", f"{symbol}.c", "-o", f"{symbol}.o"]
-            keep_kernel_source(f"{symbol}.c", text, ["python-zig", *arguments], steps)
+            keep_kernel_source(f"{symbol}.c", text, [["python-zig", *arguments]], steps)
             steps.run([zig(), *arguments], environment)

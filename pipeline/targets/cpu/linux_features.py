@@ -26,5 +26,11 @@ def listed_features(llvm_features: Iterable[str], linux_flags: Iterable[str]) ->
     return frozenset(x for x in llvm_features if _bare(_LINUX_NAMES.get(x, x)) in listed)
 
 
+def linux_names(llvm_features: Iterable[str], linux_flags: Iterable[str]) -> list[str]:
+    """Those of the flags that stand for one of the features."""
+    wanted = {_bare(_LINUX_NAMES.get(x, x)) for x in llvm_features}
+    return sorted(flag for flag in linux_flags if _bare(flag) in wanted)
+
+
 def _bare(name: str) -> str:
     return re.sub(r"[-_.]", "", name)

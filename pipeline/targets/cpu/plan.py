@@ -31,6 +31,14 @@ class Packing(NamedTuple):
     order: list[int]
 
 
+class Relayout(NamedTuple):
+    """A transpose in front of the kernel, of an operand that is first reshaped to `source`."""
+
+    source: TensorType
+    result: TensorType
+    order: list[int]
+
+
 class CpuKernelPlan(ABC):
     """Hashable: equal plans share one kernel."""
 
@@ -54,6 +62,10 @@ class CpuKernelPlan(ABC):
     def packings(self) -> Mapping[str, Packing]:
         return {}
 
+    @property
+    def relayouts(self) -> Mapping[str, Relayout]:
+        return {}
+
     @abstractmethod
     def c_source(self, symbol: str) -> str: ...
 
@@ -66,6 +78,7 @@ class CpuKernelPlan(ABC):
             "dispatch/cpu_kernel",
             **vars(self.interface),
             packings=self.packings,
+            relayouts=self.relayouts,
             symbol=symbol,
             workgroups=self.workgroups,
             spacing=_RESERVATION if is_spaced else 1,

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...core.errors import RowError
@@ -24,6 +24,12 @@ class Processor:
     name: str
     architecture: str
     features: frozenset[str]
+    # As the compiler lists them, with the absent ones too. A record does not keep it.
+    feature_list: str = field(default="", compare=False)
+
+    @property
+    def arithmetic(self) -> frozenset[str]:
+        return frozenset(filter(_ARITHMETIC.match, self.features))
 
     @classmethod
     def from_record(cls, record: dict[str, str]) -> "Processor":
@@ -34,7 +40,7 @@ class Processor:
         return {"cpu": self.name, "architecture": self.architecture, "features": features}
 
     def why_not_on(self, host: "Processor") -> str:
-        missing = sorted(name for name in self.features - host.features if _ARITHMETIC.match(name))
+        missing = sorted(self.arithmetic - host.features)
         cause = ", ".join(missing) if self.architecture == host.architecture else "another ISA"
         own = f"{self.name} ({self.architecture})"
         return cause and f"this CPU cannot run code for {own}, which needs {cause}"
@@ -74,4 +80,5 @@ def resolve_processor(flags: Sequence[str], context: Context) -> Processor:
         fields.get("cpu") or "generic",
         fields["target_triple"].partition("-")[0],
         frozenset(name for name, sign in signs.items() if sign == "+"),
+        fields.get("cpu_features", ""),
     )

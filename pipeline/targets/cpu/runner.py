@@ -19,6 +19,7 @@ from ..artifact import Artifact
 from ..runner import Binary, DeviceRunner
 from .linux_features import listed_features
 from .processor import Processor, host_processor
+from .user.guarding import find_fault
 
 DRIVER = "local-task"
 
@@ -54,6 +55,9 @@ class CpuRunner(DeviceRunner):
             return ""
         features = listed_features(wanted.features, cpu_identity()[1])
         return wanted.why_not_on(Processor("host", platform.machine(), features))
+
+    def find_fault(self, binary: Binary, context: Context) -> str:
+        return find_fault(binary.folder, context)
 
     def baselines(self, workload: Workload) -> list[Baseline]:
         return workload.baselines()

@@ -12,6 +12,7 @@ from ..user_flags import FLAGS
 from .compiler import CpuCompiler
 from .data_tiling import AUTO
 from .families import FAMILY_NAMES, choose_family
+from .planning import KERNEL_OPTIONS
 from .processor import host_processor
 from .runner import CpuRunner
 
@@ -33,6 +34,7 @@ class CpuTarget(Target):
         Parameter("cpu", _cpu_name),
         Parameter("data_tiling", _data_tiling),
         Parameter("family", choice("ukernel family", ("auto", *FAMILY_NAMES))),
+        *KERNEL_OPTIONS,
         FLAGS,
     )
     defaults = MappingProxyType({"cpu": "host", "data_tiling": AUTO, "family": "auto", "flags": []})

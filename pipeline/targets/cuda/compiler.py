@@ -125,7 +125,7 @@ def _build_kernels(
         for symbol, plan in plans.items():
             name, options = f"{symbol}.cu", ["-std=c++17", f"-arch=sm_{capability}", "-Iukernels"]
             rebuild = ["nvcc", "--ptx", *options, name]
-            keep_kernel_source(name, plan.cuda_source(symbol), rebuild, steps)
+            keep_kernel_source(name, plan.cuda_source(symbol), [rebuild], steps)
             arguments = (find_nvrtc(), folder / name, folder / "ukernels", capability)
             timeout_s = context.settings.timeout
             ptx, log = child.call(timeout_s, build_ptx, *arguments)
