@@ -11,7 +11,7 @@ from ..results.rows import Row
 Kind = Literal["measured", "modelled", "bound", "untimed"]
 
 CAPTIONS: dict[Kind, str] = {
-    "measured": "Measured: median device wall, and speed-up over off with its 95% interval.",
+    "measured": "Measured: median device wall, and speed-up over {over} with its 95% interval.",
     "modelled": "Modelled, not measured: no row here ran on its device. Figures are marked ~.",
     "bound": "Lower bounds, not times: the roofline's, marked ≥. Real runs take a multiple.",
     "untimed": "Not timed.",
@@ -24,13 +24,14 @@ class Grid:
     kind: Kind
     # What all the target's rows share of runtime, threads and cache. The rest is in each shape.
     setup: str
+    over: str
     variants: list[str] = field(default_factory=list)
     # By shape, then variant. A cell holds several rows if an op ran in several forms.
     lines: dict[str, dict[str, list[Row]]] = field(default_factory=dict)
 
     @property
     def caption(self) -> str:
-        return CAPTIONS[self.kind]
+        return CAPTIONS[self.kind].format(over=self.over)
 
 
 def form_of(row: Row) -> str:
@@ -53,7 +54,7 @@ def _shape(row: Row, shared: dict[str, str | int]) -> str:
     return f"{row.case} [{format_values(options)}]" if options else row.case
 
 
-def arrange(rows: Sequence[Row]) -> list[Grid]:
+def arrange(rows: Sequence[Row], over: str) -> list[Grid]:
     # A row with no figure, such as one that failed, stays beside its target's other rows.
     usual = {row.target: kind for row in rows if (kind := _kind(row))}
     shared: dict[str, dict[str, str | int]] = {}
@@ -63,7 +64,7 @@ def arrange(rows: Sequence[Row]) -> list[Grid]:
     grids: dict[tuple[str, Kind], Grid] = {}
     for row in rows:
         key = row.target, _kind(row) or usual.get(row.target, "untimed")
-        grid = grids.setdefault(key, Grid(*key, format_values(shared[row.target])))
+        grid = grids.setdefault(key, Grid(*key, format_values(shared[row.target]), over))
         if row.variant not in grid.variants:
             grid.variants.append(row.variant)
         line = grid.lines.setdefault(_shape(row, shared[row.target]), {})

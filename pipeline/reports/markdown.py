@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..gate.findings import Finding
 from ..matrix.identity import identity_of
+from ..results.formatting import format_figure
 from ..results.rows import Row
 from . import labels
 from .contents import Contents
@@ -21,6 +22,7 @@ _LAST_LINE_BYTES = 400
 _LONGEST_SPAN = 400
 _LONGEST_MESSAGE = 1500
 _MOST_STEPS = 20
+TABLE_TITLE = "Median times, measured by ukbench."
 _MARKS = {"good": "✅", "unsure": "⚠️", "bad": "❌"}
 
 
@@ -140,7 +142,8 @@ def _sections(contents: Contents) -> Iterator[_Section]:
     title = f"### Lasting changes in the history: the latest {len(steps)} of {len(contents.steps)}"
     headings = ("Step", "Commit", "Row", "Figure", "Level", "Checked")
     yield _Section("steps", _table(title, *headings), steps)
-    yield from map(_grid, arrange(contents.results.rows))
+    over = _code(contents.results.over_name) if contents.results.over else "off"
+    yield from map(_grid, arrange(contents.results.rows, over))
 
 
 def _opening(contents: Contents) -> str:
@@ -180,3 +183,28 @@ def render_markdown(contents: Contents) -> str:
         counts = ", ".join(f"{count} {noun}" for noun, count in left_out.items())
         parts.append(f"\nLeft out to fit a comment: {counts}. The HTML report has them all.\n")
     return "".join(parts)
+
+
+def render_table(contents: Contents) -> str:
+    """The measured rows with one figure in each cell, to paste into a document."""
+    results = contents.results
+    rows = [row for row in results.rows if row.timing == "measured"]
+    over = _code(results.over_name)
+    lines = [
+        _line(
+            (
+                _code(row.case),
+                _code(str(identity_of(row)).removeprefix(f"{row.case} on ")),
+                labels.figure_of(row),
+                format_figure(row.gflops) if row.gflops else "",
+                labels.speedup_of(row),
+            )
+        )
+        for row in rows
+    ]
+    versions = {row.iree.get("version") or results.tools.get("iree-compile", "") for row in rows}
+    threads = ", ".join(map(str, sorted({row.threads for row in rows})))
+    setup = f"CPU: {_code(results.cpu_of(rows))}. Threads: {threads}. IREE: "
+    title = f"{TABLE_TITLE} {setup}{', '.join(map(_code, sorted(versions)))}."
+    head = _table(title, "Case", "Row", "Time", "GFLOP/s", f"Speed-up over {over} (95% interval)")
+    return head.lstrip() + "".join(lines)

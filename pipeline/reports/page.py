@@ -11,7 +11,7 @@ import jinja2
 
 from ..history.series import Series, Step
 from ..matrix.identity import Identity, identity_of
-from . import charts, labels, roofline
+from . import charts, labels, roofline, sweeps
 from .contents import Contents
 from .grid import arrange, form_of
 from .verdict import verdict_of
@@ -64,7 +64,9 @@ def render_page(contents: Contents) -> str:
         contents=contents,
         results=contents.results,
         comparison=contents.comparison,
-        grids=arrange(contents.results.rows),
+        grids=arrange(contents.results.rows, contents.results.over_name),
+        sweeps=sweeps,
+        plots=sweeps.draw_sweeps(contents.results),
         all_series=series,
         chart_number={each: number for number, each in enumerate(series)},
         is_thinned=any(len(each.runs) > charts.WHOLE_UP_TO for each in series),

@@ -3,14 +3,17 @@
 import csv
 import io
 import json
+from collections.abc import Iterable
 
 from msgspec.structs import asdict
 
+from ..core.parameters import format_value
 from ..gate.findings import Finding
 from ..matrix.identity import identity_of
 from ..results.rows import Row
 from .contents import Contents
 from .labels import printable, script_of, status_of
+from .parameters import implied_values
 
 COLUMNS = (
     *("case", "op", "target", "variant", "runtime", "threads", "cache", "config"),
@@ -23,7 +26,7 @@ COLUMNS = (
 )
 
 
-def _as_text(value: object) -> object:
+def as_text(value: object) -> object:
     """A spreadsheet evaluates a cell that begins like a formula, quoted or not."""
     if not isinstance(value, str):
         return value
@@ -55,13 +58,27 @@ def _compared(finding: Finding | None) -> dict[str, object]:
     return {"outcome": finding.outcome, **changes}
 
 
+def _parameters(row: Row, names: Iterable[str]) -> dict[str, object]:
+    values = {
+        x: y if isinstance(y, int | float) and not isinstance(y, bool) else format_value(y)
+        for x, y in {**row.params, **implied_values(row, names)}.items()
+    }
+    values["name"] = "; ".join(filter(None, (label.name for label in row.labels)))
+    values["count"] = sum(label.count or 0 for label in row.labels) or ""
+    return {f"case_{x}" if x in COLUMNS else x: y for x, y in values.items() if y != ""}
+
+
 def render_csv(contents: Contents) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS)
+    given = dict.fromkeys(name for row in contents.results.rows for name in row.params)
+    parameters = [_parameters(row, given) for row in contents.results.rows]
+    names = dict.fromkeys(name for each in parameters for name in each)
+    writer = csv.DictWriter(text, [*COLUMNS, *names])
     writer.writeheader()
     plain = ("case", "op", "target", "variant", "runtime", "threads", "cache", "checked", "timing")
-    for row in contents.results.rows:
+    for row, own in zip(contents.results.rows, parameters, strict=True):
         fields = {
+            **own,
             **{name: getattr(row, name) for name in plain},
             **_figures(row),
             **_compared(contents.finding_of.get(identity_of(row))),
@@ -74,11 +91,11 @@ def render_csv(contents: Contents) -> str:
             "reproducer": script_of(contents.results, row),
             "commit": contents.results.revision,
         }
-        writer.writerow({name: _as_text(value) for name, value in fields.items()})
+        writer.writerow({name: as_text(value) for name, value in fields.items()})
     for finding in contents.findings:
         if finding.outcome == "broken" and finding.row not in contents.rows:
             fields = {name: x for name, x in asdict(finding.row).items() if name in COLUMNS}
             fields |= {"config": finding.row.config_json, "op": contents.op_of(finding.row)}
             fields |= {"outcome": finding.outcome, "message": finding.message}
-            writer.writerow({name: _as_text(value) for name, value in fields.items()})
+            writer.writerow({name: as_text(value) for name, value in fields.items()})
     return text.getvalue()

@@ -9,7 +9,7 @@ from ..core.ownership import Output
 from ..results.file import COMPARISON_FILE, RESULTS_FILE
 from .contents import Contents
 from .junit import render_junit
-from .markdown import render_markdown
+from .markdown import TABLE_TITLE, render_markdown, render_table
 from .page import render_page
 from .spreadsheet import render_csv
 
@@ -22,11 +22,12 @@ class Format(NamedTuple):
 
 FORMATS = {
     "html": Format(render_page, ".html", rb"\s*<!doctype html>.*<title>ukbench"),
+    "table": Format(render_table, ".md", TABLE_TITLE.encode()),
     "markdown": Format(render_markdown, ".md", rb"## ukbench: "),
     "csv": Format(render_csv, ".csv", rb"case,op,target,"),
     "junit": Format(render_junit, ".xml", rb'<\?xml.*<testsuite name="ukbench"'),
 }
-_SUFFIXES = {each.suffix: name for name, each in FORMATS.items()}
+_SUFFIXES = {each.suffix: name for name, each in FORMATS.items() if name != "table"}
 
 
 def _format_of(output: Path, format: str | None) -> Format:

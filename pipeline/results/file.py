@@ -10,6 +10,7 @@ from msgspec import Struct
 from ..core.errors import UsageError
 from ..core.files import decode_stored, read_limited
 from ..core.ownership import write_own
+from .columns import label
 from .rows import FAILURES, Row
 
 FORMAT = 1
@@ -39,6 +40,8 @@ class Results(Struct, frozen=True, kw_only=True):
     shard: str | None
     # Of a shard: what was dealt out over all of them, by aspect.
     sharded: dict[str, list[str]] = {}
+    # What the speed-ups are over, if not `off`. An empty value is an option's default.
+    over: dict[str, str] = {}
     # If --base-ref made it: that option, and what a reader of the comparison should know.
     base_ref: str | None = None
     notes: list[str] = []
@@ -50,6 +53,10 @@ class Results(Struct, frozen=True, kw_only=True):
     def revision(self) -> str | None:
         """The commit, marked as `git describe --dirty` marks it."""
         return f"{self.commit}{DIRTY}" if self.edited_files else self.commit
+
+    @property
+    def over_name(self) -> str:
+        return label(self.over, self.over) or "off"
 
     def cpu_of(self, rows: Sequence[Row]) -> str | None:
         """The CPUs that ran these rows. On a cluster, `machine` describes only the client."""

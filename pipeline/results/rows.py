@@ -42,6 +42,8 @@ class Build(Struct, frozen=True, kw_only=True):
     runtime_flags: list[str] = []
     # The parameters that `tune` stored, for each problem whose kernel was built with them.
     tuned: dict[str, KernelParameters] = {}
+    # What each problem's kernel was built with, whether tuned, set by hand or by default.
+    kernel_parameters: dict[str, KernelParameters] = {}
 
 
 class Device(Struct, frozen=True, kw_only=True):
@@ -224,6 +226,8 @@ class Row(Struct, frozen=True, kw_only=True):
     roofline: Roofline | None = None
     dispatch_times: list[DispatchTime] = []
     device: Device | None = None
+    # In a run of several builds of IREE: its `version`, and the run's `runtime` for this one.
+    iree: dict[str, str] = {}
     # Short digests of what it was made from, by name.
     sources: dict[str, str] = {}
     labels: tuple[Label, ...] = ()

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..core.errors import UsageError
-from ..core.forms import without_form
 from ..core.runtimes import PREBUILT
 from ..core.stats import paired_ratio, ratio_in_load
+from ..core.variants import OFF
+from .columns import THREADS, Aspects, aspects_of
 from .rows import Change, Row, RuntimeComparison, Samples, Speedup
 
 
@@ -36,28 +37,39 @@ def _load_times(above: Samples, below: Samples) -> tuple[list[float], list[float
     return times, medians
 
 
-def with_comparisons(rows: Sequence[Row]) -> list[Row]:
-    """Each row with its speed-up over `off`, and a streamed one with its change from prebuilt."""
+def with_comparisons(rows: Sequence[Row], over: Aspects) -> list[Row]:
+    """Each row with its speed-up, and a streamed one with its change from prebuilt."""
     return [
-        replace(row, speedup=_over_off(row, rows), vs_prebuilt=_against_prebuilt(row, rows))
+        replace(
+            row,
+            speedup=_over(row, rows, over or {"variant": OFF.name}),
+            vs_prebuilt=_against_prebuilt(row, rows),
+        )
         for row in rows
     ]
 
 
-def _over_off(row: Row, rows: Sequence[Row]) -> Speedup | None:
-    """Against the fastest `off` row that has the same options and runtime.
+def _over(row: Row, rows: Sequence[Row], over: Aspects) -> Speedup | None:
+    """Against the fastest row that has the aspects in `over`, and otherwise this row's own.
 
-    A baseline has neither, so it borrows those of the first `off` row.
+    A baseline has no runtime, and no option but its threads, so it suits any.
     """
-    offs = [each for each in rows if each.role == "off"]
-    like = row if row.role != "baseline" or not offs else offs[0]
-    peers = [
-        off
-        for off in offs
-        if (off.runtime, without_form(off.config)) == (like.runtime, without_form(like.config))
-    ]
-    off = min(peers, key=lambda each: each.time_us or math.inf, default=row)
-    return None if off is row else speedup(row, over=off)
+
+    def suits(other: Row, wanted: Aspects) -> bool:
+        theirs = aspects_of(other)
+        names = ["variant", THREADS] if other.role == "baseline" else {*theirs, *wanted}
+        return all(theirs.get(name, "") == wanted.get(name, "") for name in names)
+
+    fixed = (
+        x
+        for x in rows
+        if x.threads == row.threads
+        and all(aspects_of(x).get(name, "") == y for name, y in over.items() if name != THREADS)
+    )
+    like = next(fixed, row) if row.role == "baseline" and over.keys() != {THREADS} else row
+    peers = [each for each in rows if suits(each, {**aspects_of(like), **over})]
+    peer = min(peers, key=lambda each: each.time_us or math.inf, default=row)
+    return None if peer is row else speedup(row, over=peer)
 
 
 def _against_prebuilt(row: Row, rows: Sequence[Row]) -> RuntimeComparison | None:

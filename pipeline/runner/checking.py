@@ -84,7 +84,21 @@ def _check_case(
                     else:
                         rows[row.plan], _ = session.load(row, request)
                 _discard_unused(scratch, rows.values())
-    return [*rows.values()]
+    return [_inspected(row, session) for row in rows.values()]
+
+
+def _inspected(row: Checked, session: Session) -> Checked:
+    binary, failure = row.compiled.binary, row.failure
+    if not binary or (failure and failure.status not in ("wrong", "run-error")):
+        return row
+    if not (fault := row.plan.target.runner.find_fault(binary, row.plan.context)):
+        return row
+    if failure:
+        return session.fail(row, RowError(failure.status, f"{fault}; {failure.message}"))
+    return session.fail(
+        row,
+        RowError("wrong", f"{fault}; its results are right, so only ukbench's own run shows this"),
+    )
 
 
 def _arithmetic(row: Checked) -> Arithmetic:

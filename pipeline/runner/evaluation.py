@@ -39,7 +39,7 @@ def evaluate(
                 to_time = [*filter(can_be_timed, plan.due_for_timing(compiled))]
                 timed = time_rows(check_rows(compiled, to_time, session), to_time, session)
                 write_reproducers(timed)
-            yield finish_rows(timed)
+            yield finish_rows(timed, plan.selected.get("over", {}))
 
 
 def evaluate_in_scratch(plan: RunPlan, context: Context) -> list[Row]:

@@ -21,8 +21,10 @@ from ..matrix.known_failures import KnownFailure
 from ..matrix.selection import Selection
 from ..matrix.sharding import describe_jobs
 from ..process.locks import hold_host
+from ..results.columns import BUILD, THREADS
 from ..targets import find_target
 from ..toolchain.context import Context
+from ..toolchain.iree import Toolchain
 from ..toolchain.settings import Settings
 from ..workloads import Workload
 from ..workloads.cases import Case
@@ -48,6 +50,8 @@ class RunPlan:
     programs: Mapping[Case, Workload | RowError] = dataclasses.field(default_factory=dict)
     # For each job that was compiled elsewhere.
     precompiled: Mapping[Job, Precompiled] = dataclasses.field(default_factory=dict)
+    # The builds of IREE that jobs name in their config.
+    builds: Mapping[str, Toolchain] = dataclasses.field(default_factory=dict)
     # Picks the rows of a group that are to be timed.
     due_for_timing: Callable[[Sequence[Compiled]], list[RowPlan]] = _every_row
 
@@ -137,7 +141,7 @@ def plan_rows(jobs: Sequence[Job], plan: RunPlan, out: Path, context: Context) -
             workload,
             modules[job.form],
             out / job.folder,
-            context,
+            _context_of(job, plan, context),
             precompiled=plan.precompiled.get(job),
             known_failures=plan.known_failures,
             failure=_unsupported(job),
@@ -147,15 +151,24 @@ def plan_rows(jobs: Sequence[Job], plan: RunPlan, out: Path, context: Context) -
     if context.settings.compile_only:
         return rows
     has_baselines = context.settings.baselines and target.runner.has_baselines
+    counts = dict.fromkeys(job.config.get(THREADS) for job in jobs)
     for baseline in target.runner.baselines(workload) if has_baselines else ():
-        if installed_version(baseline.library):
-            job = Job(case, target.name, Variant(baseline.variant, "baseline"), {})
-            rows.append(RowPlan(job, workload, rows[0].module, out / job.folder, context, baseline))
+        for count in counts if installed_version(baseline.library) else ():
+            variant = Variant(baseline.variant, "baseline")
+            job = Job(case, target.name, variant, {THREADS: count} if count else {})
+            own = _context_of(job, plan, context)
+            rows.append(RowPlan(job, workload, rows[0].module, out / job.folder, own, baseline))
     try:
         require_memory(workload, has_baselines)
     except RowError as error:
         return [dataclasses.replace(row, failure=row.failure or error) for row in rows]
     return rows
+
+
+def _context_of(job: Job, plan: RunPlan, context: Context) -> Context:
+    toolchain = plan.builds.get(job.config.get(BUILD, ""), context.toolchain)
+    cpus = context.cpus[: job.config.get(THREADS)]
+    return dataclasses.replace(context, toolchain=toolchain, cpus=cpus)
 
 
 def _settings_for(op: Op, settings: Settings) -> Settings:

@@ -57,7 +57,7 @@ def _require_same_run(earlier: Results, header: Results, jobs: Sequence[Job]) ->
             for x, y in results.settings.items()
             if x not in _FREE_SETTINGS
         }
-        own = {"commit": results.commit, "--shard": results.shard}
+        own = {"commit": results.commit, "--shard": results.shard, "--over": results.over_name}
         own["selection"] = str(results.sharded.get("set of rows")) if earlier.sharded else None
         own["runtime"] = results.runtime.get("id")
         return own | machine | results.tools | settings

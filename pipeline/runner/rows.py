@@ -11,12 +11,14 @@ from ..core.errors import RowError, Status
 from ..importing.opened import UserProgram
 from ..matrix.jobs import Job
 from ..matrix.known_failures import KnownFailure, apply_known_failures
+from ..results.columns import BUILD, Aspects
 from ..results.formatting import describe_rewrite, format_bytes
 from ..results.rows import Phases, Row, Samples
 from ..results.speedups import with_comparisons
 from ..targets import Artifact, find_target
 from ..targets.artifact import SOURCE_FILE
 from ..toolchain.context import Context
+from ..toolchain.iree import runtime_of
 from ..workloads import OPS
 from .stages import Checked, RowPlan, Timed
 
@@ -24,9 +26,9 @@ _IMPORT_LOG = "import.log"
 _TUNED = ". Its kernel is tuned; --no-tuning builds the default one"
 
 
-def finish_rows(group: Sequence[Timed]) -> list[Row]:
+def finish_rows(group: Sequence[Timed], over: Aspects) -> list[Row]:
     """The rows of one group, with their speed-ups over each other."""
-    return with_comparisons([*map(row_of, group)])
+    return with_comparisons([*map(row_of, group)], over)
 
 
 def failed_rows(
@@ -63,6 +65,9 @@ def row_of(timed: Timed) -> Row:
         sources=checked.compiled.sources,
         folder=plan.job.folder if checked.compiled.has_folder else None,
     )
+    if BUILD in plan.job.config:
+        toolchain = plan.context.toolchain
+        row = replace(row, iree={"version": toolchain.version, **runtime_of(toolchain)})
     row = _with_artifact(row, artifact) if artifact else row
     row = _with_time(row, timed) if row.status == "ok" else row
     return apply_known_failures(row, plan.job, plan.known_failures)

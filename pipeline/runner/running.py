@@ -1,6 +1,7 @@
 """A whole run: evaluates a plan, and keeps results.json current as it goes."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -91,7 +92,9 @@ def _warn_of_missing_baselines(plan: RunPlan, header: Results, context: Context)
 
 def _evaluate_here(plan: RunPlan, out: Path, context: Context) -> Iterator[list[Row]]:
     """Adds the roofline. On Ctrl-C, it yields the rows of unfinished groups that have failed."""
-    ceilings = Ceilings(context)
+    ceilings = functools.cache(
+        lambda n: Ceilings(dataclasses.replace(context, cpus=context.cpus[:n]))
+    )
     # The ceilings come from probes, which have to be compiled.
     has_ceilings = context.settings.roofline and bundled_toolchain().compiles
     failed: dict[Identity, Checked] = {}
@@ -107,7 +110,9 @@ def _evaluate_here(plan: RunPlan, out: Path, context: Context) -> Iterator[list[
                 workload = plan.workload_of(cases[rows[0].case])
                 # The fastest first: if it has a ceiling measured again, the others get the new one.
                 for index in sorted(range(len(rows)), key=lambda i: rows[i].time_us or 0):
-                    rows[index] = with_roofline(rows[index], workload, ceilings)
+                    rows[index] = with_roofline(
+                        rows[index], workload, ceilings(rows[index].threads)
+                    )
             for row in rows:
                 failed.pop(key_of(row), None)
             yield rows

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import click
@@ -28,6 +29,7 @@ from ...targets import HOST, find_target
 from ...workloads import WORKLOADS
 from ...workloads.cases import Case
 from .columns import align
+from .side_by_side import is_side_by_side, render_side_by_side, render_totals
 
 Columns = Mapping[str, Callable[[Row], str]]
 
@@ -188,18 +190,24 @@ def render(results: Results, show_phases: bool = False) -> str:
 def render_tables(results: Results, show_phases: bool = False) -> list[str]:
     out = Path(results.folder or "")
     real = [row for row in results.rows if find_target(row.target).runner.checked == "binary"]
-    lines = []
+    lines: list[str] = []
     if real:
         has_forms = any(row.speedup and FORM.name in row.config for row in real)
         has_runtimes = any(row.speedup and row.vs_prebuilt for row in real)
-        lines += [*_table(real, _measured_columns(real), show_phases, out), ""]
-        notes = [_FORMS_NOTE] * has_forms + [_RUNTIMES_NOTE] * has_runtimes
+        if is_side_by_side(real) or results.over:
+            notes_of = partial(_notes, show_phases=show_phases, out=out)
+            lines += render_side_by_side(real, results.over_name, _check, notes_of, _colour)
+        else:
+            lines += _table(real, _measured_columns(real), show_phases, out)
+        lines += [*render_totals(real if results.complete and not results.shard else []), ""]
+        notes = [] if results.over else [_FORMS_NOTE] * has_forms + [_RUNTIMES_NOTE] * has_runtimes
         lines += notes + [""] * bool(notes and len(real) < len(results.rows))
     for checked, (title, columns) in _HOSTED_TABLES.items():
         if rows := [
             row for row in results.rows if find_target(row.target).runner.checked == checked
         ]:
-            lines += [click.style(title, bold=True), *_table(rows, columns, show_phases, out), ""]
+            named = {x.replace("vs off", f"vs {results.over_name}"): y for x, y in columns.items()}
+            lines += [click.style(title, bold=True), *_table(rows, named, show_phases, out), ""]
     return lines
 
 
@@ -217,6 +225,7 @@ def _table(rows: Sequence[Row], columns: Columns, show_phases: bool, out: Path) 
 
 def _title(row: Row) -> str:
     options, name = without_form(row.config), Case(row.case, row.op, row.params).name
+    name = ", ".join(filter(None, [name, *map(str, row.labels)]))
     config = f" [{format_values(options)}]" if options else ""
     cache = f", {row.cache} cache" if row.cache != "warm" else ""
     where = f", at {row.machine['name']}" if row.machine and "name" in row.machine else ""
@@ -225,11 +234,12 @@ def _title(row: Row) -> str:
 
 def _summary(results: Results, out: Path) -> str:
     counts = ", ".join(f"{n} {status}" for status, n in Counter(map(_status, results.rows)).items())
-    threads = {row.target: row.threads for row in results.rows if row.timing == "measured"}
+    timed = [row for row in results.rows if row.timing == "measured"]
     how = ""
-    if threads:
-        count = threads.get(HOST.name)
-        how = f" on {count} thread{'s' * (count > 1)}" if count else ""
+    if timed:
+        threads = sorted({row.threads for row in timed if row.target == HOST.name})
+        listed = " and ".join(", ".join(map(str, threads)).rsplit(", ", 1))
+        how = f" on {listed} thread{'s' * (threads != [1])}" if threads else ""
         devices = dict.fromkeys(row.device.name for row in results.rows if row.device)
         how += f"{' and' * bool(how)} on the {', '.join(devices)}" if devices else ""
         others = "Other times" if any(row.model for row in results.rows) else "Times"
