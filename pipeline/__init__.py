@@ -16,16 +16,20 @@ _HOMES = {
     "runner.running": ("Interrupted",),
     "gate.findings": ("Comparison",),
     "tuning.searching": ("Tuned",),
-    "api.tracking": ("ListedJob", "add_cases", "list_jobs"),
+    "api.tracking": ("ListedJob", "add_cases", "init", "list_jobs", "remove_cases"),
+    "matrix.removing": ("Removal",),
+    "matrix.starting": ("Setup",),
     "api": ("bundle", "compare", "compile_mlir", "merge", "run", "tune"),
 }
 
 if TYPE_CHECKING:
     from .api import add_cases, bundle, compare, compile_mlir, list_jobs, merge, run, tune
-    from .api.tracking import ListedJob
+    from .api.tracking import ListedJob, init, remove_cases
     from .core.errors import RowError, UsageError
     from .gate.findings import Comparison
     from .matrix.adding import Addition
+    from .matrix.removing import Removal
+    from .matrix.starting import Setup
     from .results.file import Results, load_results
     from .results.rows import Row, Speedup
     from .results.speedups import speedup
@@ -49,9 +53,11 @@ __all__ = [
     "Comparison",
     "Interrupted",
     "ListedJob",
+    "Removal",
     "Results",
     "Row",
     "RowError",
+    "Setup",
     "Speedup",
     "Tuned",
     "UsageError",
@@ -59,10 +65,12 @@ __all__ = [
     "bundle",
     "compare",
     "compile_mlir",
+    "init",
     "list_jobs",
     "load_results",
     "merge",
     "parse_case",
+    "remove_cases",
     "run",
     "speedup",
     "tune",

@@ -7,7 +7,18 @@ from .bundling import bundle
 from .comparing import compare, merge
 from .compiling import compile_mlir
 from .running import run
-from .tracking import add_cases, list_jobs
+from .tracking import add_cases, init, list_jobs, remove_cases
 from .tuning import tune
 
-__all__ = ["add_cases", "bundle", "compare", "compile_mlir", "list_jobs", "merge", "run", "tune"]
+__all__ = [
+    "add_cases",
+    "bundle",
+    "compare",
+    "compile_mlir",
+    "init",
+    "list_jobs",
+    "merge",
+    "remove_cases",
+    "run",
+    "tune",
+]

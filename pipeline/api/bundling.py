@@ -35,6 +35,7 @@ def bundle(
     runtime: Names = (),
     config: Mapping[str, object] | None = None,
     compile_flags: str | Sequence[str] = (),
+    flag_sets: str | Sequence[str] = (),
     shard: str | None = None,
     seed: int = Settings.seed,
     threads: int | None = None,
@@ -60,6 +61,7 @@ def bundle(
         runtime=runtime,
         config=config or {},
         compile_flags=compile_flags,
+        flag_sets=flag_sets,
         shard=shard,
     )
     settings = Settings(

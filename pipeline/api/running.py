@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..core.errors import UsageError
 from ..core.files import open_for_reading
@@ -17,6 +18,14 @@ from ..runner.folders import BASE_FOLDER, claim_folder, newest_folder
 from ..runner.planning import open_plan
 from ..runner.resuming import earlier_run, require_work_left
 from ..runner.running import run_plan
+from ..runner.side_by_side import (
+    IreeDirs,
+    parse_builds,
+    parse_threads,
+    with_builds,
+    with_over,
+    with_threads,
+)
 from ..toolchain.context import Report, open_context
 from ..toolchain.settings import Settings
 from ..workloads.cases import Cases
@@ -35,6 +44,7 @@ def run(
     runtime: Names = (),
     config: Mapping[str, object] | None = None,
     compile_flags: str | Sequence[str] = (),
+    flag_sets: str | Sequence[str] = (),
     shard: str | None = None,
     baselines: bool = False,
     check_only: bool = False,
@@ -48,9 +58,10 @@ def run(
     cache: str | None = None,
     roofline: bool = True,
     dispatches: bool | None = None,
-    threads: int | None = None,
+    threads: int | str | Sequence[int] | None = None,
     timeout: float = Settings.timeout,
-    iree_dir: PathLike | None = None,
+    iree_dir: IreeDirs | None = None,
+    over: str | None = None,
     peano_dir: PathLike | None = None,
     vitis_dir: PathLike | None = None,
     cache_dir: PathLike | None = None,
@@ -80,8 +91,11 @@ def run(
         runtime=runtime,
         config=config or {},
         compile_flags=compile_flags,
+        flag_sets=flag_sets,
         shard=shard,
     )
+    one_build, builds = parse_builds(iree_dir)
+    counts = parse_threads(threads)
     settings = Settings(
         baselines=baselines,
         check_only=check_only,
@@ -95,9 +109,9 @@ def run(
         cache=cache,
         roofline=roofline,
         dispatches=dispatches,
-        threads=threads,
+        threads=max(counts, default=None),
         timeout=timeout,
-        iree_dir=iree_dir,
+        iree_dir=Path(one_build) if one_build else None,
         peano_dir=peano_dir,
         vitis_dir=vitis_dir,
         cache_dir=cache_dir,
@@ -107,7 +121,8 @@ def run(
     if base_ref is None and (base_iree_dir or time_unchanged):
         raise UsageError("--base-iree-dir and --time-unchanged are for a run with --base-ref")
     base = None if base_ref is None else _BaseRef(base_ref, _path(base_iree_dir), time_unchanged)
-    return _run(selection, settings, _path(out), _path(mlir), resume, scheduler, base, progress)
+    request = _Request(_path(out), _path(mlir), resume, scheduler, base, builds, counts, over)
+    return _run(selection, settings, request, progress)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,20 +132,25 @@ class _BaseRef:
     time_unchanged: bool
 
 
+class _Request(NamedTuple):
+    out: Path | None
+    module: Path | None
+    resume: bool
+    scheduler: str | None
+    base_ref: _BaseRef | None
+    builds: Mapping[str, Path]
+    thread_counts: Sequence[int]
+    over: str | None
+
+
 def _path(given: PathLike | None) -> Path | None:
     return Path(given) if given else None
 
 
 def _run(
-    selection: Selection,
-    settings: Settings,
-    out: Path | None,
-    module: Path | None,
-    resume: bool,
-    scheduler: str | None,
-    base_ref: _BaseRef | None,
-    progress: Report | None,
+    selection: Selection, settings: Settings, request: _Request, progress: Report | None
 ) -> Results:
+    out, module, resume, scheduler, base_ref, builds, thread_counts, over = request
     file = bundle_named(selection.cases)
     if is_newest := resume and not out:
         out = newest_folder()
@@ -140,6 +160,11 @@ def _run(
         raise UsageError(
             "--base-ref builds and times both sides here, so not a bundle or a cluster"
         )
+    if (builds or thread_counts[1:]) and (file or base_ref or scheduler):
+        what = "named builds" if builds else "several --threads"
+        raise UsageError(f"{what} run only here, and without a bundle or --base-ref")
+    if scheduler and over:
+        raise UsageError("--over and --scheduler exclude each other")
     with contextlib.ExitStack() as stack:
         # The threads of a cluster's rows are those of its workers.
         own = dataclasses.replace(settings, threads=None) if scheduler else settings
@@ -154,6 +179,8 @@ def _run(
         else:
             context.require_compiler()
             plan = stack.enter_context(open_plan(selection, module, context))
+        plan = with_threads(with_builds(plan, builds, context), thread_counts)
+        plan = plan if scheduler else with_over(plan, over, settings.baselines)
         spread = stack.enter_context(connect(scheduler, context)) if scheduler else None
         # The gate may be all that is left.
         if is_newest and out and (not base or (out / COMPARISON_FILE).exists()):

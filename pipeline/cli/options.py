@@ -6,13 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from ..toolchain.settings import Settings
+from ..workloads import WORKLOADS
 from ..workloads.cases import escape_file
 from ..workloads.imported import escape
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path)
+
+
+def _file(_context: click.Context, _option: click.Parameter, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="file")]
+
+
+def _op_or_file(
+    context: click.Context, option: click.Parameter, typed: str
+) -> list[CompletionItem]:
+    ops = [name for name in WORKLOADS if name.startswith(typed)]
+    files = [path.name for path in Path().iterdir() if path.name.startswith(typed)]
+    return [*map(CompletionItem, ops + files)] if ops else _file(context, option, typed)
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -32,8 +46,7 @@ def _pairs(_context: object, _option: object, pairs: Sequence[str]) -> dict[str,
     config: dict[str, str] = {}
     for name, has_value, value in (pair.partition("=") for pair in pairs):
         if not has_value or name in config:
-            hint = ", or for both as form=fused,decomposed" if name == "form" else ""
-            raise click.BadParameter(f"give {name!r} once, as NAME=VALUE{hint}")
+            raise click.BadParameter(f"give {name!r} once, as NAME=VALUE or NAME=ONE,OTHER")
         config[name] = value
     return config
 
@@ -85,10 +98,16 @@ file_options = _together(
     _into_the_case,
 )
 matrix_option = click.option("--matrix", type=PATH, help="Another tracked matrix.")
-toolchain_options = _together(
-    click.option(
-        "--iree-dir", type=PATH, help="Use the compiler and runtime tools of this IREE build."
-    ),
+_IREE_DIR_HELP = "Use the compiler and runtime tools of this IREE build."
+_iree_dir_option = click.option("--iree-dir", type=PATH, help=_IREE_DIR_HELP)
+_iree_dirs_option = click.option(
+    "--iree-dir",
+    shell_complete=_file,
+    multiple=True,
+    metavar="[NAME=]DIR",
+    help=f"{_IREE_DIR_HELP} Several with names run side by side.",
+)
+_npu_options = _together(
     click.option(
         "--peano-dir",
         type=PATH,
@@ -97,13 +116,14 @@ toolchain_options = _together(
     ),
     click.option("--vitis-dir", type=PATH, help="For npu1 and npu4: Vitis, which has Chess."),
 )
+toolchain_options = _together(_iree_dir_option, _npu_options)
 config_options = _together(
     click.option(
         "--config",
         multiple=True,
         callback=_pairs,
         metavar="NAME=VALUE",
-        help="A target option such as cpu=generic, or form=fused,decomposed. Repeatable.",
+        help="A target option such as cpu=generic. With commas, its values run side by side.",
     ),
     click.option(
         "--compile-flag",
@@ -114,7 +134,7 @@ config_options = _together(
     ),
 )
 case_options = _together(
-    click.argument("cases", nargs=-1, callback=one_text),
+    click.argument("cases", nargs=-1, callback=one_text, shell_complete=_op_or_file),
     file_options,
     click.option("--suite", multiple=True, metavar="NAME,...", help="Suites of the matrix."),
     click.option("-k", "keyword", default="", help="Only cases whose id holds all these words."),
@@ -132,6 +152,7 @@ selection_options = _together(
     click.option(
         "--kernel",
         "kernels",
+        shell_complete=_file,
         multiple=True,
         metavar="NAME=FILE.c",
         help="Your C kernel as a variant, with any flags as in 'mine=my.c -DSTEP=4'. Repeatable.",
@@ -143,25 +164,38 @@ selection_options = _together(
         help="prebuilt, streamed, or both side by side. Default: the target's.",
     ),
     config_options,
+    click.option(
+        "--flag-set",
+        "flag_sets",
+        multiple=True,
+        metavar="'FLAG...'",
+        help="Flags for iree-compile, or '' for none. Repeat it to run the sets side by side.",
+    ),
     click.option("--shard", metavar="I/N", help="Only this share of the cases, as in 2/4."),
 )
-machine_options = _together(
-    click.option("--threads", type=int, help="Default: the cores of one NUMA node."),
-    click.option(
-        "--cache-dir", type=PATH, help="Default: $UKBENCH_CACHE_DIR, or the user's cache."
-    ),
+_threads_option = click.option("--threads", type=int, help="Default: the cores of one NUMA node.")
+_thread_counts_option = click.option(
+    "--threads",
+    metavar="N,...",
+    help="Several run side by side. Default: the cores of one NUMA node.",
 )
-building_options = _together(
-    machine_options,
+_cache_option = click.option(
+    "--cache-dir", type=PATH, help="Default: $UKBENCH_CACHE_DIR, or the user's cache."
+)
+machine_options = _together(_threads_option, _cache_option)
+_building_options = _together(
+    _cache_option,
     click.option(
         "--timeout",
         default=Settings.timeout,
         show_default=True,
         help="Seconds that one compile or one call may take; large graphs get a multiple.",
     ),
-    toolchain_options,
+    _npu_options,
     click.option("--rebuild", is_flag=True, help="Compile even what the cache holds."),
     click.option(
         "--tuning/--no-tuning", default=True, help="Use what `tune` stored on this machine."
     ),
 )
+building_options = _together(_iree_dir_option, _threads_option, _building_options)
+running_options = _together(_iree_dirs_option, _thread_counts_option, _building_options)

@@ -1,28 +1,35 @@
-"""Adds cases to a matrix file, and leaves the rest of the file as it was."""
+"""Adds cases to a matrix file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import AoT, Array, InlineTable
 
-from ..core.assets import OFFICIAL_MATRIX
 from ..core.errors import UsageError
 from ..core.files import write_atomically
 from ..process.locks import lock_folder
 from ..workloads.cases import Case, distinct
+from .editing import NewEntry, append_entries
+from .totals import require_new_names
 from .tracked import (
     FORMAT,
     LOCAL_MATRIX,
+    Matrix,
     Suite,
     find_own_matrix,
     parse_matrix,
     read_matrix_text,
     root_of,
 )
+
+
+class Candidate(NamedTuple):
+    """A case to track, and the comment to write beside it."""
+
+    case: Case
+    comment: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,35 +41,49 @@ class Addition:
     already_tracked: list[Case]
     # What the added cases run on.
     targets: tuple[str, ...]
+    is_new_matrix: bool
+    # What a file holds that no case stands for.
+    left_out: tuple[str, ...] = ()
 
 
-def add_to_matrix(cases: Sequence[Case], suite: str, path: Path | None) -> Addition:
+def add_to_matrix(candidates: Sequence[Candidate], suite: str, path: Path | None) -> Addition:
     if not suite.strip() or "," in suite or not suite.isprintable():
         raise UsageError(f"{suite!r} cannot name a suite: use printable text without commas")
     target = path or find_own_matrix() or LOCAL_MATRIX
     if not target.resolve().parent.is_dir():
         raise UsageError(f"cannot write {target}: its folder does not exist")
-    cases = [case.seen_from(root_of(target)) for case in cases]
+    root = root_of(target)
+    candidates = [Candidate(case.seen_from(root), comment) for case, comment in candidates]
     with lock_folder(target.resolve().parent):
-        if target.exists():
-            text = read_matrix_text(target)
-        else:
-            # ./tracked.toml hides the installed matrix, so it starts as a copy of it.
-            text = f"format = {FORMAT}\n" if path else read_matrix_text(OFFICIAL_MATRIX)
+        is_new_matrix = not target.exists()
+        text = f"format = {FORMAT}\n" if is_new_matrix else read_matrix_text(target)
         suites = parse_matrix(text, target).suites
         if suite not in suites:
             suite = next((name for name in suites if name.lower() == suite.lower()), suite.strip())
         found = suites.get(suite, Suite(suite))
         tracked = [case for each in (found, *found.groups) for case in each.cases]
-        added, known = _split_by_novelty(distinct(cases), tracked)
+        require_new_names(distinct(x.case for x in candidates), tracked, suite)
+        added, known = _split_by_novelty(distinct(x.case for x in candidates), tracked)
         if added:
             try:
-                edited = _append(text, suite, added)
+                edited = append_entries(text, suite, _entries(added, candidates))
             except TOMLKitError as error:
                 raise UsageError(f"{target} is unchanged: it cannot be edited: {error}") from None
-            _require_cases(edited, target, suite, {*found.cases, *added})
+            now = parse_edited(edited, target).suites.get(suite, Suite(suite))
+            if set(now.cases) != {*found.cases, *added}:
+                raise UsageError(
+                    f"{target} is unchanged: its layout cannot be edited, so add the case by hand"
+                )
             write_atomically(target, edited.encode())
-    return Addition(target, suite, suite not in suites, added, known, found.targets)
+    return Addition(target, suite, suite not in suites, added, known, found.targets, is_new_matrix)
+
+
+def parse_edited(text: str, path: Path) -> Matrix:
+    """TOML has many layouts, so nothing is written unless the edit reads back as intended."""
+    try:
+        return parse_matrix(text, path)
+    except UsageError as error:
+        raise UsageError(f"{path} is unchanged, since the edit would break it: {error}") from None
 
 
 def _split_by_novelty(
@@ -82,36 +103,19 @@ def _split_by_novelty(
     return added, known
 
 
-def _append(text: str, suite: str, cases: Sequence[Case]) -> str:
-    plain = text.replace("\r\n", "\n")
-    document = tomlkit.parse(plain)
-    suites: Any = document.get("suites", {})
-    if isinstance(suites, InlineTable):
-        suites.setdefault(suite, tomlkit.inline_table())
-    elif suite not in suites:
-        # As text: tomlkit misplaces a new table among ones that are scattered over the file.
-        header = f"[suites.{tomlkit.key(suite).as_string()}]"
-        document = tomlkit.parse(f"{plain.rstrip()}\n\n{header}\n")
-        suites = document["suites"]
-    table = suites[suite]
-    if not isinstance(table.get("cases"), Array | AoT):
-        listed = tomlkit.array().multiline(True)
-        listed.extend([table["cases"]] if "cases" in table else [])
-        table["cases"] = listed
-    entries = table["cases"]
-    for case in cases:
-        for entry in case.tables if isinstance(entries, AoT) else case.texts:
-            entries.append(entry)
-    return document.as_string().replace("\n", "\r\n" if "\r\n" in text else "\n")
+def _entries(added: Iterable[Case], candidates: Iterable[Candidate]) -> list[NewEntry]:
+    """An entry for each name of each case, in the order in which the candidates came."""
+    comments: dict[tuple[Case, str], dict[str, None]] = {}
+    for case, comment in candidates:
+        for name in _names(case):
+            comments.setdefault((case, name), {}).update({comment: None} if comment else {})
+    forms = {
+        (case, name): (text, table)
+        for case in added
+        for name, text, table in zip(_names(case), case.texts, case.tables, strict=True)
+    }
+    return [NewEntry(*forms[key], "; ".join(own)) for key, own in comments.items() if key in forms]
 
 
-def _require_cases(text: str, path: Path, suite: str, wanted: set[Case]) -> None:
-    """TOML has many layouts. Nothing is written unless the edit reads back as intended."""
-    try:
-        edited = parse_matrix(text, path).suites.get(suite)
-    except UsageError as error:
-        raise UsageError(f"{path} is unchanged, since the edit would break it: {error}") from None
-    if edited is None or set(edited.cases) != wanted:
-        raise UsageError(
-            f"{path} is unchanged: its layout cannot be edited, so add the case by hand"
-        )
+def _names(case: Case) -> list[str]:
+    return [label.name for label in case.labels] or [""]

@@ -36,3 +36,7 @@ def require_shallow(text: str, path: Path) -> None:
 def count_dots(text: str) -> int:
     """Those outside strings and comments."""
     return sum(token.lastgroup == "dot" for token in _TOKENS.finditer(text))
+
+
+def comments_in(text: str) -> list[str]:
+    return [token[0].rstrip() for token in _TOKENS.finditer(text) if token[0].startswith("#")]

@@ -1,14 +1,17 @@
 """Turns what a user asked for into jobs."""
 
+import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import UsageError
 from ..core.forms import FORM
 from ..core.labels import Label
-from ..core.parameters import Values
+from ..core.parameters import Values, integer
+from ..core.ranges import Choices
 from ..core.runtimes import parse_runtime
 from ..core.variants import STANDARD_VARIANTS, parse_variant_name
 from ..targets import find_target, parse_shared_config
@@ -27,9 +30,11 @@ from .jobs import Job, expand_jobs
 from .kernels import Kernels, kernel_variants, parse_kernels
 from .matching import matches
 from .sharding import jobs_of_shard, parse_shard
+from .totals import told_apart, without_partial_counts
 from .tracked import Matrix, Suite, load_matrix, root_of
 
 MAX_JOBS = 200_000
+MAX_CONFIGS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +51,7 @@ class Selection:
     runtime: str | Sequence[str] = ()
     config: Mapping[str, object] = field(default_factory=dict)
     compile_flags: str | Sequence[str] = ()
+    flag_sets: str | Sequence[str] = ()
     shard: str | None = None
 
     @property
@@ -67,11 +73,10 @@ class Selection:
         return jobs_of_shard(jobs, *parse_shard(self.shard)) if self.shard else jobs
 
     def jobs_of_all_shards(self, matrix: Matrix) -> list[Job]:
-        suites = [
-            self._narrowed(self._with_variants(suite, matrix)) for suite in self._suites(matrix)
-        ]
+        whole = told_apart([self._with_variants(suite, matrix) for suite in self._suites(matrix)])
+        suites = without_partial_counts([*map(self._narrowed, whole)], whole)
         targets = [name for suite in suites if suite.cases for name in suite.targets]
-        given = self.given_config(targets) if targets else {}
+        given = self._given_configs(targets) if targets else [{}]
         suites = [replace(suite, configs=self._configs(suite, given)) for suite in suites]
         count = sum(
             math.prod(map(len, (s.cases, s.targets, s.configs)))
@@ -140,6 +145,25 @@ class Selection:
             runtimes=(*map(parse_runtime, split_list(self.runtime)),) or suite.runtimes,
         )
 
+    def _given_configs(self, targets: Sequence[str]) -> list[Values]:
+        """One for each combination of the options' values and the sets of flags."""
+        lists = {x.name for name in targets for x in find_target(name).options if x.takes_list}
+        choices = [
+            [value] if name.lower().replace("-", "_") in (FORM.name, *lists) else _values(value)
+            for name, value in self.config.items()
+        ]
+        sets = [self.flag_sets] if isinstance(self.flag_sets, str) else self.flag_sets or [""]
+        if (count := math.prod(map(len, choices)) * len(sets)) > MAX_CONFIGS:
+            raise UsageError(f"that makes {count} configs; the limit is {MAX_CONFIGS}")
+        return [
+            replace(
+                self,
+                config=dict(zip(self.config, values, strict=True)),
+                compile_flags=[*split_flags(self.compile_flags), str(flags)],
+            ).given_config(targets)
+            for *values, flags in itertools.product(*choices, sets)
+        ]
+
     def given_config(self, targets: Sequence[str]) -> Values:
         """The options and compiler flags, other than the form."""
         options = [item for item in self.config.items() if item[0].lower() != FORM.name]
@@ -150,12 +174,13 @@ class Selection:
             return parse_shared_config(targets, {**given, "flags": flags}.items())
         return given
 
-    def _configs(self, suite: Suite, given: Values) -> tuple[Values, ...]:
+    def _configs(self, suite: Suite, configs: Sequence[Values]) -> tuple[Values, ...]:
         """Options override a suite's, and compiler flags follow its own."""
         forms = [{FORM.name: form} for form in self._forms()] or [{}]
         return tuple(
             {**own, **given, "flags": [*own.get("flags", ()), *given.get("flags", ())], **form}
             for own in suite.configs
+            for given in configs
             for form in forms
         )
 
@@ -179,6 +204,20 @@ def _with_all_labels(cases: Sequence[Case]) -> dict[Case, Case]:
     for case in cases:
         labels.setdefault(case, {}).update({label.name: label for label in case.labels})
     return {case: replace(case, labels=(*own.values(),)) for case, own in labels.items()}
+
+
+def _values(given: object) -> list[Any]:
+    if isinstance(given, list | tuple):
+        return [*given] or [""]
+    if not isinstance(given, str):
+        return [given]
+    words = split_list(given) or [given]
+    return [*itertools.islice(Choices("--config", words, _whole_or_text), MAX_CONFIGS + 1)]
+
+
+def _whole_or_text(given: object) -> object:
+    """Only what starts with a digit can be a range."""
+    return integer(0)(given) if str(given)[:1].isdigit() else given
 
 
 def _by_target(jobs: Collection[Job]) -> list[Job]:

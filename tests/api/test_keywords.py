@@ -16,13 +16,15 @@ from ukbench.toolchain.settings import Settings
 # Options that become parameters of the case, or that only shape what a command prints and writes.
 FILE_OPTIONS = {"function", "inputs", "expected", "parameters", "static", "tolerance"}
 AFTER_THE_RUN = {"require_targets", "optional_targets", "phases", "base", "history", "reports"}
-AFTER_THE_RUN |= {"threshold", "gate_budget"}
+AFTER_THE_RUN |= {"threshold", "gate_budget", "watch"}
 COMMANDS = {
     "run": (ukbench.run, AFTER_THE_RUN),
     "bundle": (ukbench.bundle, set()),
     "tune": (ukbench.tune, {"lists"}),
-    "list": (ukbench.list_jobs, {"list_suites", "list_rows", "coverage"}),
+    "list": (ukbench.list_jobs, {"list_suites", "list_rows", "coverage", "as_json"}),
     "add": (ukbench.add_cases, set()),
+    "remove": (ukbench.remove_cases, set()),
+    "init": (ukbench.init, set()),
     "compile": (ukbench.compile_mlir, set()),
     "compare": (ukbench.compare, set()),
     "merge": (ukbench.merge, {"reports"}),

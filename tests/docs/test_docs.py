@@ -99,8 +99,8 @@ def small_matrix():
 
 
 def shrunk(word):
-    name, _, values = word.partition("=")
-    if name in ("M", "N", "K", "S", "Sq", "Sk"):
+    name, _, values = word.rpartition("=")
+    if name[-2:].lstrip("=") in ("M", "N", "K", "S", "Sq", "Sk"):
         sizes = dict.fromkeys(min(int(size), LARGEST_SIZE) for size in values.split(","))
         return f"{name}={','.join(map(str, sizes))}"
     return "case=Bgemm64" if word == "case=Case0" else word
@@ -297,7 +297,10 @@ def fixed_parts(output):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="its slowdown is tenfold only on x86-64")
 def test_the_tutorial_prints_what_it_shows(reader):
     printed, compared = "", 0
+    sources = iter(re.findall(r"Save this as `(.*?)`", TUTORIAL.read_text()))
     for block in blocks_of(TUTORIAL):
+        if block.language == "c":
+            Path(next(sources)).write_text(block.text)
         if block.language == "text":
             assert fixed_parts(printed) == fixed_parts(block.text)
             compared += 1
@@ -322,7 +325,7 @@ def test_the_example_matrix_fails_a_change_that_loses_a_ukernel(reader):
 
 def test_every_example_is_run_and_is_listed():
     run = [x for page in RUNNABLE for x in commands_of(page) if not SLOW.search(x)]
-    words = {word.partition(":")[0] for text in [*run, GATE] for word in shlex.split(text)}
+    words = {word for text in [*run, GATE] for word in re.split(r"[\s:=]", text)}
     files = [x for x in EXAMPLES.rglob("*") if x.is_file() and x.suffix not in (".md", ".pyc")]
     assert files
     # actionlint checks the workflows.
@@ -334,7 +337,7 @@ def test_every_example_is_run_and_is_listed():
 @pytest.mark.parametrize("page", [x for x in PAGES if x.name != "extending.md"], ids=name_of)
 def test_no_command_hides_in_a_block_that_does_not_run(page):
     others = [x for x in blocks_of(page) if x.language not in ("sh", "python")]
-    assert {x.language for x in others} <= {"text", "toml"}
+    assert {x.language for x in others} <= {"text", "toml", "yaml", "c"}
     hidden = re.compile(r"^(?:\$ )?(?:ukbench|python|dask|make|pip|import) .*", re.MULTILINE)
     assert [line for block in others for line in hidden.findall(block.text)] == []
 

@@ -28,11 +28,13 @@ def test_in_a_checkout_one_line_is_added_to_its_matrix(monkeypatch, capsys):
     assert matrix.read_text().count(f'"{NEW}"') == 1
 
 
-def test_elsewhere_the_installed_matrix_is_copied_and_not_changed():
+def test_elsewhere_a_matrix_is_started_and_the_installed_one_is_not_changed(capsys):
     before, official = OFFICIAL_MATRIX.read_bytes(), tracked()
-    assert ukbench.add_cases(NEW).path == Path("tracked.toml")
-    assert tracked() == [*official, NEW]
-    assert OFFICIAL_MATRIX.read_bytes() == before
+    assert "takes the place of ukbench's own suites" in command(f"add {NEW}", capsys).err
+    assert (tracked(), OFFICIAL_MATRIX.read_bytes()) == ([NEW], before)
+    Path("tracked.toml").unlink()
+    ukbench.init(all_suites=True)
+    assert tracked() == official
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """`ukbench doctor`."""
 
 import itertools
+import json
 import os
 import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from ...runner.planning import RunPlan
 from ...runner.provenance import tool_versions
 from ...runner.running import run_plan
 from ...targets import TARGETS
-from ...toolchain.context import Report, open_context
+from ...toolchain.context import open_context
 from ...toolchain.settings import Settings
 from ...workloads.cases import parse_case
 from ..options import toolchain_options
@@ -28,12 +30,37 @@ _GOVERNOR = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
 
 @click.command()
 @toolchain_options
-def doctor(**folders: Any) -> int:
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+def doctor(as_json: bool, **folders: Any) -> int:
     """Show the tools and devices found, and try each target."""
-    return 0 if _diagnose(Settings(check_only=True, **folders), click.echo) else 1
+    found = _Findings(is_printed=not as_json)
+    works = _diagnose(Settings(check_only=True, **folders), found)
+    if as_json:
+        click.echo(
+            json.dumps({"ok": works, **found.sections, "warnings": found.warnings}, indent=1)
+        )
+    return 0 if works else 1
 
 
-def _diagnose(settings: Settings, say: Report) -> bool:
+@dataclass
+class _Findings:
+    is_printed: bool
+    sections: dict[str, dict[str, str]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, title: str, facts: dict[str, str]) -> None:
+        self.sections.setdefault(title, {}).update(facts)
+        lines = (f"  {name:<18} {value}".rstrip() for name, value in facts.items())
+        if self.is_printed:
+            click.echo("\n".join([title, *lines]))
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+        if self.is_printed:
+            click.echo(f"warning: {text}")
+
+
+def _diagnose(settings: Settings, found: _Findings) -> bool:
     """Returns whether everything that this machine has also works."""
     with (
         open_context(settings) as context,
@@ -41,25 +68,24 @@ def _diagnose(settings: Settings, say: Report) -> bool:
     ):
         tools = tool_versions(context)
         tools.setdefault("torch", "not installed; --baselines uses it if it is")
-        _section("tools", tools, say)
-        _section(
+        found.add("tools", tools)
+        found.add(
             "machine",
             {
                 "free memory": f"{available_memory() / 2**30:.1f} GiB",
                 "cache": f"{context.cache.folder}, up to {format_bytes(context.cache.limit_bytes)}",
                 "matrix": str(load_matrix(None).path),
             },
-            say,
         )
         for target in TARGETS.values():
             try:
-                _section(f"target {target.name}", target.describe(context), say)
+                found.add(f"target {target.name}", target.describe(context))
             except RowError as error:
-                _section(f"target {target.name}", {error.status: error.message}, say)
+                found.add(f"target {target.name}", {error.status: error.message})
         for warning in _timing_warnings(len(context.cpus)):
-            say(f"warning: {warning}")
+            found.warn(warning)
         if not context.toolchain.compiles:
-            say("iree-base-compiler is not installed, so this machine can only run bundles")
+            found.warn("iree-base-compiler is not installed, so this machine can only run bundles")
             return True
         jobs = [
             job
@@ -69,7 +95,7 @@ def _diagnose(settings: Settings, say: Report) -> bool:
         results = run_plan(RunPlan(jobs), Path(out), context)
     for case, rows in itertools.groupby(results.rows, lambda row: row.case):
         outcomes = {f"{row.target} {row.variant}": _outcome(row) for row in rows}
-        _section(f"check of {case}", outcomes, say)
+        found.add(f"check of {case}", outcomes)
     return results.exit_status() == 0
 
 
@@ -77,12 +103,6 @@ def _outcome(row: Row) -> str:
     # The target's own section has said what is missing.
     message = "" if row.status == "unavailable" else row.message
     return " ".join(filter(None, [row.status, *row.ukernels_used[:1], message]))
-
-
-def _section(title: str, facts: dict[str, str], say: Report) -> None:
-    say(title)
-    for name, value in facts.items():
-        say(f"  {name:<18} {value}".rstrip())
 
 
 def _timing_warnings(threads: int) -> list[str]:

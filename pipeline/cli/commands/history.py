@@ -1,6 +1,7 @@
 """`ukbench history`: options in, text out."""
 
 import json
+import re
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from ...history.store import DEFAULT_FOLDER, import_runs, load_history, store_ru
 from ...interop.amd_aie.history_file import read_upstream_history
 from ...matrix.identity import is_host
 from ...reports.labels import short_commit
+from ...reports.series import RENDERERS
 from ...results.file import load_results
 from ..options import PATH
 
@@ -71,15 +73,7 @@ def import_command(file: Path, folder: Path) -> None:
 @_folder
 def steps(as_json: bool, metric: str | None, folder: Path) -> None:
     """List the lasting changes, each with the first commit after it."""
-    loaded = load_history(folder, _warn)
-    if not loaded.runs:
-        raise UsageError(f"{folder} holds no runs; `ukbench history add DIR` adds one")
-    names = sorted({"all", *TIMES, *(series.metric for series in loaded.series)})
-    chosen = look_up("metric", metric or ("time_us" if as_json else "all"), {x: x for x in names})
-    loaded = History(loaded.runs, [x for x in loaded.series if chosen in ("all", x.metric)])
-    if not loaded.series:
-        which = "figures" if chosen == "all" else chosen
-        raise UsageError(f"the runs in {folder} have no {which}, so there is nothing to compare")
+    loaded = _of_metric(folder, metric or ("time_us" if as_json else "all"))
     found = find_steps(loaded)
     if as_json:
         click.echo(json.dumps([_fields(step, loaded) for step in found], indent=1))
@@ -92,6 +86,39 @@ def steps(as_json: bool, metric: str | None, folder: Path) -> None:
             click.echo(_describe(step))
     extent = f"{len(loaded.series)} series over {_count(len(loaded.runs), 'run')}"
     click.echo(f"{_count(len(found), 'step')} in {extent}")
+
+
+@history.command()
+@click.option("-k", "keyword", default="", help="Only series whose row holds all these words.")
+@click.option("--metric", default="time_us", show_default=True, metavar="NAME|all")
+@click.option(
+    "--format",
+    type=click.Choice(RENDERERS, case_sensitive=False),
+    default="list",
+    help="list has a line for each series. The others have each run's value.",
+)
+@_folder
+def show(keyword: str, metric: str, format: str, folder: Path) -> None:
+    """Print series as numbers."""
+    loaded = _of_metric(folder, metric)
+    words = {*keyword.lower().split()}
+    chosen = [x for x in loaded.series if words <= {*re.split(r"[\s\[\]:]+", str(x.row).lower())}]
+    if not chosen:
+        raise UsageError(f"no series in {folder} matches -k {keyword!r}")
+    click.echo(RENDERERS[format](History(loaded.runs, chosen)), nl=False)
+
+
+def _of_metric(folder: Path, metric: str) -> History:
+    loaded = load_history(folder, _warn)
+    if not loaded.runs:
+        raise UsageError(f"{folder} holds no runs; `ukbench history add DIR` adds one")
+    names = sorted({"all", *TIMES, *(series.metric for series in loaded.series)})
+    chosen = look_up("metric", metric, {x: x for x in names})
+    loaded = History(loaded.runs, [x for x in loaded.series if chosen in ("all", x.metric)])
+    if not loaded.series:
+        which = "figures" if chosen == "all" else chosen
+        raise UsageError(f"the runs in {folder} have no {which}, so there is nothing to compare")
+    return loaded
 
 
 def _fields(step: Step, loaded: History) -> dict[str, Any]:

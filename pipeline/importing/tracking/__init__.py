@@ -1,0 +1,1 @@
+"""Finds the cases to track in a user's spreadsheet, model configuration or program."""
