@@ -181,6 +181,7 @@ def test_every_variant_and_baseline_passes_on_the_cpu(name):
             assert "left to IREE" in row.message
         else:
             assert bool(row.message) == bool(row.build and not is_replayed)
+        assert [(x.fill, x.calls) for x in row.checks] == [(x, calls) for x in fills]
         assert row.build is None or row.build.replays_commands == is_replayed
 
 
