@@ -185,7 +185,11 @@ def test_every_variant_and_baseline_passes_on_the_cpu(name):
         assert row.build is None or row.build.replays_commands == is_replayed
 
 
-@pytest.mark.parametrize("case", [*RUN.values(), f"{EXAMPLES['paged_attention']} cut=batch"])
+# The shapes in a grouped matmul depend on its data.
+STATIC = [case for name, case in RUN.items() if name != "grouped_matmul"]
+
+
+@pytest.mark.parametrize("case", [*STATIC, f"{EXAMPLES['paged_attention']} cut=batch"])
 @pytest.mark.sampled
 def test_a_call_is_one_command_buffer(case):
     """Many would slow `off` down, and take IREE minutes to compile in a large graph."""
