@@ -69,8 +69,13 @@ _EDITS = {
     ],
     PACKED_BF16: [
         (TAIL, "matmul_tile.h", _STEPS, f"{_STEPS} - is_last_block(k)"),
-        (INDEX, "matmul_sums.h", " + n * BIAS_STRIDE_N,", ","),
-        (TAIL, "matmul_sums.h", "if (HAS_BIAS) sums", "if (HAS_BIAS && count >= LANES) sums"),
+        (INDEX, "matmul_sums.h", " + n * operand_strides[i][2]", ""),
+        (
+            TAIL,
+            "epilogue.h",
+            "elements, stride, count)",
+            "elements, stride, count >= LANES ? count : 0)",
+        ),
         (NARROW, "matmul_tile.h", _PRODUCT, rounded(_PRODUCT, 16)),
     ],
     PACKED_I8: [
@@ -97,7 +102,7 @@ _EDITS = {
         (RESCALE, "softmax.h", _WEIGHTS, "sums[v] + added[v]"),
         (NARROW, "softmax.h", _WEIGHTS, rounded(_WEIGHTS, 13)),
         (NARROW, "attention_tiles.h", _TOTALS, f"totals[i][v] = {rounded('sums[i][v]', 13)}"),
-        (NARROW, "floats.h", "f * 1.32647291e-3f + 9.67151264e-3f", "f * 0 + 9.67151264e-3f"),
+        (NARROW, "functions.h", "f * 1.32647291e-3f + 9.67151264e-3f", "f * 0 + 9.67151264e-3f"),
         (HARMLESS, "flash.h", "broadcast(LOWEST)", "broadcast(-1e30f)"),
     ],
     FLASH_BF16: [
@@ -107,7 +112,7 @@ _EDITS = {
         (RESCALE, "attention_tiles.h", "totals[i][v] * rescale[v]", "totals[i][v]"),
         (RESCALE, "softmax.h", _WEIGHTS, "sums[v] + added[v]"),
         (NARROW, "softmax.h", _ADDED, f"added[v] = {truncated('added[v]', 16)}, {_ADDED}"),
-        (HARMLESS, "floats.h", "f * 1.32647291e-3f + 9.67151264e-3f", "f * 0 + 9.67151264e-3f"),
+        (HARMLESS, "functions.h", "f * 1.32647291e-3f + 9.67151264e-3f", "f * 0 + 9.67151264e-3f"),
     ],
     MASKED: [
         (TAIL, "attention.c", "i < count; i += LANES", "i + LANES <= count; i += LANES"),
@@ -123,11 +128,11 @@ _EDITS = {
         (NARROW, "attention_tiles.h", _TOTALS, f"totals[i][v] = {truncated('sums[i][v]', 16)}"),
     ],
     FEW_ROWS: [
-        (TAIL, "paged_few_rows.c", "for (; key < count; ++key)", "for (; 0; ++key)"),
-        (INDEX, "paged_few_rows.c", "* rescale[lane + r]", "* rescale[lane]"),
-        (RESCALE, "paged_few_rows.c", " * rescale[lane + r]", ""),
-        (NARROW, "paged_few_rows.c", _TOKEN, rounded(_TOKEN, 13)),
-        (NARROW, "paged_few_rows.c", _SCORE, rounded(_SCORE, 13)),
+        (TAIL, "few_rows.h", "for (; key < count; key +=", "for (; 0; key +="),
+        (INDEX, "few_rows.h", "* rescale[lane + r]", "* rescale[lane]"),
+        (RESCALE, "few_rows.h", " * rescale[lane + r]", ""),
+        (NARROW, "few_rows.h", _TOKEN, rounded(_TOKEN, 13)),
+        (NARROW, "few_rows.h", _SCORE, rounded(_SCORE, 13)),
     ],
     TASKS: [
         (TAIL, "paged_scores.c", "size_t token = limit; token", "size_t token = limit + 1; token"),

@@ -81,6 +81,8 @@ class Signature:
     # The IREE parameter archive of the first of `scopes`. Those of the others lie beside it.
     weights: str | None = None
     scopes: tuple[str, ...] = (WEIGHTS_SCOPE,)
+    # The inputs that are no arguments, but parameters that are read when the module loads.
+    constants: tuple[int, ...] = ()
     # The inputs that a call may write to, although they are not marked as a result's storage.
     overwritable: tuple[int, ...] = ()
     # How many of the last results were added so that they can be checked. They have no storage.
@@ -107,9 +109,11 @@ class Signature:
     def returned_count(self) -> int:
         return len(self.results) - self.state
 
-    def with_scalars(self, tensors: Sequence[T]) -> list[T | int | float]:
-        """Insert the scalar arguments among `tensors`, which has an item for each tensor."""
-        arguments: list[T | int | float] = [*tensors]
+    def arguments(self, tensors: Sequence[T]) -> list[T | int | float]:
+        """Given an item for each tensor, leave out the constants and insert the scalars."""
+        arguments: list[T | int | float] = [
+            x for i, x in enumerate(tensors) if i not in self.constants
+        ]
         for place, value in sorted(self.scalars.items()):
             arguments.insert(place, value)
         return arguments

@@ -12,7 +12,8 @@ import numpy as np
 
 from ..core.buffers import as_bytes
 from ..core.errors import RowError
-from ..core.tensors import READ_STATE, WRITE_STATE, Array, Signature, TensorType
+from ..core.tensors import READ_STATE, WEIGHTS_SCOPE, WRITE_STATE, Array, Signature, TensorType
+from .constants import parameter_index
 
 
 @cache
@@ -72,7 +73,9 @@ class ModuleProgram(CompiledModule):
 class LoadedFunction:
     """A module's function, loaded on `device` or else on a newly created one."""
 
-    def __init__(self, program: CompiledModule, device: Any = None) -> None:
+    def __init__(
+        self, program: CompiledModule, device: Any = None, inputs: Sequence[Array] = ()
+    ) -> None:
         self.signature = signature = program.signature
         self.runtime = runtime = _runtime(program.flags)
         # Not the cached driver: a new one starts new worker threads.
@@ -82,8 +85,12 @@ class LoadedFunction:
         instance = runtime.VmInstance()
         module = runtime.VmModule.copy_buffer(instance, program.binary.read_bytes())
         modules = [runtime.create_hal_module(instance, self.device), module]
-        if signature.weights:
-            providers = [self._provider(*each) for each in signature.archives.items()]
+        providers = [self._provider(*each) for each in signature.archives.items()]
+        if signature.constants:
+            providers.append(
+                parameter_index(signature, inputs).create_provider(scope=WEIGHTS_SCOPE)
+            )
+        if providers:
             modules.insert(0, runtime.create_io_parameters_module(instance, *providers))
         self._context = runtime.VmContext(instance, modules)
         self._function = module.lookup_function(signature.function)
@@ -139,7 +146,7 @@ class LoadedFunction:
         """The inputs, then the results' storage."""
         signature = self.signature
         types = [*signature.inputs, *(signature.results[i] for i in signature.stored_results)]
-        arguments = signature.with_scalars([*map(self._view, buffers, types)])
+        arguments = signature.arguments([*map(self._view, buffers, types)])
         self._arguments = self.runtime.VmVariantList(len(arguments))
         for argument in arguments:
             if isinstance(argument, int):
@@ -191,7 +198,7 @@ class _SharingFunction(LoadedFunction):
     def __init__(
         self, module: CompiledModule, device: Any, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> None:
-        super().__init__(module, device)
+        super().__init__(module, device, inputs)
         self._outputs = outputs
         storage = [output for output in outputs if all(output is not each for each in inputs)]
         self.bind([*map(self._imported, [*inputs, *storage])])

@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import RowError
-from ..core.tensors import STATE_AFTER, Signature
+from ..core.tensors import STATE_AFTER, WEIGHTS_SCOPE, Signature
 from ..results.rows import DispatchTime
 from ..toolchain.context import Context
 from ..verify.checking import Checker, Verdict
 from ..verify.datasets import Dataset, map_tensor, write_tensor
 from .base import Executor, LoadRequest, LoadResult, Turns
+from .constants import CONSTANTS_FILE, write_constants
 from .pausing import PausedBenchmark
 
 _MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
@@ -49,7 +50,10 @@ def call_flags(signature: Signature, folder: Path, function: str | None = None) 
     files += [(signature.results[i], f"poison{i}.bin") for i in signature.stored_results]
     tensors = [f"{tensor.shape_and_dtype}=@{folder / name}" for tensor, name in files]
     weights = [f"--parameters={scope}={path}" for scope, path in signature.archives.items()]
-    inputs = [f"--input={each}" for each in signature.with_scalars(tensors)]
+    weights += [f"--parameters={WEIGHTS_SCOPE}={folder / CONSTANTS_FILE}"] * bool(
+        signature.constants
+    )
+    inputs = [f"--input={each}" for each in signature.arguments(tensors)]
     return [f"--function={function or signature.function}", *weights, *inputs]
 
 
@@ -125,6 +129,8 @@ class ToolsExecutor(Executor):
                 link = self._folder / dataset.input_file(index).name
                 link.unlink(missing_ok=True)
                 link.symlink_to(dataset.input_file(index))
+            (self._folder / CONSTANTS_FILE).unlink(missing_ok=True)
+            write_constants(self._signature, self._folder)
         return self._current[1]
 
     def _benchmark(self, request: LoadRequest, flags: Sequence[str]) -> list[float]:

@@ -78,6 +78,7 @@ class _Buffers:
         # Only these are put back before a call. Copying the rest would disturb the caches.
         self.overwritten = set[int]()
         self.users = 0
+        self.uploaded = [x for x in range(len(self.inputs)) if x not in signature.constants]
 
     def suit(self, signature: Signature, dataset: Dataset) -> bool:
         own = self._signature
@@ -188,7 +189,8 @@ def _call_with_transfers(
     loaded: Loaded, buffers: _Buffers, settle: Callable[[], None]
 ) -> tuple[Sequence[Array], _Call, Phases]:
     began = time.perf_counter_ns()
-    _copy(buffers.inputs, buffers.sources)
+    for index in buffers.uploaded:
+        np.copyto(buffers.inputs[index], buffers.sources[index])
     upload_us = (time.perf_counter_ns() - began) / 1e3
     settle()
     call = _call(loaded)

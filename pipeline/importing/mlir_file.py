@@ -53,7 +53,7 @@ def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> User
     storage = [signature.results[index] for index in signature.stored_results]
     shapes = [
         each.shape if isinstance(each, TensorType) else None
-        for each in signature.with_scalars([*signature.inputs, *storage])
+        for each in signature.arguments([*signature.inputs, *storage])
     ]
     source = _isolated(source, entry, [], context)
     analysis = _analyse(source, entry, shapes, context)

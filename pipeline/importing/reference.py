@@ -127,7 +127,7 @@ def call_of(signature: Signature, inputs: Sequence[Array]) -> Call:
     storage = [signature.results[index] for index in signature.stored_results]
     tensors: list[Argument] = [*map(np.asarray, inputs), *storage]
     archives = [(scope, str(path)) for scope, path in signature.archives.items()]
-    return Call(signature.function, signature.with_scalars(tensors), archives=archives)
+    return Call(signature.function, signature.arguments(tensors), archives=archives)
 
 
 def computed_answer(

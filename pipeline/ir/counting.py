@@ -1,5 +1,6 @@
 """Analyses a user's function: the arithmetic of one call, and the precision that it runs in."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -15,10 +16,12 @@ from .entry_points import Shapes, specialise
 from .matching.attention import describe_attention
 from .matching.operands import sources_of
 from .matching.products import ATTENTIONS, sums_products
+from .matching.quantised import describe_quantised
 from .modules import computes_in_f64, functions_of, open_module, run_passes
 from .values import constant, find_ops
 from .work.attention import Attention
 from .work.interface import LeftToCompilerError
+from .work.quantised import QuantisedContraction
 
 _NARROW_FLOATS = {name for name, each in ELEMENT_TYPES.items() if each.is_float and each.bits < 32}
 # Of more rows of attention than this, evenly spaced ones stand for the rest.
@@ -35,7 +38,7 @@ def analyse_function(content: bytes, name: str, function: str, shapes: Shapes) -
         entry = functions.get(f"{function}$async", functions[function])
         products = (x for x in find_ops(entry, sums_products) if x.results)
         counted = [(op, flops) for op in products if (flops := _runs(op, entry) * _flops(op))]
-        types = {str(sources_of(op.operands[0], [])[-1][0].type.element_type) for op, _ in counted}
+        types = {_multiplied_type(op) for op, _ in counted}
         known = sorted(
             types & ELEMENT_TYPES.keys(), key=lambda x: (ELEMENT_TYPES[x].storage_bits, x)
         )
@@ -51,6 +54,14 @@ def analyse_function(content: bytes, name: str, function: str, shapes: Shapes) -
             lookup_tables=lookup_tables(entry),
             overwritable=overwritable_inputs(functions[function], functions),
         )
+
+
+def _multiplied_type(op: Any) -> str:
+    with contextlib.suppress(LeftToCompilerError):
+        for match in describe_quantised(op) if op.name not in ATTENTIONS else ():
+            assert isinstance(match.work, QuantisedContraction)
+            return "i8" if match.work.activations else "f32"
+    return str(sources_of(op.operands[0], [])[-1][0].type.element_type)
 
 
 def _runs(op: Any, function: Any) -> int:

@@ -77,6 +77,7 @@ def match_entry_point(content: bytes, name: str, wanted: Signature) -> Outputs:
     with open_module(content, name) as module:
         found = _read_main(module, name)
     inputs, results = [*map(str, wanted.inputs)], [*map(str, wanted.results)]
+    inputs = [x for index, x in enumerate(inputs) if index not in wanted.constants]
     plain: list[int | None] = [None] * len(inputs)
     if found == _Function(inputs, results, plain):
         return "allocated"

@@ -2,22 +2,25 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from iree.compiler import ir
 
 from ..core.assets import render_mlir
+from ..ir.constants import compute_at_load, enclosing_module, identity_of
 from ..ir.matching import attention as attention_matching
 from ..ir.matching.contraction import describe_contraction
+from ..ir.matching.elements import DEQUANTISE
 from ..ir.matching.match import Match
 from ..ir.matching.products import ATTENTIONS, sums_products
+from ..ir.matching.quantised import describe_quantised
 from ..ir.matching.task import describe_task, is_task
 from ..ir.modules import line_suffix, parse_module, run_passes
 from ..ir.snippets import inline
 from ..ir.values import FUNCTIONS, find_ops, tensor_type, yielded
 from ..ir.work.attention import Attention
 from ..ir.work.contraction import Contraction
-from ..ir.work.interface import Interface, K, LeftToCompilerError, Rewritten
+from ..ir.work.interface import Interface, K, Kernel, LeftToCompilerError, Rewritten
 from ..ir.work.kinds import Work
 from ..ir.work.regrouping import transposed
 from .aliasing import Aliasing
@@ -25,7 +28,6 @@ from .definitions import require_definition
 from .storage import StorageFlow, tied_operands
 
 _BARRIER = "util.optimization_barrier"
-_DEQUANTISE = "iree_linalg_ext.dequantize_affine"
 # IREE multiplies dequantised operands as integers, and scales the sums. It would do so only after
 # the rewrite, which would by then have taken a product of floats.
 _TO_INTEGERS = (
@@ -36,9 +38,10 @@ _TO_INTEGERS = (
 def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> Rewritten[K]:
     symbols: dict[tuple[Any, K], str] = {}
     left, dispatches = [], []
+    packed: dict[tuple[Any, ...], Any] = {}
     with ir.Context(), ir.Location.unknown():
         module = parse_module(content, "source.mlir")
-        if find_ops(module, lambda op: op.name == _DEQUANTISE):
+        if find_ops(module, lambda op: op.name == DEQUANTISE):
             run_passes(module, ",".join(f"{name}({_TO_INTEGERS})" for name in FUNCTIONS))
         for op in _candidates(module):
             try:
@@ -49,14 +52,10 @@ def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> 
             except LeftToCompilerError as reason:
                 left.append(f"{op.name} (source.mlir{line_suffix(op.location)}): {reason}")
                 continue
-            scope = _enclosing_module(op)
-            is_new = (scope, kernel) not in symbols
-            if is_new:
-                symbols[scope, kernel] = _free_symbol(kernel.name, scope, set(symbols.values()))
-            wrapper = ir.Module.parse(kernel.dispatch_mlir(symbols[scope, kernel]))
-            executable, call = wrapper.body.operations
-            if is_new:
-                executable.clone(ir.InsertionPoint.at_block_begin(scope.regions[0].blocks[0]))
+            if packer := cast(K | None, kernel.interface.packer):
+                match = _packed_at_load(match, packer, _wrapper_of(packer, op, symbols), packed)
+            wrapper = _wrapper_of(kernel, op, symbols)
+            call = wrapper.body.operations[1]
             dispatch = (_replace_body if is_task(op) else _replace_ops)(match, call)
             dispatches.append((dispatch, _elementwise_positions(call, kernel.interface)))
         _keep_results_apart(module, dispatches)
@@ -97,18 +96,49 @@ def _matches(op: Any) -> Iterable[Match]:
 
 
 def _first_kernel(op: Any, choose: Callable[[Work], K]) -> tuple[K, Match]:
-    for match in _matches(op):
+    """A kernel that takes the dequantising too comes first, as does the reason for none."""
+    reasons: list[LeftToCompilerError] = []
+    is_product = not is_task(op) and op.name not in ATTENTIONS
+    for describe in (describe_quantised, _matches)[not is_product :]:
+        reason = None
         try:
-            return choose(match.work), match
+            for match in describe(op):
+                try:
+                    return choose(match.work), match
+                except LeftToCompilerError as error:
+                    reason = error
         except LeftToCompilerError as error:
             reason = error
-    raise reason
+        reasons += filter(None, [reason])
+    raise reasons[0]
 
 
-def _enclosing_module(op: Any) -> Any:
-    while op.name != "builtin.module":
-        op = op.parent
-    return op
+def _wrapper_of(kernel: K, op: Any, symbols: dict[tuple[Any, K], str]) -> Any:
+    """A module that ends with the kernel's `call`. Its executable is added to the op's module."""
+    scope = enclosing_module(op)
+    is_new = (scope, kernel) not in symbols
+    if is_new:
+        symbols[scope, kernel] = _free_symbol(kernel.name, scope, set(symbols.values()))
+    wrapper = ir.Module.parse(kernel.dispatch_mlir(symbols[scope, kernel]))
+    if is_new:
+        start = ir.InsertionPoint.at_block_begin(scope.regions[0].blocks[0])
+        wrapper.body.operations[0].clone(start)
+    return wrapper
+
+
+def _packed_at_load(
+    match: Match, packer: Kernel, wrapper: Any, loads: dict[tuple[Any, ...], Any]
+) -> Match:
+    """`loads` holds what is packed so far, so that ops which share weights share their packing."""
+    call = wrapper.body.operations[1]
+    count = len(call.regions[0].blocks[0].arguments)
+    key = (packer, enclosing_module(match.ops[0]), *map(identity_of, match.operands[-count:]))
+    if key in loads:
+        load = loads[key].owner.clone(ir.InsertionPoint(match.ops[0])).result
+    else:
+        (packed,) = inline(call, match.operands[-count:], before=match.ops[0])
+        load = loads[key] = compute_at_load(packed.owner.operation)
+    return match._replace(operands=[*match.operands[:-count], load])
 
 
 def _free_symbol(name: str, scope: Any, taken: set[str]) -> str:

@@ -26,7 +26,7 @@ from ..targets import find_target
 from ..toolchain.context import Context
 from ..toolchain.iree import Toolchain
 from ..toolchain.settings import Settings
-from ..workloads import Workload
+from ..workloads import WORKLOADS, Workload
 from ..workloads.cases import Case
 from ..workloads.imported import Imported
 from ..workloads.memory import require_memory
@@ -177,7 +177,14 @@ def _settings_for(op: Op, settings: Settings) -> Settings:
 
 
 def _unsupported(job: Job) -> RowError | None:
-    reason = find_target(job.target).why_unsupported(job.case.op, job.variant, job.runtime)
+    target = find_target(job.target)
+    reason = target.why_unsupported(job.case.op, job.variant, job.runtime)
+    if (
+        not reason
+        and job.case.op in WORKLOADS
+        and (lacking := job.case.spec.needs - target.provides)
+    ):
+        reason = f"{target.name} takes no {' and no '.join(sorted(lacking))}"
     return RowError("unsupported", reason) if reason else None
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core.tensors import Signature, TensorType
+from ..executors.constants import write_constants
 from ..executors.tools import call_flags, checked_calls, output_flags, write_poison
 from ..importing.kept import keep
 from ..importing.opened import UserProgram
@@ -34,6 +35,7 @@ def export_data(dataset: Dataset, signature: Signature, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for index in range(len(signature.inputs)):
         shutil.copy(dataset.input_file(index), folder)
+    write_constants(signature, folder)
     write_poison(Checker(dataset, len(signature.results)), signature, folder)
     for index, tensor in enumerate(signature.results):
         with np.errstate(over="ignore"):

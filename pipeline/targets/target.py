@@ -26,6 +26,8 @@ class Target(ABC):
     aliases: tuple[str, ...] = ()
     variants: ClassVar[tuple[Variant, ...]] = (OFF, BUILTIN, CUSTOM)
     takes_user_kernels: ClassVar[bool] = False
+    # Of what cases may need.
+    provides: ClassVar[frozenset[str]] = frozenset()
     # The first is the default.
     runtimes: ClassVar[tuple[str, ...]] = RUNTIMES
     # What a row's config may hold. A value that equals its default is left out of the row.

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -83,11 +84,15 @@ class OnnxRuntime(NumPy):
         self._cpus = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, self._cpus[:1])
 
-    def session(self, graph: str) -> Any:
+    def session(self, graph: str, constants: Mapping[str, Array] | None = None) -> Any:
         """Open a graph that is written in ONNX's text syntax."""
+        import onnx.numpy_helper
         import onnx.parser
 
-        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {graph}')
+        opsets = '["": 18, "com.microsoft": 1]'
+        model = onnx.parser.parse_model(f"<ir_version: 9, opset_import: {opsets}> {graph}")
+        for name, array in (constants or {}).items():
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
         return self.open(model.SerializeToString())
 
     def open(self, model: bytes | str) -> Any:

@@ -46,6 +46,11 @@ class Op(ABC):
         return 1
 
     @property
+    def needs(self) -> frozenset[str]:
+        """What a target must have for these parameters, beyond the op itself."""
+        return frozenset()
+
+    @property
     def pitfall(self) -> str:
         """Why nobody means these parameters, and what to write instead. Empty for most."""
         return ""

@@ -66,8 +66,8 @@ def flops(text):
     ("text", "count", "reason"),
     [
         (sample("generic_conv"), 138_240, "no ukernel for a convolution"),
-        (sample("nibble_weights"), 2 * 48 * 128, "4-bit values that IREE dequantises"),
-        (sample("nibble_weights").replace("i4", "i8"), 2 * 48 * 128, "writing its i8 operand"),
+        (sample("nibble_weights").replace("x32x", "x12x"), 2 * 48 * 48, "multiple of 8"),
+        (sample("nibble_weights").replace("mulf", "divf"), 2 * 48 * 128, "multiplies 4-bit values"),
         (sample("mixed_floats").replace("24x", "1x"), 2 * 160 * 96, "writing its f16 operand"),
         (
             sample("soft_cap").replace("math.tanh", "math.sin"),
@@ -77,7 +77,7 @@ def flops(text):
         (ONLINE, 4 * 2 * 32 * 48 * 16, "online_attention"),
         (LOOP, 5 * 2 * 8**3, "no ukernel for f64"),
     ],
-    ids=["convolution", "i4", "thin i8", "thin f16", "soft cap", "online", "loop"],
+    ids=["convolution", "short groups", "other format", "thin f16", "soft cap", "online", "loop"],
 )
 def test_what_is_left_is_counted_and_named(text, count, reason):
     _, kernels, (left,), _ = rewritten(text)

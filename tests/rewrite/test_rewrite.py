@@ -41,7 +41,7 @@ def contract(*indices):
         (module("8x8xf16", "8x8xf16", "8x8xf16"), "f16 x f16 summed in f16"),
         (module("8x8xf16", "8x8xf32", "8x8xf32"), "too thin to repay writing its f16"),
         (module("8x0xf32", "0x8xf32", "8x8xf32"), "empty operand"),
-        (module("8x8xi8", "8x8xi8", "8x8xf32"), "not a signed multiply"),
+        (module("8x8xi32", "8x8xi32", "8x8xf32"), "not a signed multiply"),
         (
             module("8x8xi8", "8x8xi8", "8x8xi32").replace(
                 "matmul", "matmul {cast = #linalg.type_fn<cast_unsigned>}"

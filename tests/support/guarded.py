@@ -16,7 +16,8 @@ from ukbench.targets.cpu.families import FAMILIES, choose_family
 from ukbench.targets.cpu.kernels import compile_flags, zig
 
 HOST_FEATURES = frozenset(
-    name.replace("_", "").replace("asimddp", "dotprod") for name in cpu_identity()[1]
+    name.replace("amx_", "amx-").replace("_", "").replace("asimddp", "dotprod")
+    for name in cpu_identity()[1]
 )
 BEST = choose_family(platform.machine(), HOST_FEATURES)
 NATIVE = [
@@ -24,10 +25,12 @@ NATIVE = [
 ]
 AVX2 = next(f for f in FAMILIES if f.name == "avx2")
 FOREIGN = [f for f in FAMILIES if f not in NATIVE]
-# qemu has no AVX-512.
-EMULATED = [f for f in FOREIGN if not f.name.startswith("avx512")]
+# qemu has no AVX-512, AVX-VNNI or AMX.
+EMULATED = [f for f in FOREIGN if not f.name.startswith(("avx512", "avxvnni", "amx"))]
 # AVX-512's vector width and tile, in this CPU's instructions: all of it but the dot products.
 WIDE = replace(FAMILIES[0], name="wide", architecture=BEST.architecture, flags=BEST.flags)
+# Likewise for AMX, whose instructions the kernel then spells out in C.
+TILES = replace(WIDE, name="tiles", matrix_tile=(32, 32))
 
 
 def family_id(family):

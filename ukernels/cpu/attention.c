@@ -1,4 +1,4 @@
-// Flash attention on dense tensors of any layout.
+// Attention on dense tensors of any layout.
 //
 // Besides the macros of the headers that it includes, the generated source defines:
 //   HEADS, ROWS, KEYS    the problem; a head's ROWS are all the queries that share its keys
@@ -27,7 +27,11 @@ typedef struct {
 #define BLOCKS CEIL_DIV(ROWS, BLOCK_ROWS)
 #define WORKGROUPS (HEADS * BLOCKS)
 
+#ifdef FEW_ROWS
+#include "few_rows.h"
+#else
 #include "flash.h"
+#endif
 
 INLINE const input_t *query_row(const head_t *head, size_t row) { return head->q + Q_ROW(row); }
 INLINE const input_t *key_row(const head_t *head, size_t key) { return head->k + K_ROW(key); }
@@ -95,8 +99,13 @@ void KERNEL_NAME(const input_t *q, size_t q_offset, const input_t *k, size_t k_o
       .mask = mask + mask_offset + MASK_HEAD(index),
 #endif
   };
+#ifdef FEW_ROWS
+  _Static_assert(BLOCK_KEYS % LANES == 0, "a mask is read in whole vectors");
+  attend(&head, scale);
+#else
   // Later causal rows take longer, so they go first: the threads finish most evenly when the short
   // workgroups come last.
   size_t row = (BLOCKS - 1 - workgroup % BLOCKS) * BLOCK_ROWS;
   attend(&head, row, MIN(BLOCK_ROWS, ROWS - row), scale);
+#endif
 }

@@ -160,18 +160,6 @@ INLINE void score_keys(column_t *restrict scores, const column_t *restrict queri
   }
 }
 
-// Rounds the weights to bf16 and pairs them, in place. Adding half of bf16's last bit makes the
-// truncation round to nearest.
-INLINE void pair_weights(column_t *weights, size_t count) {
-  for (size_t i = 0; i < count / 2; ++i)
-    EACH_VECTOR(v)
-      weights[i][v] = pack_bf16_pairs((bits_t)weights[2 * i][v] + 0x8000,
-                                      (bits_t)weights[2 * i + 1][v] + 0x8000);
-  if (count % 2)
-    EACH_VECTOR(v)
-      weights[count / 2][v] = pack_bf16_pairs((bits_t)weights[count - 1][v] + 0x8000, (bits_t){0});
-}
-
 INLINE void add_value_tile(column_t *restrict totals, size_t columns, const column_t rescale,
                            const float *restrict values, size_t width,
                            const column_t *restrict weights, size_t steps, schedule_t schedule) {

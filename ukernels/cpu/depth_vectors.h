@@ -15,14 +15,13 @@ INLINE vector_t load_vector(const input_t *row, size_t v) {
 #endif
 }
 
-INLINE void store_pair(float *target, vector_t first, vector_t second) {
+INLINE void store_pair(output_t *target, size_t stride, vector_t first, vector_t second) {
 #ifdef INPUT_BF16
-  store(target, __builtin_shufflevector(first, second, ZIP_LOW));
-  store(target + LANES, __builtin_shufflevector(first, second, ZIP_HIGH));
-#else
-  store(target, first);
-  store(target + LANES, second);
+  const vector_t low = __builtin_shufflevector(first, second, ZIP_LOW);
+  second = __builtin_shufflevector(first, second, ZIP_HIGH), first = low;
 #endif
+  store_outputs(target, stride, first, LANES);
+  store_outputs(target + LANES * stride, stride, second, LANES);
 }
 
 // These interleave within each 128 bits, which is cheaper than a shuffle across them.

@@ -1,12 +1,9 @@
 // Attention with an online softmax for one block of query rows: a block of keys at a time, so
 // that no more than BLOCK_KEYS scores of a row exist at once.
-//
-// The kernel defines head_t and WORKGROUPS before it includes this file, and after it the
-// functions that say where a head's rows are and which keys they see. Q_STRIDE, K_STRIDE,
-// V_STRIDE and OUT_STRIDE are the strides within a row.
 #pragma once
 
 #include "attention_tiles.h"
+#include "heads.h"
 
 typedef struct {
   column_t queries[KEY_STEPS], totals[VALUE_DEPTH], maxima, sums;
@@ -26,19 +23,6 @@ typedef struct {
 } scratch_t;
 
 #include "scratch.h"
-
-INLINE const input_t *query_row(const head_t *head, size_t row);
-INLINE const input_t *key_row(const head_t *head, size_t key);
-INLINE const input_t *value_row(const head_t *head, size_t key);
-INLINE output_t *output_row(const head_t *head, size_t row);
-INLINE size_t key_start(const head_t *head, size_t row);
-INLINE size_t key_limit(const head_t *head, size_t row);
-#ifdef MASK_STRIDE
-INLINE void add_mask(column_t *restrict scores, const head_t *head, size_t row, size_t rows,
-                     size_t key, size_t count);
-#else
-#define add_mask(scores, head, row, rows, key, count) ((void)(head), (void)(row), (void)(rows))
-#endif
 
 INLINE void start_tile(tile_t *restrict tile, const head_t *head, size_t row, size_t rows,
                        float scale) {

@@ -16,7 +16,10 @@ _Static_assert(BLOCK_K % VECTOR_DEPTH == 0 && BLOCK_N % TILE_N == 0,
 
 // When there is almost no arithmetic between the loads, the hardware prefetcher does better without
 // help.
-#define PREFETCHES (SIZE_M <= (sizeof(input_t) == 4 ? TILE_M : 1) ? 0 : CEIL_DIV(TILE_N, TILES_M))
+#define PREFETCHES \
+  (PREFETCHES_NEAR || SIZE_M <= (sizeof(input_t) == 4 ? TILE_M : 1) ? 0 : CEIL_DIV(TILE_N, TILES_M))
+// A single tile of several rows does best prefetching along its own rows of B, where measured.
+#define PREFETCHES_NEAR (NEAR_PREFETCH_BYTES && SIZE_M > 1 && TILES_M == 1)
 
 typedef struct {
   vector_t a[TILES_M][BLOCK_VECTORS][TILE_M];
@@ -47,6 +50,10 @@ INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
     // columns, so that memory is busy throughout.
     UNROLL for (size_t i = 0; i < PREFETCHES; ++i)
       prefetch(b + k, (TILE_N + (tile_m + i * TILES_M) % TILE_N) * B_STRIDE_N * sizeof *b);
+    const int wraps = k + NEAR_PREFETCH_BYTES / sizeof *b >= depth;
+    UNROLL for (size_t n = 0; PREFETCHES_NEAR && n < columns; ++n)
+      prefetch(b + k + n * B_STRIDE_N,
+               NEAR_PREFETCH_BYTES + wraps * (TILE_N * B_STRIDE_N - depth) * sizeof *b);
     UNROLL for (size_t i = 0; i < LINE_DEPTH; i += VECTOR_DEPTH) {
       add_products(sums, a[(k + i) / VECTOR_DEPTH], b + k + i, rows, columns, VECTOR_DEPTH);
       // Otherwise clang loads ahead, and spills the tile.
@@ -58,9 +65,11 @@ INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
   if (SIZE_K % VECTOR_DEPTH && k < depth)
     add_products(sums, a[k / VECTOR_DEPTH], b + k, rows, columns, SIZE_K % VECTOR_DEPTH);
   UNROLL for (size_t m = 0; m < rows; ++m)
-    UNROLL for (size_t n = 0; n < columns; ++n) {
-      lane_t total = sum_lanes(sums[m][n]) + load_sums(advance(c, m, n), 1, first)[0];
-      store_sums(advance(c, m, n), broadcast(total), 1, first);
+    UNROLL for (size_t n = 0; n < columns; n += LANES) {
+      vector_t totals = {0};
+      UNROLL for (size_t i = n; i < MIN(n + LANES, columns); ++i) totals[i - n] = sum_lanes(sums[m][i]);
+      totals += load_sums(advance(c, m, n), columns - n, first);
+      store_sums(advance(c, m, n), totals, columns - n, first);
     }
 }
 

@@ -17,10 +17,9 @@ void KERNEL_NAME(const input_t *a, size_t a_offset, const input_t *b, size_t b_o
     if (block < blocks) {
       const size_t rows = MIN(ROUND_UP(CEIL_DIV(end - start, blocks), TILE_M), BLOCK_M);
       const size_t m = start + block * rows;
-      c += c_offset + m * C_STRIDE_M + n;
       multiply_in_scratch(a + a_offset + m * A_STRIDE_M,
-                          b + b_offset + expert * B_STRIDE_BATCH + n * B_STRIDE_N, c, c, c,
-                          MIN(rows, end - m), MIN(BLOCK_N, SIZE_N - n));
+                          b + b_offset + expert * B_STRIDE_BATCH + n * B_STRIDE_N,
+                          (cursor_t){.result = c + c_offset}, m, n, MIN(rows, end - m));
       return;
     }
     block -= blocks, start = end;

@@ -59,9 +59,16 @@ INLINE void sweep(const lane_t *restrict sliver, const lane_t *restrict panel, c
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, cursor_t c,
                            size_t rows, size_t columns, workspace_t *restrict scratch) {
+#if USES_TILES
+  claim_tiles();
+#endif
   NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
     size_t depth = MIN(BLOCK_K, SIZE_K - k);
     pack_b(scratch->panels, b + k * B_STRIDE_K, columns, depth);
+    // AMX takes 16 steps at once. A is padded with zeros, which an old infinity in B would spoil.
+    for (size_t step = steps_from(k); USES_TILES && step % PART_STEPS; ++step)
+      for (size_t n = 0; n < columns; n += LANES)
+        store(panel_column(scratch->panels, n) + step * TILE_N, (vector_t){0});
     NO_UNROLL for (size_t m = 0; m < rows; m += TILE_M) {
       const input_t *a_rows = a + m * A_STRIDE_M + k * A_STRIDE_K;
       const size_t slot = m / TILE_M % SLIVERS;
@@ -77,4 +84,7 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
         sweep(sliver, scratch->panels, a_rows, advance(c, m, 0), SIZE_M % TILE_M, columns, k);
     }
   }
+#if USES_TILES
+  release_tiles();
+#endif
 }

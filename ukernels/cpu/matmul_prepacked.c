@@ -24,6 +24,9 @@ INLINE vector_t load_panel(const panel_t *panel, size_t lane) {
 // The address of the part of the next panel that this tile prefetches.
 typedef uintptr_t ahead_t;
 #define AHEAD_BYTES CEIL_DIV(TILE_N * DEPTH_GROUP * sizeof(input_t), BLOCK_M / TILE_M)
+// A single tile of rows reads each panel only once, and so prefetches just ahead of itself.
+#define IS_ONE_TILE (BLOCK_M == TILE_M)
+#define NEAR_BYTES 8192
 
 #include "matmul.h"
 #include "matmul_tile.h"
@@ -32,7 +35,10 @@ INLINE void prefetch_in_part(ahead_t ahead, size_t part) { (void)ahead, (void)pa
 
 INLINE void prefetch_in_step(ahead_t ahead, size_t step) {
   UNROLL for (size_t i = 0; i < AHEAD_BYTES; i += CACHE_LINE)
-    prefetch_to_l2((const void *)ahead, step * AHEAD_BYTES + i);
+    if (IS_ONE_TILE)
+      prefetch((const void *)ahead, step * AHEAD_BYTES + i);
+    else
+      prefetch_to_l2((const void *)ahead, step * AHEAD_BYTES + i);
 }
 
 INLINE void sweep(const lane_t *restrict sliver, const panel_t *restrict panel, ahead_t ahead,
@@ -59,7 +65,7 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
     NO_UNROLL for (size_t n = 0; n < columns; n += TILE_N) {
       size_t here = n * B_STRIDE_N + k * TILE_N;
       size_t next = n + TILE_N < columns ? here + TILE_N * B_STRIDE_N : (k + BLOCK_K) * TILE_N;
-      uintptr_t ahead = (uintptr_t)b + next * sizeof *b;
+      uintptr_t ahead = (uintptr_t)b + (IS_ONE_TILE ? here * sizeof *b + NEAR_BYTES : next * sizeof *b);
       if (SIZE_N % TILE_N == 0 || n + TILE_N <= columns)
         sweep(scratch->slivers, b + here, ahead, advance(c, 0, n), rows, TILE_N, k);
       else

@@ -1,33 +1,38 @@
 // Loads and stores a matmul's sums: their initial values, the partial sums between blocks of K, and
 // the final results.
 //
-// The last block of K applies the epilogue while its sums are still in registers: it adds the bias,
-// shifts, and narrows. matmul.h lists the macros.
+// The last block of K applies the epilogue while its sums are still in registers. matmul.h lists the
+// macros.
 #pragma once
 
-#include "outputs.h"
+#include "epilogue.h"
 
 #define NARROWS (sizeof(output_t) < sizeof(lane_t))
-#define HAS_EPILOGUE (HAS_BIAS || SHIFT || NARROWS)
 // Partial sums are kept in C if its type is wide enough, and otherwise in a scratch buffer.
 #define SUMS_IN_SCRATCH (NARROWS && SIZE_K > BLOCK_K)
 #define PARTIAL_STRIDE_M (SUMS_IN_SCRATCH ? BLOCK_N + CACHE_LINE / 4 : C_STRIDE_M)
 #define PARTIAL_STRIDE_N (SUMS_IN_SCRATCH ? 1 : C_STRIDE_N)
 
+// Of the epilogue's operands, along the batch, M and N, in bytes.
+static const size_t operand_strides[][3] = {OPERAND_STRIDES{0}};
+
 // A cursor points at the same element in each of the matrices that have C's shape.
 typedef struct {
   output_t *result;
   lane_t *partial;
-  const lane_t *initial, *bias;
+  const lane_t *initial;
+  const uint8_t *operands[OPERANDS];
   // The compensation term of this row: what OFFSETS_B adds to each of its sums.
   lane_t *compensation;
 } cursor_t;
 
 INLINE cursor_t advance(cursor_t c, size_t m, size_t n) {
-  const size_t offset = m * C_STRIDE_M + n * C_STRIDE_N;
-  return (cursor_t){c.result + offset, c.partial + m * PARTIAL_STRIDE_M + n * PARTIAL_STRIDE_N,
-                    c.initial + offset, c.bias + m * BIAS_STRIDE_M + n * BIAS_STRIDE_N,
-                    c.compensation + m};
+  const size_t offset = m * C_STRIDE_M + COLUMN_AT(C, n);
+  c.result += offset, c.initial += offset, c.compensation += m;
+  c.partial += SUMS_IN_SCRATCH ? m * PARTIAL_STRIDE_M + n : offset;
+  UNROLL for (int i = 0; i < OPERANDS; ++i)
+    c.operands[i] += m * operand_strides[i][1] + n * operand_strides[i][2];
+  return c;
 }
 
 INLINE int is_last_block(size_t k) { return k + BLOCK_K >= SIZE_K; }
@@ -61,11 +66,13 @@ INLINE vector_t load_sums(cursor_t c, size_t count, size_t k) {
   return OFFSETS_B ? sums - *c.compensation : sums;
 }
 
-INLINE void finish_sums(cursor_t c, vector_t sums, size_t count) {
-  if (HAS_BIAS) sums += load_strided(c.bias, BIAS_STRIDE_N, count);
-  if (SHIFT) sums = (vector_t)((ints_t)sums >> SHIFT);
-  store_outputs(c.result, C_STRIDE_N, sums, count);
-}
+// A long epilogue would be repeated for each vector of each tile.
+#if IS_LONG_EPILOGUE
+static __attribute__((noinline))
+#else
+INLINE
+#endif
+void finish_sums(cursor_t c, vector_t sums, size_t count) { EPILOGUE }
 
 // Stores the sums after the block of K that begins at `k`.
 INLINE void store_sums(cursor_t c, vector_t sums, size_t count, size_t k) {

@@ -10,6 +10,8 @@
 
 #include "pack.h"
 
+// Only AMX has a tile this tall.
+#define USES_TILES (TILE_M == 32)
 #define TILE_VECTORS (TILE_N / LANES)
 #define PART_STEPS (CACHE_LINE / 4)
 #define PARTS CEIL_DIV(BLOCK_STEPS, PART_STEPS)
@@ -30,16 +32,35 @@ INLINE void prefetch_share(const void *first, size_t element_bytes, size_t strid
 INLINE void prefetch_tile(cursor_t c, size_t k, size_t part) {
   if (SUMS_IN_SCRATCH)
     prefetch_share(c.partial, sizeof *c.partial, PARTIAL_STRIDE_M, TILE_N, part, PARTS);
+#ifdef PANEL_WIDTH
+  UNROLL for (size_t n = 0; n < TILE_N; n += PANEL_WIDTH)
+    prefetch_share(c.result + COLUMN_AT(C, n), sizeof *c.result, C_STRIDE_M, MIN(PANEL_WIDTH, TILE_N),
+                   part, PARTS);
+#else
   if (C_STRIDE_N == 1 && (!SUMS_IN_SCRATCH || is_last_block(k)))
     prefetch_share(c.result, sizeof *c.result, C_STRIDE_M, TILE_N, part, PARTS);
-  if (BIAS_STRIDE_M && BIAS_STRIDE_N == 1 && is_last_block(k))
-    prefetch_share(c.bias, sizeof *c.bias, BIAS_STRIDE_M, TILE_N, part, PARTS);
+#endif
+  UNROLL for (int i = 0; i < OPERANDS; ++i) {
+    const size_t row = operand_strides[i][1], column = operand_strides[i][2];
+    if (row && column && column <= 4 && is_last_block(k))
+      prefetch_share(c.operands[i], 1, row, TILE_N * column, part, PARTS);
+  }
 }
 
 // Packs up to SLIVERS slivers of A, and computes their compensation terms.
 INLINE void prepare_a(lane_t *slivers, const input_t *a, cursor_t c, size_t rows, size_t depth) {
   if (!A_IN_PLACE) pack_a(slivers, a, MIN(SLIVERS * TILE_M, rows), depth);
   compute_compensation(c, a, MIN(SLIVERS * TILE_M, rows), depth);
+}
+
+INLINE size_t steps_from(size_t k) { return CEIL_DIV(MIN(BLOCK_K, SIZE_K - k), DEPTH_GROUP); }
+
+#if defined(__aarch64__) && LANES == 4 && \
+    (BF16_PAIRS ? __ARM_FEATURE_BF16 : DEPTH_GROUP == 4 && __ARM_FEATURE_MATMUL_INT8)
+#include "matmul_mmla.h"
+#else
+INLINE void swap_squares(vector_t sums[TILE_M][TILE_VECTORS], size_t rows, size_t vectors) {
+  (void)sums, (void)rows, (void)vectors;
 }
 
 INLINE void add_steps(vector_t sums[TILE_M][TILE_VECTORS], const lane_t *restrict sliver,
@@ -56,9 +77,11 @@ INLINE void add_steps(vector_t sums[TILE_M][TILE_VECTORS], const lane_t *restric
     }
   }
 }
+#endif
 
-INLINE size_t steps_from(size_t k) { return CEIL_DIV(MIN(BLOCK_K, SIZE_K - k), DEPTH_GROUP); }
-
+#if USES_TILES
+#include "matmul_amx.h"
+#else
 // `rows` and `columns` are constants at every call, so an edge tile is as tight as a full one.
 INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict panel,
                           ahead_t ahead, cursor_t c, cursor_t next_c, size_t rows, size_t columns,
@@ -68,6 +91,7 @@ INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; n += LANES)
       sums[m][n / LANES] = load_sums(advance(c, m, n), columns - n, k);
+  swap_squares(sums, rows, vectors);
   size_t part = 0;
   NO_UNROLL for (; part < steps / PART_STEPS; ++part) {
     prefetch_in_part(ahead, part);
@@ -79,7 +103,9 @@ INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict
     prefetch_tile(next_c, k, part);
     add_steps(sums, sliver, panel, ahead, rows, vectors, part * PART_STEPS, steps % PART_STEPS);
   }
+  swap_squares(sums, rows, vectors);
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; n += LANES)
       store_sums(advance(c, m, n), sums[m][n / LANES], columns - n, k);
 }
+#endif

@@ -79,19 +79,24 @@ INLINE void pack_b_step(lane_t *restrict step, const input_t *restrict line, siz
   for (; n + TILE_N <= columns; n += TILE_N)
     UNROLL for (size_t i = 0; i < TILE_N; i += LANES)
       store(panel_column(step, n) + i,
-            offset_b(load_across_depth(line + n + i, LANES, B_STRIDE_K, depth)));
+            offset_b(load_across_depth(line + COLUMN_AT(B, n) + COLUMN_AT(B, i), LANES, B_STRIDE_K, depth)));
   if (SIZE_N % TILE_N)
     for (; n < columns; n += LANES)
       store(panel_column(step, n),
-            offset_b(load_across_depth(line + n, columns - n, B_STRIDE_K, depth)));
+            offset_b(load_across_depth(line + COLUMN_AT(B, n), columns - n, B_STRIDE_K, depth)));
 }
 
 INLINE void pack_b(lane_t *restrict panels, const input_t *restrict b, size_t columns,
                    size_t depth) {
   size_t k = 0;
   for (; k + DEPTH_GROUP <= depth; k += DEPTH_GROUP, b += DEPTH_GROUP * B_STRIDE_K) {
+#ifdef PANEL_WIDTH
+    for (size_t n = 0; n < columns; n += PANEL_WIDTH)
+      prefetch_line(b + COLUMN_AT(B, n), 4 * PREFETCH_DEPTH * B_STRIDE_K, DEPTH_GROUP * PANEL_WIDTH);
+#else
     for (size_t i = 0; i < DEPTH_GROUP; ++i)
       prefetch_line(b, (PREFETCH_DEPTH + i) * B_STRIDE_K, columns);
+#endif
     pack_b_step(panels + k / DEPTH_GROUP * TILE_N, b, columns, DEPTH_GROUP);
   }
   if (k < depth) pack_b_step(panels + k / DEPTH_GROUP * TILE_N, b, columns, SIZE_K % DEPTH_GROUP);

@@ -73,3 +73,15 @@ INLINE void online_softmax(column_t *restrict scores, size_t count, column_t max
 
 // Returns 1 / sum for the sum of a row's weights, and 0 for a fully masked row.
 INLINE vector_t reciprocal(vector_t sum) { return select(sum == 0, sum, 1 / sum); }
+
+// Rounds the weights to bf16 and pairs them, in place. Adding half of bf16's last bit makes the
+// truncation round to nearest.
+INLINE void pair_weights(column_t *weights, size_t count) {
+  for (size_t i = 0; i < count / 2; ++i)
+    EACH_VECTOR(v)
+      weights[i][v] = pack_bf16_pairs((bits_t)weights[2 * i][v] + 0x8000,
+                                      (bits_t)weights[2 * i + 1][v] + 0x8000);
+  if (count % 2)
+    EACH_VECTOR(v)
+      weights[count / 2][v] = pack_bf16_pairs((bits_t)weights[count - 1][v] + 0x8000, (bits_t){0});
+}

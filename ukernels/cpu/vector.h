@@ -25,6 +25,13 @@
 #define LANES (VECTOR_BYTES / 4)
 #define CACHE_LINE 64
 
+// Where column n of B or C starts. If they hold N in panels, n counts from the start of one.
+#ifdef PANEL_WIDTH
+#define COLUMN_AT(matrix, n) ((n) / PANEL_WIDTH * PANEL_STRIDE_##matrix + (n) % PANEL_WIDTH)
+#else
+#define COLUMN_AT(matrix, n) ((n) * matrix##_STRIDE_N)
+#endif
+
 // Integers accumulate unsigned, so that overflow wraps as it does in MLIR.
 #if defined(INPUT_F32)
 typedef float input_t;
@@ -74,6 +81,19 @@ typedef VECTOR_OF(input_t, LANES) narrow_t;
     loaded;                                                              \
   })
 
+// This is LOAD_FIRST for elements that lie `stride` apart.
+#define LOAD_STRIDED(type, source, stride, count)                            \
+  ({                                                                         \
+    type gathered = {0};                                                     \
+    const size_t length_ = sizeof(type) / sizeof(gathered[0]);               \
+    if ((stride) == 1)                                                       \
+      gathered = LOAD_FIRST(type, source, count);                            \
+    else                                                                     \
+      for (size_t i_ = 0; i_ < MIN(count, length_); ++i_)                    \
+        gathered[i_] = (source)[i_ * (stride)];                              \
+    gathered;                                                                \
+  })
+
 INLINE void store_first(lane_t *target, vector_t value, size_t count) {
   if (count >= LANES)
     __builtin_memcpy_inline(target, &value, sizeof value);
@@ -106,20 +126,33 @@ INLINE void store_strided(lane_t *target, size_t stride, vector_t value, size_t 
 // Subtracting zero keeps the sign of -0.0, so the compiler drops the operation.
 INLINE vector_t broadcast(lane_t value) { return value - (vector_t){0}; }
 
-INLINE vector_t widen(narrow_t value) {
-#if defined(INPUT_BF16)
-  return (vector_t)(__builtin_convertvector(value, bits_t) << 16);
-#elif defined(INPUT_F16) && (defined(__F16C__) || defined(__aarch64__))
-  return __builtin_convertvector((VECTOR_OF(_Float16, LANES))value, vector_t);
-#elif defined(INPUT_F16)
+typedef VECTOR_OF(uint16_t, LANES) halves_t;
+typedef VECTOR_OF(float, LANES) floats_t;
+
+INLINE floats_t widen_bf16(halves_t value) {
+  return (floats_t)(__builtin_convertvector(value, bits_t) << 16);
+}
+
+INLINE floats_t widen_f16(halves_t value) {
+#if defined(__F16C__) || defined(__aarch64__)
+  return __builtin_convertvector((VECTOR_OF(_Float16, LANES))value, floats_t);
+#else
   // Subnormals are converted as integers: IREE's workers flush subnormal f32 to zero.
   bits_t half = __builtin_convertvector(value, bits_t);
   bits_t magnitude = half & 0x7fff;
   bits_t is_special = (bits_t)(magnitude >= 0x7c00);
   bits_t is_subnormal = (bits_t)(magnitude < 0x0400);
   bits_t normal = ((magnitude << 13) + ((127 - 15) << 23)) | (is_special & 0x7f800000);
-  bits_t subnormal = (bits_t)(__builtin_convertvector(magnitude, vector_t) * 0x1p-24f);
-  return (vector_t)((half & 0x8000) << 16 | (subnormal & is_subnormal) | (normal & ~is_subnormal));
+  bits_t subnormal = (bits_t)(__builtin_convertvector(magnitude, floats_t) * 0x1p-24f);
+  return (floats_t)((half & 0x8000) << 16 | (subnormal & is_subnormal) | (normal & ~is_subnormal));
+#endif
+}
+
+INLINE vector_t widen(narrow_t value) {
+#if defined(INPUT_BF16)
+  return widen_bf16(value);
+#elif defined(INPUT_F16)
+  return widen_f16(value);
 #else
   return __builtin_convertvector(value, vector_t);
 #endif
@@ -176,7 +209,7 @@ INLINE vector_t load_across_depth(const input_t *source, size_t count, size_t st
 
 // vpdpbusd multiplies unsigned by signed bytes, so 128 is added to every value of B. That adds 128
 // times the sum of A's row to each result, which matmul_sums.h subtracts as a compensation term.
-#define OFFSETS_B (DEPTH_GROUP == 4 && VECTOR_BYTES == 64)
+#define OFFSETS_B (DEPTH_GROUP == 4 && VECTOR_BYTES > 16)
 
 INLINE vector_t offset_b(vector_t b) { return OFFSETS_B ? (vector_t)((bits_t)b ^ 0x80808080) : b; }
 
@@ -187,12 +220,16 @@ INLINE vector_t multiply_add(vector_t sum, vector_t a, vector_t b) {
   sum += a * b;
 #elif BF16_PAIRS && defined(__AVX512BF16__)
   __asm__ volatile("vdpbf16ps %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif BF16_PAIRS && defined(__ARM_FEATURE_BF16) && LANES == 4
+  __asm__("bfdot %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b));
 #elif BF16_PAIRS
   // Emulates vdpbf16ps, for testing on a CPU without it.
   sum += (vector_t)((bits_t)a & 0xffff0000) * (vector_t)((bits_t)b & 0xffff0000);
   sum += (vector_t)((bits_t)a << 16) * (vector_t)((bits_t)b << 16);
 #elif OFFSETS_B && defined(__AVX512VNNI__)
   __asm__ volatile("vpdpbusd %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif OFFSETS_B && defined(__AVXVNNI__) && LANES == 8
+  __asm__ volatile("%{vex%} vpdpbusd %1, %2, %0" : "+x"(sum) : "x"(a), "x"(b));
 #elif OFFSETS_B
   // Emulates vpdpbusd, for testing on a CPU without it.
   UNROLL for (size_t i = 0; i < 32; i += 8)
@@ -236,6 +273,13 @@ INLINE vector_t multiply_add_once(vector_t sum, const lane_t *a, vector_t b) {
   return multiply_add(sum, broadcast(*a), b);
 #endif
 }
+
+// Keeps a value in a register, and what computes it in program order.
+#ifdef __x86_64__
+#define KEEP_IN_ORDER(value) __asm__ volatile("" : "+v"(value))
+#else
+#define KEEP_IN_ORDER(value) __asm__ volatile("" : "+w"(value))
+#endif
 
 // log2(LANES) perfect shuffles transpose a square.
 INLINE void transpose(vector_t square[LANES]) {

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,13 +17,15 @@ from ..values import (
     tensor_type,
     yielded,
 )
-from ..work.contraction import Contraction, Epilogue, from_loops, group_loops, strides_along
+from ..work.contraction import Contraction, from_loops, group_loops, in_panels
 from ..work.interface import LeftToCompilerError
 from ..work.regrouping import matrix_orders, transposed
-from .epilogue import EpilogueOps, find_epilogue
+from .elements import access_by
+from .epilogue import find_epilogue
 from .match import Match
 from .operands import WIDENINGS, Operand, is_weight, sources_of
 from .products import QUANTISED, is_contraction, is_convolution
+from .sides import Side
 from .widening import require_reuse, require_worth_widening
 
 _NARROW_FLOATS = ("f16", "bf16")
@@ -45,7 +47,6 @@ def describe_contraction(op: Any) -> Iterator[Match]:
         require_static(operand.type)
     loops = [loops_of(attribute.value) for attribute in linalg.get_indexing_maps(op)]
     a, b, c = zip(op.operands, loops, strict=True)
-    tail = find_epilogue(op, loops[2])
     views = [
         [left, right, c]
         for left, right in itertools.product(sources_of(*a)[::-1], sources_of(*b)[::-1])
@@ -57,17 +58,21 @@ def describe_contraction(op: Any) -> Iterator[Match]:
     views.sort(key=lambda view: view[0][0].type.element_type != view[1][0].type.element_type)
     for view in views:
         with contextlib.suppress(LeftToCompilerError):
-            yield from _matches(op, view, tail, {})
+            yield from _matches(op, view, {})
     if orders := matrix_orders([tensor_type(x.type) for x in op.operands], loops):
-        # IREE applies an epilogue as it transposes the sums back.
-        yield from _matches(op, [a, b, c], None if 2 in orders else tail, orders)
+        with contextlib.suppress(LeftToCompilerError):
+            yield from _matches(op, [a, b, c], {0: orders[0]} if 0 in orders else {}, in_panels)
+        yield from _matches(op, [a, b, c], orders)
     else:
         # For the reason, if no view gave a match.
-        yield from _matches(op, [a, b, c], None, {})
+        yield from _matches(op, [a, b, c], {})
 
 
 def _matches(
-    op: Any, operands: Sequence[Operand], tail: EpilogueOps | None, orders: dict[int, list[int]]
+    op: Any,
+    operands: Sequence[Operand],
+    orders: dict[int, list[int]],
+    describe: Callable[..., Contraction] = from_loops,
 ) -> Iterator[Match]:
     """The operands are taken as they are, except that mixed floats are widened to f32."""
     values, loops = [value for value, _ in operands], [loops for _, loops in operands]
@@ -79,7 +84,7 @@ def _matches(
     for index, order in orders.items():
         tensors[index] = transposed(tensors[index], order)
         loops[index] = [loops[index][i] for i in order]
-    work = from_loops(tensors, loops, accumulate=constant(values[2]) != 0)
+    work = describe(tensors, loops, accumulate=constant(values[2]) != 0)
     multiply_adds = work.batch * work.m * work.n * work.k
     for index, value in enumerate(values[:2]):
         if index in widened:
@@ -88,24 +93,17 @@ def _matches(
             require_worth_widening(value, multiply_adds)
     a_is_weight, b_is_weight = (i not in widened and is_weight(values[i]) for i in (0, 1))
     work = replace(work, a_is_weight=a_is_weight, b_is_weight=b_is_weight)
-    if tail:
-        for fused, bias in _with_epilogue(work, tail, group_loops(tensors, loops)[:3]):
-            yield Match(fused, values + bias, [op, *tail.ops], orders, widened)
+    sizes = {
+        x: y
+        for own, tensor in zip(loops, tensors, strict=True)
+        for x, y in zip(own, tensor.shape, strict=True)
+    }
+    sides = [Side.of(group, sizes) for group in group_loops(tensors, loops)[:3]]
+    # IREE applies an epilogue as it transposes the sums back.
+    if 2 not in orders and (tail := find_epilogue(op, access_by(values[2], loops[2]), sides)):
+        fused = replace(work, epilogue=tail.epilogue)
+        yield Match(fused, values + tail.operands, [op, *tail.ops], orders, widened)
     yield Match(work, values, [op], orders, widened)
-
-
-def _with_epilogue(
-    work: Contraction, tail: EpilogueOps, sides: Sequence[Sequence[int]]
-) -> Iterator[tuple[Contraction, list[Any]]]:
-    """Yield the contraction with its epilogue fused, and the bias operand if there is one."""
-    epilogue = Epilogue(str(tail.ops[-1].result.type.element_type), tail.shift)
-    if not tail.bias:
-        yield replace(work, epilogue=epilogue), []
-    for value, loops in sources_of(*tail.bias)[::-1] if tail.bias else ():
-        with contextlib.suppress(LeftToCompilerError):
-            bias = tensor_type(value.type, [work.c.dtype])
-            biased = replace(epilogue, bias=bias, bias_strides=strides_along(bias, loops, sides))
-            yield replace(work, epilogue=biased), [value]
 
 
 def _is_multiply_add(body: Any) -> bool:

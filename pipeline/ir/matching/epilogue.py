@@ -1,111 +1,120 @@
-"""Recognises the bias, the shift and the narrowing that follow a contraction."""
+"""Recognises the elementwise ops that follow a contraction, such as a bias and an activation."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
-from ..values import UKERNEL_DTYPES, constant, loops_of, yielded
-from .operands import RESHAPES, Operand, sources_of
+from ...core.tensors import TensorType
+from ..values import tensor_type
+from ..work.contraction import Epilogue, Step, Strides
+from ..work.epilogues import STORED_TYPES, require_known
+from ..work.interface import LeftToCompilerError
+from .elements import RESHAPES, Access, Element, element_at, reshaped
+from .sides import Side
 
-_ADDS, _SHIFT = ("arith.addf", "arith.addi"), "arith.shrsi"
-_NARROWINGS = ("arith.truncf", "arith.trunci")
-# A kernel does these stages in this order, each at most once.
-_STAGES = {**dict.fromkeys(_ADDS, 0), _SHIFT: 1, **dict.fromkeys(_NARROWINGS, 2)}
+_POWERS = ("math.fpowi", "math.powf")
+_MAX_OPS, _MAX_OPERANDS, _MAX_VISITS = 32, 6, 2000
 
 
-class EpilogueOps(NamedTuple):
-    # Each op is the only user of the one before it.
+class FoundEpilogue(NamedTuple):
+    epilogue: Epilogue
+    operands: list[Any]
+    # Only the last one's result is used by any other op.
     ops: list[Any]
-    bias: Operand | None
-    shift: int
 
 
-class _Step(NamedTuple):
-    name: str
-    # An addition has an addend, and a shift has a number of bits.
-    addend: Operand | None = None
-    number: float | None = None
+def find_epilogue(op: Any, c: Access, sides: Sequence[Side]) -> FoundEpilogue | None:
+    """The longest that a kernel can do. `sides` are the batch, M and N of the result, `c`."""
+    ops, sums = _followers(op), c._replace(value=op.result)
+    for count in range(len(ops), 0, -1):
+        *inner, last = own = ops[:count]
+        users = {use.owner.operation for each in (op, *inner) for use in each.result.uses}
+        is_closed = users <= {*own} and all([*each.result.uses] for each in inner)
+        if is_closed and last.name not in RESHAPES:
+            with contextlib.suppress(LeftToCompilerError):
+                reader = _Reader(sums, sides, {each.result for each in (op, *own)})
+                return FoundEpilogue(reader.read(last.result), [*reader.operands], own)
+    return None
 
 
-def find_epilogue(op: Any, loops: list[int]) -> EpilogueOps | None:
-    """Match the ops that follow a contraction whose result is indexed by `loops`.
-
-    Returns None if IREE needs a pass over the sums anyway, since fusing would then gain nothing.
-    """
-    ops, steps = [], list[_Step]()
-    last = op
-    while (user := _only_user(last)) and (more := _steps_of(user, last.result, loops)):
-        ops.append(last := user)
-        steps += more
-    stages = [_STAGES[step.name] for step in steps]
-    if not ops or stages != sorted(set(stages)) or _is_fused_onward(last):
-        return None
-    shift = next((step.number for step in steps if step.name == _SHIFT), 0)
-    if (
-        shift is None
-        or not 0 <= shift < 32
-        or str(last.result.type.element_type) not in UKERNEL_DTYPES
-    ):
-        return None
-    return EpilogueOps(
-        ops, next((step.addend for step in steps if step.name in _ADDS), None), int(shift)
-    )
+def _is_elementwise(op: Any) -> bool:
+    if op.name.startswith("linalg.") and op.regions and (maps := linalg.get_indexing_maps(op)):
+        return bool(maps[len(maps) - 1].value.is_permutation)
+    return op.name in RESHAPES or op.name.startswith(("arith.", "math."))
 
 
-def _only_user(op: Any) -> Any:
-    users = {use.owner.operation for use in op.result.uses}
-    user = users.pop() if len(users) == 1 else None
-    return user if user and user.block == op.block and len(user.results) == 1 else None
+def _followers(op: Any) -> list[Any]:
+    """The elementwise ops that depend on its result, in their order."""
+    found, pending = set[Any](), [op]
+    while pending and len(found) < _MAX_OPS:
+        for user in (use.owner.operation for use in pending.pop(0).result.uses):
+            is_new = user not in found and user.block == op.block and len(user.results) == 1
+            if is_new and _is_elementwise(user):
+                found.add(user)
+                pending.append(user)
+    return sorted(found, key=lambda x: sum(y != x and y.is_before_in_block(x) for y in found))
 
 
-def _is_fused_onward(op: Any) -> bool:
-    while (user := _only_user(op)) and user.name in RESHAPES:
-        op = user
-    return bool(user and _maps_of_elementwise(user) and len(sources_of(user.result, [])) == 1)
+class _Reader:
+    def __init__(self, sums: Access, sides: Sequence[Side], inside: Collection[Any]) -> None:
+        self._sums, self._sides, self._inside = sums, sides, inside
+        self._steps: dict[Step, int] = {}
+        self._layouts: dict[tuple[Any, Strides], TensorType] = {}
+        self._visits = 0
 
+    @property
+    def operands(self) -> list[Any]:
+        return [value for value, _ in self._layouts]
 
-def _maps_of_elementwise(op: Any) -> list[list[int]] | None:
-    maps = linalg.get_indexing_maps(op) if op.name.startswith("linalg.") and op.regions else None
-    if not maps or not all(x.value.is_projected_permutation for x in maps):
-        return None
-    return [loops_of(x.value) for x in maps] if maps[len(maps) - 1].value.is_permutation else None
+    def read(self, result: Any) -> Epilogue:
+        tensor = tensor_type(result.type, STORED_TYPES)
+        place = reshaped(self._sums, result)
+        if place is None or tensor.size != tensor_type(self._sums.value.type).size:
+            raise LeftToCompilerError("it changes the number of elements")
+        self._step(element_at(result, place.dimensions))
+        if len(self._layouts) > _MAX_OPERANDS or len(self._steps) < 2:
+            raise LeftToCompilerError("it has too many operands, or nothing to do")
+        operands = tuple((tensor, strides) for (_, strides), tensor in self._layouts.items())
+        return Epilogue(tensor, (*self._steps,), operands)
 
-
-def _steps_of(op: Any, sums: Any, loops: list[int]) -> Sequence[_Step]:
-    """The epilogue steps in an op. There are none if it does anything else, or moves elements."""
-    if op.name in _STAGES:
-        return [*_walk([op], sums, {x: (x, loops) for x in op.operands})]
-    maps = _maps_of_elementwise(op)
-    if not maps or maps[position := list(op.operands).index(sums)] != maps[-1]:
-        return []
-    ours, body = dict(zip(maps[-1], loops, strict=True)), op.regions[0].blocks[0]
-    if len(body.arguments) != len(maps) or op.result.type.shape != sums.type.shape:
-        return []
-    operands = {
-        argument: (value, [ours[x] for x in own])
-        for argument, value, own in zip(body.arguments, op.operands, maps, strict=True)
-        if value != sums
-    }
-    work = [x.operation for x in body.operations if x.operation.name != "arith.constant"][:-1]
-    steps = [*_walk(work, body.arguments[position], operands)]
-    return steps if work and len(steps) == len(work) and yielded(body) == work[-1].result else []
-
-
-def _walk(ops: Sequence[Any], value: Any, operands: dict[Any, Operand]) -> Iterator[_Step]:
-    """Yield steps for as long as each op is one, applied to the result of the op before it."""
-    for op in ops:
-        others = [x for x in op.operands if x != value]
-        if op.name not in _STAGES or len(others) != len(op.operands) - 1:
-            return
-        other = operands.get(others[0]) if others else None
-        if op.name in _ADDS and other and isinstance(other[0].type, ir.RankedTensorType):
-            yield _Step(op.name, addend=other)
-        elif op.name == _SHIFT and op.operands[0] == value:
-            yield _Step(op.name, number=constant(other[0] if other else others[0]))
-        elif op.name in _NARROWINGS and "roundingmode" not in op.attributes:
-            yield _Step(op.name)
+    def _step(self, element: Element) -> int:
+        self._visits += 1
+        if self._visits > _MAX_VISITS:
+            raise LeftToCompilerError("it is too long")
+        values = [place.value for place in element.places]
+        outside = [place for place in element.places if place.value not in self._inside]
+        if self._sums.value in values:
+            if self._strides(element.places[values.index(self._sums.value)]) != self._strides(
+                self._sums
+            ):
+                raise LeftToCompilerError("it moves elements")
+            step = Step("sums", element.dtype)
+        elif element.number is not None:
+            step = Step("constant", element.dtype, number=element.number)
+        elif outside:
+            step = Step("operand", element.dtype, number=self._operand(outside))
+        elif element.name in _POWERS and element.operands[1].number in (2, 3):
+            base = self._step(element.operands[0])
+            step = Step("arith.mulf", element.dtype, (base, base))
+            if element.operands[1].number == 3:
+                step = step._replace(inputs=(self._steps.setdefault(step, len(self._steps)), base))
         else:
-            return
-        value = op.result
+            inputs = tuple(map(self._step, element.operands))
+            step = Step(element.name, element.dtype, inputs, element.predicate)
+        require_known(step, [*self._steps])
+        return self._steps.setdefault(step, len(self._steps))
+
+    def _strides(self, place: Access) -> Strides:
+        own = place.strides
+        return Strides(*(x.stride(own) if x.digits(own) or x.size == 1 else 0 for x in self._sides))
+
+    def _operand(self, places: Sequence[Access]) -> int:
+        """It is read from the earliest tensor that holds it, such as the source of a broadcast."""
+        for place in places[::-1]:
+            with contextlib.suppress(LeftToCompilerError):
+                key = (place.value, self._strides(place))
+                self._layouts.setdefault(key, tensor_type(place.value.type, STORED_TYPES))
+                return [*self._layouts].index(key)
+        raise LeftToCompilerError("an operand's dimensions do not merge")

@@ -5,6 +5,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
+from ..constants import is_immutable
 from ..values import constant, loops_of, producer, yielded
 
 WIDENINGS = ("arith.extf", "arith.extsi")
@@ -52,12 +53,5 @@ def is_weight(value: Any) -> bool:
             break
         value = reshape.operands[0]
     if load := producer(value, "util.global.load"):
-        return _is_immutable(load)
+        return is_immutable(load)
     return bool(producer(value, "arith.constant")) and constant(value) is None
-
-
-def _is_immutable(load: Any) -> bool:
-    scope = load
-    while scope.name != "builtin.module":
-        scope = scope.parent
-    return "is_mutable" not in ir.SymbolTable(scope)[load.attributes["global"].value].attributes

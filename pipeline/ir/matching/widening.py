@@ -4,6 +4,7 @@ IREE converts them as it multiplies. A kernel would need them written out wide f
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from iree.compiler import ir
@@ -17,8 +18,9 @@ _CONVERSIONS = (
     *("linalg.generic", "linalg.map", "linalg.copy", "iree_linalg_ext.dequantize_affine"),
     *("arith.extf", "arith.extsi", "arith.extui", "arith.sitofp", "arith.uitofp"),
     *("arith.mulf", "arith.subf", "linalg.mul", "linalg.sub", "linalg.elementwise"),
+    *("arith.addf", "arith.divf", "linalg.add", "linalg.div"),
 )
-_MAX_STEPS = 6
+_MAX_STEPS = 8
 
 
 def _bits(value: Any) -> int:
@@ -32,26 +34,26 @@ def _size(value: Any) -> int:
 
 
 def narrow_origin(operand: Any) -> tuple[Any, float] | None:
-    """The narrower tensor that an operand is converted from, and its bits for each element."""
-    value = operand
-    for _ in range(_MAX_STEPS):
-        if op := producer(value, *RESHAPES, "linalg.transpose", "tensor.bitcast"):
-            value = op.operands[0]
-            continue
-        op = producer(value, *_CONVERSIONS)
-        inputs = [*op.operands][: -len(op.results) if "linalg" in op.name else None] if op else []
-        # Scales and zero points are small. Packed weights may hold several in an element.
-        large = [x for x in inputs if 8 * _size(x) >= _size(value) > 0 and _bits(x) > 1]
-        if len(large) != 1:
-            return None
+    """The narrowest tensor that an operand is converted from, and its bits for each element."""
+    found = _origins(operand, _bits(operand), _MAX_STEPS)
+    return min(found, key=lambda each: each[1], default=None)
+
+
+def _origins(value: Any, wide_bits: int, steps: int) -> Iterator[tuple[Any, float]]:
+    if steps and (op := producer(value, *RESHAPES, "linalg.transpose", "tensor.bitcast")):
+        yield from _origins(op.operands[0], wide_bits, steps - 1)
+    elif steps and (op := producer(value, *_CONVERSIONS)):
         # Without a shift, a smaller input is only broadcast.
         unpacks = find_ops(op, lambda inner: inner.name in ("arith.shrui", "arith.shrsi"))
-        bits = _bits(large[0]) * (min(_size(large[0]) / _size(value), 1) if unpacks else 1)
-        is_unpacked = isinstance(large[0].type.element_type, ir.IntegerType) and bits < 8
-        if _bits(large[0]) < _bits(operand) or is_unpacked:
-            return large[0], bits
-        value = large[0]
-    return None
+        for source in [*op.operands][: -len(op.results) if "linalg" in op.name else None]:
+            # Scales and zero points are small. Packed weights may hold several in an element.
+            if 8 * _size(source) >= _size(value) > 0 and _bits(source) > 1:
+                bits = _bits(source) * (min(_size(source) / _size(value), 1) if unpacks else 1)
+                is_unpacked = isinstance(source.type.element_type, ir.IntegerType) and bits < 8
+                if _bits(source) < wide_bits or is_unpacked:
+                    yield source, bits
+                else:
+                    yield from _origins(source, wide_bits, steps - 1)
 
 
 def require_worth_widening(operand: Any, multiply_adds: int) -> None:
@@ -60,8 +62,9 @@ def require_worth_widening(operand: Any, multiply_adds: int) -> None:
     source, bits = origin
     if bits < 8 and isinstance(source.type.element_type, ir.IntegerType):
         raise LeftToCompilerError(
-            f"it multiplies {bits:g}-bit values that IREE dequantises as it goes; no ukernel reads "
-            "those, and taking the product alone would write them all out wide"
+            f"it multiplies {bits:g}-bit values, but the ukernels read only 4-bit and 8-bit codes, "
+            "as (code - zero) * scale or code * scale + offset; taking the product alone would "
+            "write them all out wide"
         )
     require_reuse(_size(operand), multiply_adds, str(source.type.element_type))
 

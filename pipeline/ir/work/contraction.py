@@ -21,18 +21,35 @@ class Strides(NamedTuple):
         return Strides(self.batch, self.column, self.row)
 
 
-_REPEATED = Strides(0, 0, 0)
+class Panels(NamedTuple):
+    """B and C hold N in panels of `width` neighbouring columns, which lie these strides apart."""
+
+    width: int
+    stride_b: int
+    stride_c: int
+
+
+class Step(NamedTuple):
+    """`sums`, `constant`, `operand`, or an op of arith or math on the results of earlier steps."""
+
+    name: str
+    dtype: str
+    inputs: tuple[int, ...] = ()
+    # A constant's value, an operand's number, or a comparison's predicate.
+    number: float = 0
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """The steps after the contraction: a bias is added, then the sums are shifted and narrowed."""
+    """Elementwise work on the sums. Its last step is the result, whose elements lie as C's do."""
 
-    dtype: str
-    shift: int = 0
-    bias: TensorType | None = None
-    # The bias has stride 0 along a dimension that it is broadcast over.
-    bias_strides: Strides = _REPEATED
+    result: TensorType
+    steps: tuple[Step, ...]
+    # A stride is 0 along a side that the operand is broadcast over.
+    operands: tuple[tuple[TensorType, Strides], ...] = ()
+
+    def transposed(self) -> Self:
+        return replace(self, operands=tuple((x, y.transposed()) for x, y in self.operands))
 
 
 @dataclass(frozen=True)
@@ -56,10 +73,10 @@ class Contraction:
     a_is_weight: bool = False
     b_is_weight: bool = False
     epilogue: Epilogue | None = None
+    panels: Panels | None = None
 
     def transposed(self) -> Self:
         """The same work as C^T = B^T A^T."""
-        last = self.epilogue
         return replace(
             self,
             m=self.n,
@@ -72,7 +89,7 @@ class Contraction:
             swapped=not self.swapped,
             a_is_weight=self.b_is_weight,
             b_is_weight=self.a_is_weight,
-            epilogue=last and replace(last, bias_strides=last.bias_strides.transposed()),
+            epilogue=self.epilogue and self.epilogue.transposed(),
         )
 
 
@@ -138,3 +155,22 @@ def from_loops(
     a_strides, b_strides, c_strides = map(strides_along, tensors, loops, operand_groups(groups))
     a, b, c = tensors
     return Contraction(batch, m, n, k, a, b, c, a_strides, b_strides, c_strides, accumulate)
+
+
+def in_panels(
+    tensors: Sequence[TensorType], loops: Sequence[Sequence[int]], accumulate: bool
+) -> Contraction:
+    """Like `from_loops`, where N is two loops: of panels, and of the columns within one."""
+    groups = group_loops(tensors, loops)
+    if len(groups.n) != 2 or not loops[1][-1] == loops[2][-1] == groups.n[1]:
+        raise LeftToCompilerError("B and C do not hold N in panels")
+    sizes = {x: side for i in range(3) for x, side in zip(loops[i], tensors[i].shape, strict=True)}
+    batch, m, n, k = (prod(sizes[loop] for loop in group) for group in groups)
+    strides = map(strides_along, tensors, loops, operand_groups(groups._replace(n=groups.n[1:])))
+    (a, b, c), (a_strides, b_strides, c_strides) = tensors, strides
+    panels = Panels(
+        sizes[groups.n[1]], *(_steps(tensors[i], loops[i])[groups.n[0]] for i in (1, 2))
+    )
+    return Contraction(
+        batch, m, n, k, a, b, c, a_strides, b_strides, c_strides, accumulate, panels=panels
+    )

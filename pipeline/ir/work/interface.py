@@ -27,6 +27,8 @@ class Interface:
     passed: Sequence[str]
     # Arguments of which a workgroup reads only what it then writes, so a result may overwrite them.
     elementwise: Sequence[str] = ()
+    # Runs once, when the module loads. It turns the op's last operands into the last argument.
+    packer: "Kernel | None" = None
 
 
 class Kernel(Protocol):

@@ -2,6 +2,7 @@
 
 from .attention import Attention
 from .contraction import Contraction
+from .quantised import QuantisedContraction
 from .task import Task
 
-Work = Contraction | Attention | Task
+Work = Contraction | QuantisedContraction | Attention | Task

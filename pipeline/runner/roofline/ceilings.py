@@ -73,8 +73,10 @@ class Ceilings:
         return max(self._rate(probe, afresh) for probe in probes)
 
     def unprobed_feature(self, dtype: str) -> str | None:
-        is_narrow_vnni = dtype == "i8" and "avx512_vnni" not in self._features
-        known = (*_UNPROBED_FEATURES.get(dtype, ()), *["avx_vnni"] * is_narrow_vnni)
+        known = _UNPROBED_FEATURES.get(dtype, ())
+        # Without VNNI, a nibble times a byte has an instruction of twice the rate.
+        if dtype == "i8" and not {"avx512_vnni", "avx_vnni"} & {*self._features}:
+            known += ("avx2",)
         return next((name for name in known if name in self._features), None)
 
     def _rate(self, probe: Probe, afresh: bool) -> float:

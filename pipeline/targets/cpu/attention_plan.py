@@ -1,20 +1,22 @@
-"""The flash attention kernel, specialised for one op's sizes and strides."""
+"""An attention kernel, specialised for one op's sizes and strides."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ...core.sizes import ceil_div
+from ...core.sizes import ceil_div, round_up
 from ...core.variants import KernelParameters
 from ...ir.work.attention import Attention, Loop, SoftCap
 from ...ir.work.interface import Interface, LeftToCompilerError, ValueType
 from ..rewriting import specialise
-from .attention_tiling import Tiling, choose_tiling, fit_tiling
+from .attention_tiling import Tiling, choose_tiling, fit_tiling, has_few_rows
 from .families import Family
-from .plan import TunablePlan
+from .plan import TunablePlan, read_sizes, scaled
 
 # The kernel compares key positions in 32-bit lanes.
 _MAX_KEYS = 2**31 - 1
+# In few_rows.h, so many keys fill whole tiles and whole vectors of a mask.
+_KEY_STEP = 48
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,18 @@ class AttentionPlan(TunablePlan):
     work: Attention
     family: Family
     tiling: Tiling
+    # The keys in a block of few_rows.h, or 0 for flash.h.
+    few_rows_keys: int = 0
 
     @property
     def name(self) -> str:
-        return f"ukbench_attention_{self.work.q.dtype}_{self.tiling}_{self.family.name}"
+        detail = "few_rows" if self.few_rows_keys else self.tiling
+        return f"ukbench_attention_{self.work.q.dtype}_{detail}_{self.family.name}"
 
     @property
     def workgroups(self) -> int:
-        return self.work.head_count * ceil_div(self.work.row_count, self.tiling.block_rows)
+        blocks = 1 if self.few_rows_keys else ceil_div(self.work.row_count, self.tiling.block_rows)
+        return self.work.head_count * blocks
 
     @property
     def interface(self) -> Interface:
@@ -54,25 +60,33 @@ class AttentionPlan(TunablePlan):
 
     @property
     def parameters(self) -> KernelParameters:
-        return dict(self.tiling._asdict())
+        return {"block_keys": self.few_rows_keys} if self.few_rows_keys else self.tiling._asdict()
 
     def adjusted(self, parameters: KernelParameters) -> Self | None:
+        if self.few_rows_keys and parameters.keys() & {*Tiling._fields} == {"block_keys"}:
+            sizes = read_sizes(parameters, ["block_keys"])
+            keys = sizes and min(round_up(sizes[0], _KEY_STEP), 8 * _KEY_STEP)
+            return replace(self, few_rows_keys=keys) if keys else None
+        parameters = {**(self.tiling._asdict() if self.few_rows_keys else {}), **parameters}
         depths = (self.work.key_depth.size, self.work.value_depth.size)
         tiling = fit_tiling(parameters, self.work.row_count, depths, self.family)
-        return replace(self, tiling=tiling) if tiling else None
+        return replace(self, tiling=tiling, few_rows_keys=0) if tiling else None
 
     def changes(self) -> Iterator[KernelParameters]:
+        if self.few_rows_keys:
+            return iter([self.tiling._asdict(), *scaled({"block_keys": self.few_rows_keys})])
         return self.tiling.changes(self.family)
 
     def c_source(self, symbol: str) -> str:
         work = self.work
+        # vdpbf16ps needs the weights rounded to bf16, which a wider result would show.
+        may_pair = work.out.dtype == "bf16"
         macros = {
             "KERNEL_NAME": symbol,
             f"INPUT_{work.q.dtype.upper()}": "",
             f"OUTPUT_{work.out.dtype.upper()}": "",
             "VECTOR_BYTES": self.family.vector_bytes,
-            # vdpbf16ps needs the weights rounded to bf16, which a wider result would show.
-            "DEPTH_GROUP": self.family.depth_group(work.q.dtype) if work.out.dtype == "bf16" else 1,
+            "DEPTH_GROUP": self.family.depth_group(work.q.dtype) if may_pair else 1,
             "HAS_WINDOW": int(work.has_window),
             "KEY_START(i)": f"({work.first_start}l + {_offset(work.rows, 'keys_lost')})",
             "KEY_LIMIT(i)": f"({work.first_limit}l + {_offset(work.rows, 'keys_gained')})",
@@ -94,7 +108,9 @@ class AttentionPlan(TunablePlan):
             macros[f"{operand.upper()}_HEAD(i)"] = _offset(work.heads, operand)
             macros[f"{operand.upper()}_ROW(i)"] = _offset(rows, operand)
             sizes[f"{operand.upper()}_STRIDE"] = getattr(within, operand)
-        return specialise("attention.c", macros, sizes | self.tiling.sizes)
+        few = {"FEW_ROWS": 1, "SPAN": 1, "GROUP": work.row_count, "BLOCK_KEYS": self.few_rows_keys}
+        sizes |= few if self.few_rows_keys else self.tiling.sizes
+        return specialise("attention.c", macros, sizes)
 
 
 def cap_macros(cap: SoftCap | None) -> dict[str, str]:
@@ -122,4 +138,8 @@ def plan_attention(work: Attention, family: Family, threads: int) -> AttentionPl
         raise LeftToCompilerError(f"it has more than {_MAX_KEYS} keys")
     depths = (work.key_depth.size, work.value_depth.size)
     tiling = choose_tiling(work.head_count, work.row_count, depths, family, threads)
-    return AttentionPlan(work, family, tiling)
+    is_contiguous = work.key_depth.q == work.key_depth.k == work.value_depth.v == 1
+    is_few = (
+        is_contiguous and len({*depths}) == 1 and has_few_rows(work.row_count, depths[0], family)
+    )
+    return AttentionPlan(work, family, tiling, _KEY_STEP if is_few else 0)

@@ -71,3 +71,12 @@ def choose_tiling(
     # With a single tile, a staged block is used once, and is best still in L1.
     keys = 96 if block_rows > tile_rows else 48 if max(depths) < 128 else 24
     return Tiling(tile_rows, scalars, block_rows, round_up(keys, math.lcm(scalars, family.lanes)))
+
+
+def has_few_rows(rows: int, depth: int, family: Family) -> bool:
+    """Whether few_rows.h is the faster kernel.
+
+    It needs a horizontal sum for each score, which pays only for long heads and few query rows.
+    """
+    is_cheap = rows * max(family.lanes, 8) <= min(3 * depth // 2, 128)
+    return is_cheap and depth % (2 * family.lanes) == 0

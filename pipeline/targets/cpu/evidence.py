@@ -11,7 +11,13 @@ _LINKED = re.compile(r"^declare [^@\n]*@(?!llvm\.)(\w+)\(", re.MULTILINE)
 _LABEL = re.compile(r"^(?:define [^@\n]*@)?(iree_uk_\w+?_tile_\w+)[.(]", re.MULTILINE)
 _SCOPE = re.compile(r'!"(iree_uk_mmt4d_tile_\w+)"')
 _ENTRY = re.compile(r"call [^@\n]*@(iree_uk_\w+)\(")
-_WITHOUT_PRODUCTS = ("iree_uk_pack", "iree_uk_unpack", "ukbench_paged_merge", "ukbench_paged_soft")
+_WITHOUT_PRODUCTS = (
+    "iree_uk_pack",
+    "iree_uk_unpack",
+    "ukbench_pack_",
+    "ukbench_paged_merge",
+    "ukbench_paged_soft",
+)
 _TILES = re.compile(r"lowering_config<([^<>]*)>")
 # A module imports this to submit a command buffer, and with the suffix to replay one that was
 # recorded earlier on new bindings.

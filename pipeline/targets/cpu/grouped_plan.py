@@ -62,7 +62,7 @@ def plan_grouped(task: Task, family: Family, threads: int) -> GroupedPlan:
     weights = Strides(op.N * op.K, *((1, op.K) if op.transpose_b else (op.N, 1)))
     strides = (Strides(0, op.K, 1), weights, Strides(0, op.N, 1))
     work = Contraction(active, rows, op.N, op.K, a, b, c, *strides, accumulate=False)
-    blocking = default_blocking(work, kernel, family, threads)
+    blocking = default_blocking(work, kernel, replace(family, matrix_tile=None), threads)
     if blocking.tile_m > _MAX_TILE_M:
         blocking = blocking._replace(
             tile_m=family.tile_m, block_m=round_up(blocking.block_m, family.tile_m)

@@ -1,16 +1,18 @@
 """Chooses the kernel and the blocking for a contraction, from its sizes and strides alone."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Literal, NamedTuple
 
 from ...core.sizes import ceil_div, round_up
-from ...ir.work.contraction import Contraction
+from ...ir.work.contraction import Contraction, Panels
 from .families import Family
 from .plan import MAX_SCRATCH_LANES, even_block
 
 Kernel = Literal["packed", "prepacked", "rows", "dots", "columns"]
 
-# Up to this M, reading B in place is faster than packing it, even once for all calls.
+# Up to this M, reading a narrow B in place is faster than packing it, even once for all calls.
 _FEW_ROWS = 8
 # Up to this M, dot products are faster than transposing B.
 _SMALL_M = 32
@@ -39,6 +41,8 @@ _RESIDENT_LANES = 1 << 16
 _STREAMED_STEPS = 4096
 # They are split sooner if the packed B would exceed this many lanes, and so leave L2.
 _STREAMED_B_LANES = 1 << 17
+# The depth and the width of a block of prepacked weights, for few rows of A and for one tile.
+_STREAMED_BLOCK, _ONE_TILE_BLOCK = (1024, 1024), (8192, 384)
 # Addresses this far apart share a set of L1, which has 8 ways or more.
 _L1_WAY_BYTES = 4096
 
@@ -58,7 +62,16 @@ def oriented(work: Contraction, kernel: Kernel) -> Contraction:
     return work.transposed() if kernel == "columns" else work
 
 
+def suits_panels(panels: Panels, family: Family) -> bool:
+    """No vector may straddle two panels, and each tile must start where its block's tiles do."""
+    return panels.width % family.lanes == 0 and not max(panels.width, family.tile_n) % min(
+        panels.width, family.tile_n
+    )
+
+
 def possible_kernels(work: Contraction) -> list[Kernel]:
+    if work.panels:
+        return ["packed"]
     is_small, is_by_column = work.m <= _MAX_UNPACKED_M, work.b_strides.row == 1
     possible: dict[Kernel, bool] = {
         "columns": is_small and is_by_column,
@@ -70,9 +83,19 @@ def possible_kernels(work: Contraction) -> list[Kernel]:
     return [kernel for kernel, is_possible in possible.items() if is_possible]
 
 
+def matrix_tile(work: Contraction, kernel: Kernel, family: Family) -> tuple[int, int] | None:
+    """Matrix registers are loaded from rows of A that run along K."""
+    suits = kernel == "packed" and depth_group(work, family) > 1 and work.a_strides.column == 1
+    return family.matrix_tile if suits and not work.panels else None
+
+
 def default_kernel(work: Contraction, family: Family) -> Kernel:
+    if matrix_tile(work, "packed", family) and work.m >= 2 * _FEW_ROWS:
+        return "packed"
     possible = possible_kernels(work)
-    is_small = work.m <= (_FEW_ROWS if "prepacked" in possible else _MEDIUM_M)
+    is_small = work.m <= _MEDIUM_M
+    if "prepacked" in possible:
+        is_small = work.m <= _FEW_ROWS and work.n < 4 * family.tile_n
     fills_lanes = work.m > family.lanes and 5 * work.m >= 4 * round_up(work.m, family.lanes)
     # Beyond 8 lanes, transposing a 32-bit B slows down as much as a horizontal sum does, so wider
     # vectors do not move the threshold.
@@ -110,9 +133,15 @@ def default_blocking(work: Contraction, kernel: Kernel, family: Family, threads:
     if kernel == "rows":
         return _rows_blocking(work, family, threads)
     if kernel == "prepacked":
-        # With few rows of A, a block can be deeper along K, which makes the reads of B longer.
-        steps = family.block_steps * (4 if work.m <= _SMALL_M else 1)
-        return _packed_blocking(work, family, threads, steps, _MAX_RESIDENT_M, _STREAM_B_COST)
+        return _prepacked_blocking(work, family, threads)
+    if work.panels:
+        steps, tiles = _packed_steps(work, family), tiles_of(work, kernel, family)
+        block = _packed_blocking(work, family, threads, steps, _MAX_BLOCK_M, _PACK_B_COST, tiles)
+        return block._replace(block_n=round_up(block.block_n, work.panels.width))
+    if tile := matrix_tile(work, kernel, family):
+        # A sliver of A is over five times as tall, and must still fit in L1.
+        own = replace(family, tile_m=tile[0], tile_n=tile[1], block_steps=256, block_n=512)
+        return _packed_blocking(work, own, threads, 256, _MAX_BLOCK_M, _PACK_B_COST, [tile])
     work = oriented(work, kernel)
     return _packed_blocking(
         work, family, threads, _packed_steps(work, family), _MAX_BLOCK_M, _PACK_B_COST
@@ -120,6 +149,8 @@ def default_blocking(work: Contraction, kernel: Kernel, family: Family, threads:
 
 
 def reads_a_in_place(work: Contraction, kernel: Kernel, blocking: Blocking, family: Family) -> bool:
+    if (blocking.tile_m, blocking.tile_n) == family.matrix_tile:
+        return False
     is_streamed = blocking.block_n <= 2 * blocking.tile_n
     return kernel in ("packed", "columns") and _a_fits_l1_in_place(
         oriented(work, kernel), family, blocking.tile_m, 0 if is_streamed else blocking.block_k
@@ -154,7 +185,9 @@ def tiles_of(work: Contraction, kernel: Kernel, family: Family) -> list[tuple[in
         registers = family.tile_registers
         widths = [vectors for vectors in (2, 3, 4, 8) if vectors <= registers]
         return [(min(work.m, registers // x), x * family.lanes) for x in widths]
-    return family.tiles
+    if work.panels:
+        return [(family.tile_m, family.tile_n)]
+    return [*filter(None, [matrix_tile(work, kernel, family)]), *family.tiles]
 
 
 def fit_blocking(
@@ -170,7 +203,7 @@ def fit_blocking(
         return even_block(size, round_up(block, multiple), multiple)
 
     block_m = work.m if kernel in ("rows", "dots") else even(work.m, block_m, tile_m)
-    block_n = even(work.n, block_n, tile_n)
+    block_n = even(work.n, block_n, max(tile_n, work.panels.width if work.panels else 1))
     if kernel == "rows":
         block_k = min(round_up(block_k, 4 * group), family.block_steps * group)
     else:
@@ -182,7 +215,7 @@ def fit_blocking(
 def scratch_lanes(blocking: Blocking, work: Contraction, kernel: Kernel, group: int) -> int:
     """The size in lanes of the largest buffer in a workgroup's scratch memory."""
     rows, columns, steps = blocking.block_m, blocking.block_n, blocking.block_k // group
-    narrows = work.epilogue and work.epilogue.dtype != work.c.dtype
+    narrows = work.epilogue and work.epilogue.result.element.bits < 32
     keeps_sums = kernel == "rows" or (narrows and work.k > blocking.block_k)
     packed = {"dots": rows * steps, "prepacked": rows * steps, "rows": 0}.get(
         kernel, steps * columns
@@ -209,7 +242,13 @@ def _packed_steps(work: Contraction, family: Family) -> int:
 
 
 def _packed_blocking(
-    work: Contraction, family: Family, threads: int, steps: int, max_rows: int, b_cost: int
+    work: Contraction,
+    family: Family,
+    threads: int,
+    steps: int,
+    max_rows: int,
+    b_cost: int,
+    tiles: Sequence[tuple[int, int]] = (),
 ) -> Blocking:
     group = depth_group(work, family)
     block_k = even_block(work.k, steps * group, family.lanes * group)
@@ -230,15 +269,35 @@ def _packed_blocking(
         counts = range(fewest, fewest + 4 * threads)
         return sorted({round_up(ceil_div(size, count), tile) for count in counts}, reverse=True)
 
-    blockings = [
-        Blocking(rows, columns, block_k, tile_m, tile_n)
+    tiles = tiles or [
+        (tile_m, tile_n)
         for tile_m, tile_n in reversed(family.tiles)
         if tile_n <= family.tile_n
         and (_a_fits_l1_in_place(work, family, tile_m, 0) or not _streams_a(work, family))
+    ]
+    blockings = [
+        Blocking(rows, columns, block_k, tile_m, tile_n)
+        for tile_m, tile_n in tiles
         for rows in candidates(work.m, max_rows, tile_m)
         for columns in candidates(work.n, max_columns, tile_n)
     ]
     return min(blockings, key=time)
+
+
+def _prepacked_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
+    block = _packed_blocking(
+        work, family, threads, family.block_steps, _MAX_RESIDENT_M, _STREAM_B_COST
+    )
+    if work.m > _SMALL_M:
+        return block
+    # Each further tile of rows is a pass over the panel in which memory is less busy.
+    tiles = [(m, n) for m, n in family.tiles if 3 * block.tile_n <= 4 * n < 4 * block.tile_n]
+    tile_m, tile_n = min([block[3:], *tiles], key=lambda tile: ceil_div(work.m, tile[0]))
+    # B only streams past, so a block can be wide, and A is packed less often.
+    depth, width = _ONE_TILE_BLOCK if work.m <= tile_m else _STREAMED_BLOCK
+    block_k = even_block(work.k, depth, family.lanes * depth_group(work, family))
+    block_n = _shared_block(work, width, tile_n, threads)
+    return Blocking(round_up(work.m, tile_m), block_n, block_k, tile_m, tile_n)
 
 
 def _products_cost(block: Blocking, rows: int, columns: int, family: Family) -> float:

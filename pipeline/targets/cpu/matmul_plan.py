@@ -7,9 +7,10 @@ from typing import Self
 from ...core.sizes import ceil_div
 from ...core.tensors import TensorType
 from ...core.variants import KernelParameters
-from ...ir.work.contraction import Contraction, Epilogue, Strides
+from ...ir.work.contraction import Contraction, Strides
 from ...ir.work.interface import Interface, LeftToCompilerError
 from ..rewriting import specialise
+from .epilogues import epilogue_macros, epilogue_name, epilogue_of, epilogue_operands
 from .families import Family
 from .matmul_blocking import (
     Blocking,
@@ -21,6 +22,7 @@ from .matmul_blocking import (
     oriented,
     possible_kernels,
     reads_a_in_place,
+    suits_panels,
     tiles_of,
 )
 from .plan import Packing, TunablePlan, read_sizes, scaled
@@ -33,6 +35,7 @@ class MatmulPlan(TunablePlan):
     threads: int
     kernel: Kernel
     blocking: Blocking
+    is_spaced = True
 
     @property
     def _work(self) -> Contraction:
@@ -40,14 +43,8 @@ class MatmulPlan(TunablePlan):
         return oriented(self.contraction, self.kernel)
 
     @property
-    def _epilogue(self) -> Epilogue:
-        return self._work.epilogue or Epilogue(self.contraction.c.dtype)
-
-    @property
     def name(self) -> str:
-        work, last = self.contraction, self._epilogue
-        types = work.a.dtype + "_bias" * bool(last.bias)
-        types += f"_to_{last.dtype}" * (last.dtype != work.c.dtype)
+        types = self.contraction.a.dtype + epilogue_name(self.contraction)
         tile = f"{self.blocking.tile_m}x{self.blocking.tile_n}"
         return f"ukbench_matmul_{self.kernel}_{types}_{tile}_{self.family.name}"
 
@@ -58,16 +55,14 @@ class MatmulPlan(TunablePlan):
 
     @property
     def interface(self) -> Interface:
-        work, last = self._work, self._epilogue
+        work = self._work
         types = {"a": work.a, "b": work.b, "initial": work.c}
         order = ("b", "a", "initial") if work.swapped else types
         arguments = {name: types[name] for name in order}
-        if last.bias:
-            arguments["bias"] = last.bias
+        further, result = epilogue_operands(work), epilogue_of(work).result
+        arguments |= further
         # C is passed in place of an operand that the kernel does not read.
-        optional = ["initial" if work.accumulate else "c", "bias" if last.bias else "c"]
-        passed = ["a", "b", "c", *optional]
-        result = work.c.of(last.dtype)
+        passed = ["a", "b", "c", "initial" if work.accumulate else "c", *further]
         return Interface(arguments, {"c": result}, passed, ["initial"] * (result == work.c))
 
     @property
@@ -87,6 +82,7 @@ class MatmulPlan(TunablePlan):
         marks = {
             "transpose_a": work.a_strides.column != 1,
             "transpose_b": work.b_strides.column != 1,
+            "blocked": work.panels,
             "accumulate": work.accumulate,
             "constant_b": work.b_is_weight,
         }
@@ -122,7 +118,7 @@ class MatmulPlan(TunablePlan):
         )
 
     def c_source(self, symbol: str, any_rows: bool = False) -> str:
-        work, last = self._work, self._epilogue
+        work = self._work
         if packing := self.packings.get("b"):
             # A panel that starts at column n then starts n times this stride into the packed B.
             _, steps, _, group = packing.packed.shape
@@ -138,7 +134,6 @@ class MatmulPlan(TunablePlan):
             ("A", "MK", work.a_strides),
             ("B", "KN", work.b_strides),
             ("C", "MN", work.c_strides),
-            ("BIAS", "MN", last.bias_strides),
         )
         for operand, sides, strides in layouts:
             for side, stride in zip(("BATCH", *sides), strides, strict=True):
@@ -147,18 +142,26 @@ class MatmulPlan(TunablePlan):
         macros = {
             "KERNEL_NAME": symbol,
             f"INPUT_{work.a.dtype.upper()}": "",
-            f"OUTPUT_{last.dtype.upper()}": "",
             "VECTOR_BYTES": self.family.vector_bytes,
             "DEPTH_GROUP": depth_group(work, self.family),
             "ACCUMULATE": int(work.accumulate),
-            "HAS_BIAS": int(bool(last.bias)),
-            "SHIFT": last.shift,
+            **epilogue_macros(work),
             "MANY_STREAMS": int(self.family.many_streams),
+            "NEAR_PREFETCH_BYTES": self.family.near_prefetch_bytes,
+            **panel_macros(work),
             "A_IN_PLACE": int(in_place),
             "ANY_ROWS": int(any_rows),
         }
         source = "packed" if self.kernel == "columns" else self.kernel
         return specialise(f"matmul_{source}.c", macros, constants)
+
+
+def panel_macros(work: Contraction) -> dict[str, object]:
+    return (
+        {f"PANEL_{name.upper()}": f"{x}ul" for name, x in work.panels._asdict().items()}
+        if work.panels
+        else {}
+    )
 
 
 def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
@@ -168,6 +171,8 @@ def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
             f"there is no ukernel for {work.a.dtype} x {work.b.dtype} summed in {work.c.dtype}"
         )
     # The kernels vectorise along N, so that must be C's long, contiguous side.
+    if work.panels and not suits_panels(work.panels, family):
+        raise LeftToCompilerError("its blocks along N do not suit a tile")
     if work.c_strides.row == 1 and (work.c_strides.column != 1 or work.n < work.m):
         work = work.transposed()
     if work.c_strides.column != 1 or 1 not in work.a_strides[1:] or 1 not in work.b_strides[1:]:

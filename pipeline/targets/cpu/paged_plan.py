@@ -15,7 +15,7 @@ from ...ir.work.task import Task
 from ...workloads.paged_attention.shapes import SCORING, PagedShapes
 from ..rewriting import specialise
 from .attention_plan import cap_macros
-from .attention_tiling import Tiling, choose_tiling, fit_tiling
+from .attention_tiling import Tiling, choose_tiling, fit_tiling, has_few_rows
 from .families import Family
 from .plan import TunablePlan, even_block, read_sizes, scaled
 
@@ -54,7 +54,7 @@ _TENSORS = {
 _MIN_STRIP_BYTES = 128
 _SPANS_PER_THREAD = 4
 _MIN_SPAN_TOKENS = 512
-# For paged_few_rows.c: the most values of Q in a workgroup, the multiple of keys that fills whole
+# For few_rows.h: the most values of Q in a workgroup, the multiple of keys that fills whole
 # tiles, and the size of a block of K that fits in L1 beside Q.
 _MAX_ROW_VALUES, _KEY_STEP, _BLOCK_BYTES = 1 << 13, 12, 12 << 10
 
@@ -68,7 +68,8 @@ class PagedPlan(TunablePlan):
     scale: float
     family: Family
     tiling: Tiling
-    # What one workgroup covers: tokens in paged_scores, and columns of V in paged_values.
+    # What one workgroup covers: tokens in paged_scores, columns of V in paged_values, and KV heads
+    # in paged_attention.
     span: int
     # Whether the function's own body rounds the weights to the values' type.
     rounds_weights: bool
@@ -129,20 +130,16 @@ class PagedPlan(TunablePlan):
         return render_mlir("tasks/paged", name=self.task, **values)
 
     def c_source(self, symbol: str) -> str:
-        may_pair = self.rounds_weights or self.task == "paged_scores"
-        group = self.family.depth_group(self.shapes.dtype) if may_pair else 1
-        return self._specialised(f"{self.task}.c", symbol, self.tiling.sizes, group)
+        return self._specialised(symbol, self.tiling.sizes)
 
-    def _specialised(
-        self, file: str, symbol: str, blocks: Mapping[str, int], group: int = 1
-    ) -> str:
-        shapes = self.shapes
+    def _specialised(self, symbol: str, blocks: Mapping[str, int]) -> str:
+        shapes, may_pair = self.shapes, self.rounds_weights or self.task == "paged_scores"
         macros = {
             "KERNEL_NAME": symbol,
             f"INPUT_{shapes.dtype.upper()}": "",
             "OUTPUT_F32": "",
             "VECTOR_BYTES": self.family.vector_bytes,
-            "DEPTH_GROUP": group,
+            "DEPTH_GROUP": self.family.depth_group(shapes.dtype) if may_pair else 1,
             "SCALE": f"{self.scale!r}f",
             **cap_macros(SoftCap(shapes.softcap, 1 / shapes.softcap) if shapes.softcap else None),
         }
@@ -150,13 +147,11 @@ class PagedPlan(TunablePlan):
         sizes |= {"KV_HEADS": shapes.Hkv, "GROUP": shapes.group, "DEPTH": shapes.D}
         sizes |= {"PAGE_TOKENS": shapes.P, "TABLE_WIDTH": shapes.table_width}
         sizes |= {"QUERIES": shapes.queries, "WINDOW": shapes.window}
-        return specialise(file, macros, {**sizes, **blocks})
+        return specialise(f"{self.task}.c", macros, {**sizes, **blocks})
 
 
 @dataclass(frozen=True)
 class FewRowsPlan(PagedPlan):
-    """The plan for paged_few_rows.c. Its `span` is the number of KV heads in a workgroup."""
-
     @property
     def name(self) -> str:
         return f"ukbench_{self.task}_{self.shapes.dtype}_few_rows_{self.family.name}"
@@ -184,7 +179,8 @@ class FewRowsPlan(PagedPlan):
         return scaled({"block_keys": self.tiling.block_keys, "heads": self.span})
 
     def c_source(self, symbol: str) -> str:
-        return self._specialised("paged_few_rows.c", symbol, {"BLOCK_KEYS": self.tiling.block_keys})
+        sizes = {"FEW_ROWS": 1, "BLOCK_KEYS": self.tiling.block_keys}
+        return self._specialised(symbol, sizes)
 
 
 def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
@@ -202,21 +198,12 @@ def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
     is_whole = task.name != "paged_attention" or shapes.sequences == shapes.B
     if not is_whole or not math.isfinite(scale):
         raise task.signature_mismatch
-    if task.name == "paged_attention" and _has_few_rows(shapes, family):
+    if task.name == "paged_attention" and has_few_rows(shapes.group, shapes.D, family):
         few = FewRowsPlan(*fields)
         span = few.fitted(max(heads // threads, 1), 1).span
         token_bytes = shapes.pool.element.nbytes(span * shapes.D)
         return few.fitted(span, min(ceil_div(_BLOCK_BYTES, token_bytes), 4 * _KEY_STEP))
     return plan
-
-
-def _has_few_rows(shapes: PagedShapes, family: Family) -> bool:
-    """Whether paged_few_rows.c is the faster kernel.
-
-    It needs a horizontal sum for each score, which pays only for long heads and few query rows.
-    """
-    is_cheap = shapes.group * max(family.lanes, 8) <= min(3 * shapes.D // 2, 128)
-    return is_cheap and shapes.D % (2 * family.lanes) == 0
 
 
 def _choose_span(task: str, shapes: PagedShapes, threads: int) -> tuple[int, int]:
@@ -226,6 +213,8 @@ def _choose_span(task: str, shapes: PagedShapes, threads: int) -> tuple[int, int
         count = max(n for n in range(1, min(threads, most) + 1) if shapes.D % n == 0)
         return shapes.D // count, count
     share = ceil_div(shapes.tokens, _SPANS_PER_THREAD * threads)
+    if task == "paged_attention":
+        return 1, 1
     is_split = task == "paged_scores" and threads > 1
     span = even_block(shapes.tokens, max(share, _MIN_SPAN_TOKENS), 1) if is_split else shapes.tokens
     return span, ceil_div(shapes.tokens, span)

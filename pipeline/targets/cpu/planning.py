@@ -11,6 +11,7 @@ from ...ir.work.attention import Attention
 from ...ir.work.contraction import Contraction
 from ...ir.work.interface import LeftToCompilerError
 from ...ir.work.kinds import Work
+from ...ir.work.quantised import QuantisedContraction
 from ...ir.work.task import Task
 from .attention_plan import plan_attention
 from .attention_tiling import Tiling
@@ -21,6 +22,7 @@ from .matmul_plan import plan_matmul
 from .paged_plan import PAGED_TASKS, plan_paged
 from .plan import CpuKernelPlan, TunablePlan
 from .probe_plan import PROBE_TASKS, plan_probe
+from .quantised_plan import QuantisedKernel, plan_quantised
 from .stream_plan import STREAM_TASKS, plan_stream
 from .tiles_plan import TILE_TASKS, plan_tiles
 
@@ -33,7 +35,7 @@ def _tile(given: object) -> str:
 
 # What `tune` searches, as options of the target. Ascend's options have the names tile_m and tile_n.
 KERNEL_OPTIONS = (
-    Parameter("kernel", choice("matmul kernel", get_args(Kernel))),
+    Parameter("kernel", choice("matmul kernel", (*get_args(Kernel), *get_args(QuantisedKernel)))),
     Parameter("tile", _tile),
     *(Parameter(x, integer()) for x in ("block_m", "block_n", "block_k", *Tiling._fields, "heads")),
 )
@@ -73,6 +75,8 @@ def plan_tuned_kernel(
 def plan_kernel(work: Work, family: Family, threads: int) -> CpuKernelPlan:
     if isinstance(work, Contraction):
         return plan_matmul(work, family, threads)
+    if isinstance(work, QuantisedContraction):
+        return plan_quantised(work, family, threads)
     if isinstance(work, Attention):
         return plan_attention(work, family, threads)
     if work.name not in _TASKS:

@@ -94,8 +94,8 @@ def plan_matmul(work: Contraction, capability: int) -> MatmulPlan:
         raise LeftToCompilerError(
             "the CUDA ukernel takes bf16 or f16 to f32, not {} x {} to {}".format(*types)
         )
-    if work.epilogue:
-        raise LeftToCompilerError("the CUDA ukernel has no epilogue")
+    if work.epilogue or work.panels:
+        raise LeftToCompilerError("the CUDA ukernel has no epilogue, and reads no panels")
     if capability < FIRST_WITH_MMA:
         raise LeftToCompilerError(f"the CUDA ukernel needs sm_{FIRST_WITH_MMA}")
     tile_m, tile_n = (next((x for x in (32, 64) if side <= x), 128) for side in (work.m, work.n))

@@ -13,8 +13,10 @@ from ...core.parameters import Parameter, Values, boolean, choice, integer
 from ...core.tensors import Array
 from ..base import Baseline, Expected, Fill, Workload
 from ..fills import real_values, small_integers
+from . import quantised
 from .baselines import cublas_baselines, matmul_baselines
 from .problem import MatmulProblem
+from .quantised_baselines import quantised_baselines
 from .reference import block_float_reference, matmul_reference
 
 DEFAULT_SHIFT = 8
@@ -46,21 +48,26 @@ class Matmul(MatmulProblem, Workload):
         Parameter("acc", _dtype, ("acc_dtype", "accumulator")),
         Parameter("out", _dtype, ("out_dtype", "output")),
         Parameter("shift", integer(0, 31)),
+        *quantised.PARAMETERS,
+        Parameter("constant_b", boolean, ("constant", "const", "constant_weights")),
     )
 
     @staticmethod
     def _defaults(given: Values) -> Values:
         wide = ELEMENT_TYPES[given["dtype"]].accumulators[0]
+        is_quantised = given.get("weights", "none") != "none"
         return {
             "B": 1,
             "transpose_a": False,
-            "transpose_b": False,
+            "transpose_b": is_quantised,
             "layout": "plain",
             **dict.fromkeys(DEFAULT_BLOCK),
             "bias": "none",
             "acc": wide,
             "out": given.get("acc", wide),
             "shift": DEFAULT_SHIFT if given.get("out") == "i8" else 0,
+            **quantised.DEFAULTS,
+            "constant_b": is_quantised,
         }
 
     @classmethod
@@ -71,7 +78,7 @@ class Matmul(MatmulProblem, Workload):
         if given.get("layout") == "blocked" or given.keys() & DEFAULT_BLOCK:
             given = {"layout": "blocked", **DEFAULT_BLOCK, **given}
             _require_whole_blocks({**cls._defaults(given), **given})
-        op = cls(**{**cls._defaults(given), **given})
+        op = cls(**quantised.completed({**cls._defaults(given), **given}, given.keys()))
         sums = ELEMENT_TYPES[op.dtype].accumulators
         if op.acc not in sums:
             raise UsageError(f"acc={op.acc}: dtype={op.dtype} accumulates in {' or '.join(sums)}")
@@ -86,13 +93,28 @@ class Matmul(MatmulProblem, Workload):
 
     @property
     def params(self) -> Values:
-        defaults = self._defaults(vars(self))
+        # The id of quantised weights always has their group.
+        defaults = {**self._defaults(vars(self)), "group": 0 if self.is_quantised else self.group}
         return {name: value for name, value in vars(self).items() if value != defaults.get(name)}
+
+    @property
+    def needs(self) -> frozenset[str]:
+        marks = {
+            "constant weights (constant_b=true)": self.constant_b,
+            "quantised weights": self.is_quantised,
+        }
+        return frozenset(filter(marks.get, marks))
+
+    @property
+    def compute_type(self) -> str:
+        return self.dtype if not self.is_quantised else "i8" if self.activations == "i8" else "f32"
 
     def mlir(self, form: str | None = None) -> str:
         return render_mlir("workloads/matmul", op=self)
 
     def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
+        if self.is_quantised:
+            return quantised.inputs(self, fill, rng)
         tensors = self.signature.inputs
         if fill == "real":
             return [real_values(tensor, rng) for tensor in tensors]
@@ -107,6 +129,8 @@ class Matmul(MatmulProblem, Workload):
         return [a, b, *bias]
 
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        if self.is_quantised:
+            return quantised.reference(self, inputs, fill)
         return matmul_reference(self, inputs, fill)
 
     def block_float_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
@@ -115,13 +139,13 @@ class Matmul(MatmulProblem, Workload):
     def working_bytes(self, baselines: bool) -> int:
         # The reference holds C several times over in 64 bits. A baseline may widen to float64.
         widened = 16 * sum(each.size for each in self.signature.inputs) if baselines else 0
-        return 40 * self.sums.size + widened
+        return 40 * self.sums.size + widened + 3 * self.N * self.K * self.is_quantised
 
     def gpu_baselines(self) -> list[Baseline]:
-        return cublas_baselines(self)
+        return [] if self.is_quantised else cublas_baselines(self)
 
     def baselines(self) -> list[Baseline]:
-        return matmul_baselines(self)
+        return quantised_baselines(self) if self.is_quantised else matmul_baselines(self)
 
 
 def _require_whole_blocks(values: Values) -> None:

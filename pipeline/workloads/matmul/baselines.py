@@ -4,6 +4,7 @@ In NumPy and PyTorch, only f32 and f64 reach a BLAS on every CPU, so other types
 The conversions are timed, and write into buffers that are allocated once.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from ...core.packages import installed_version
 from ...process.host import cpu_identity
 from ..base import Baseline, BaselineCall
 from ..libraries import Library, OnnxRuntime
+from .prepacking import prepacking_baselines
 from .problem import MatmulProblem
 
 # Writes A B into its third argument. A may have fewer rows than the case that it was made for.
@@ -57,7 +59,7 @@ def matmul_baselines(op: MatmulProblem) -> list[Baseline]:
         baselines.append(Baseline("torch-native", "torch", "_int_mm", results, native))
     if op.dtype == "i8" and not op.has_epilogue and not op.transpose_a and not op.transpose_b:
         baselines += _onnx_baselines(op)
-    return baselines
+    return baselines + (prepacking_baselines(op) if op.constant_b else [])
 
 
 def _onnx_baselines(op: MatmulProblem) -> list[Baseline]:
@@ -210,11 +212,14 @@ def _widener(op: MatmulProblem, library: Library) -> Callable[[Any, Any], tuple[
     if op.dtype == "f32":
         return partial(_oriented, op)
     wide_a, wide_b = (library.empty(each.shape, np.float32) for each in op.signature.inputs[:2])
+    # A constant B is widened only by the first call, which is not timed.
+    is_due = itertools.chain([True], itertools.repeat(not op.constant_b))
 
     def widen(a: Any, b: Any) -> tuple[Any, Any]:
         rows = wide_a[: len(a)]
         library.copy(rows, a)
-        library.copy(wide_b, b)
+        if next(is_due):
+            library.copy(wide_b, b)
         return _oriented(op, rows, wide_b)
 
     return widen

@@ -23,6 +23,25 @@ class MatmulProblem:
     acc: str
     out: str
     shift: int
+    # The type of B's codes, or `none`. The next four describe quantised weights.
+    weights: str
+    group: int
+    scales: str
+    zero_points: bool
+    activations: str
+    constant_b: bool
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.weights != "none"
+
+    @property
+    def b_parts(self) -> dict[str, TensorType]:
+        if not self.is_quantised:
+            return {"b": self._tensor(self.indices[2], self.dtype)}
+        groups = TensorType((self.N, self.K // self.group), self.scales)
+        parts = {"codes": TensorType((*groups.shape, self.group), self.weights), "scales": groups}
+        return parts | ({"zeros": groups.of("i8")} if self.zero_points else {})
 
     @property
     def indices(self) -> tuple[str, str, str, str]:
@@ -52,9 +71,10 @@ class MatmulProblem:
 
     @property
     def signature(self) -> Signature:
-        a, b = (self._tensor(each, self.dtype) for each in self.indices[1:3])
+        a, b = self._tensor(self.indices[1], self.dtype), self.b_parts.values()
         bias = {"none": (), "row": (TensorType((self.N,), self.acc),), "full": (self.sums,)}
-        return Signature((a, b, *bias[self.bias]), (self.sums.of(self.out),))
+        constants = tuple(range(1, 1 + len(b))) if self.constant_b else ()
+        return Signature((a, *b, *bias[self.bias]), (self.sums.of(self.out),), constants=constants)
 
     @property
     def flops(self) -> int:

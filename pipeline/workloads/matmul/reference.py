@@ -20,7 +20,7 @@ def matmul_reference(op: MatmulProblem, inputs: Sequence[Array], fill: Fill) -> 
     slices, bias = _slices(op, *inputs[:2]), list(inputs[2:])
     if op.sums.element.is_integer:
         return [_integer_reference(op, slices, bias)]
-    return [_float_reference(op, slices, bias, exact=fill == "integers")]
+    return [float_reference(op, slices, bias, exact=fill == "integers")]
 
 
 def block_float_reference(op: MatmulProblem, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
@@ -72,7 +72,7 @@ def _integer_reference(
     return Expected(_as_stored(op, shifted.astype(ELEMENT_TYPES[op.out].numpy).astype(np.int64)))
 
 
-def _float_reference(
+def float_reference(
     op: MatmulProblem, slices: Iterable[tuple[Array, Array]], bias: list[Array], exact: bool
 ) -> Expected:
     total = np.zeros(op.unblocked.sums.shape, np.float64)

@@ -196,6 +196,19 @@ def test_few_rows_in_any_tile_and_whatever_tuning_may_reach(family):
         assert compare(output["totals"].reshape(inputs[0].shape), expected).mismatch == "", case
 
 
+@pytest.mark.parametrize("family", RUNNABLE)
+def test_a_dense_decode_step_reads_its_keys_in_place(family):
+    rng = random.Random(family_id(family))
+    for dtype, mask in zip(rng.sample(DTYPES, 3), ("none", "bool", "additive"), strict=True):
+        rows = rng.choice(["H=2 Sq=1", "H=2 Sq=3", "H=8 Sq=1", "H=8 Sq=2"])
+        case = f"attention {rows} Hkv=2 Sk={rng.choice([rng.randint(3, 150), 96])} D=96"
+        case += f" dtype={dtype} mask={mask} {rng.choice(['', random_scoring(rng)])}"
+        plan = attention_plan(ukbench.parse_case(case).workload, family)
+        assert "few_rows" in plan.name
+        assert plan.adjusted(plan.tiling._asdict()).parameters == plan.tiling._asdict()
+        assert_right(case, family, "real")
+
+
 @pytest.mark.parametrize(
     "case", ["attention Sq=40 Sk=900 D=64", "paged H=4 Hkv=1 D=128 P=16 context=2000"]
 )

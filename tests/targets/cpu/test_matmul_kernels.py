@@ -13,19 +13,39 @@ from support.guarded import (
     EMULATED,
     FOREIGN,
     NATIVE,
+    TILES,
     WIDE,
     build,
     family_id,
     run_contended,
     run_guarded,
 )
-from ukbench.ir.work.contraction import Epilogue, Strides, from_loops
+from ukbench.ir.work.contraction import Epilogue, Step, Strides, from_loops
+from ukbench.targets.cpu.families import FAMILIES, choose_family
 from ukbench.targets.cpu.matmul_blocking import default_blocking, possible_kernels
 from ukbench.targets.cpu.matmul_plan import plan_matmul
 from ukbench.verify.checking import compare
 
 DTYPES = ("f32", "bf16", "f16", "i8", "i32")
 KERNELS = ("packed", "prepacked", "rows", "dots", "columns")
+
+
+def epilogue_for(op, bias, work):
+    steps, operands, kind = [Step("sums", op.acc)], (), op.acc[0]
+    if bias in ("row", "full"):
+        operands = (
+            (op.signature.inputs[2], work.c_strides if bias == "full" else Strides(0, 0, 1)),
+        )
+        steps += [Step("operand", op.acc), Step(f"arith.add{kind}", op.acc, (0, 1))]
+    if op.shift:
+        last = len(steps) - 1
+        steps += [
+            Step("constant", op.acc, (), op.shift),
+            Step("arith.shrsi", op.acc, (last, last + 1)),
+        ]
+    if op.out != op.acc:
+        steps.append(Step(f"arith.trunc{kind}", op.out, (len(steps) - 1,)))
+    return Epilogue(op.sums.of(op.out), tuple(steps), operands)
 
 
 def plan_for(case, family, threads=3, kernel=None, adds_bias_last=False):
@@ -36,11 +56,8 @@ def plan_for(case, family, threads=3, kernel=None, adds_bias_last=False):
     tensors = [*op.signature.inputs[:2], op.sums]
     accumulate = op.bias == "full" and not adds_bias_last
     work = from_loops(tensors, [batch + each for each in loops], accumulate)
-    if op.bias != "none" and not accumulate:
-        strides = work.c_strides if op.bias == "full" else Strides(0, 0, 1)
-        work = replace(work, epilogue=Epilogue(op.out, op.shift, op.signature.inputs[2], strides))
-    elif op.out != op.acc:
-        work = replace(work, epilogue=Epilogue(op.out, op.shift))
+    if op.out != op.acc or (op.bias != "none" and not accumulate):
+        work = replace(work, epilogue=epilogue_for(op, None if accumulate else op.bias, work))
     plan = plan_matmul(replace(work, b_is_weight=kernel == "prepacked"), family, threads)
     if kernel:
         assert kernel in possible_kernels(plan.contraction), case
@@ -248,3 +265,18 @@ def test_every_other_family_builds_without_a_c_library(family, kernel):
     dtype = ("i8", "f16")[KERNELS.index(kernel) % 2]
     case = random_case(random.Random(0), kernel, dtype, (kernel != "dots", kernel != "rows"))
     assert build(plan_for(case, family, kernel=kernel)[1]) == ""
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "i8"])
+def test_the_layout_for_matrix_registers_is_right(dtype):
+    for sizes in ("M=70 N=45 K=1100 bias=row", "M=16 N=130 K=37 transpose_b=true"):
+        case = f"matmul {sizes} dtype={dtype}"
+        assert "_32x32_" in plan_for(case, TILES)[1].name
+        assert_right(case, TILES)
+
+
+def test_a_family_that_has_never_run_is_chosen_only_by_name():
+    (amx,) = (family for family in FAMILIES if not family.has_run)
+    assert choose_family("x86_64", amx.features).name == "avx512vnni"
+    assert choose_family("x86_64", amx.features, "amx") == amx
+    assert build(plan_for("matmul M=64 N=64 K=64 dtype=i8", amx)[1]) == ""

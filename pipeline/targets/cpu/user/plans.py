@@ -11,6 +11,7 @@ from ....core.tensors import TensorType
 from ....ir.work.contraction import Contraction, Strides
 from ....ir.work.interface import Interface, LeftToCompilerError
 from ....ir.work.kinds import Work
+from ....ir.work.quantised import QuantisedContraction
 from ...rewriting import specialise
 from ..families import Family
 from ..plan import CpuKernelPlan, Relayout, even_block
@@ -167,10 +168,12 @@ def plan_user_kernel(
     work: Work, family: Family, threads: int, entries: Mapping[Contraction, Entry | str] | None
 ) -> UserPlan:
     """`entries` holds a reason where the file does not compile. Without them, any tile will do."""
+    if isinstance(work, QuantisedContraction):
+        raise LeftToCompilerError("a user's kernel takes no quantised weights")
     if not isinstance(work, Contraction):
         raise LeftToCompilerError("a user's kernel takes only contractions")
-    if work.epilogue:
-        raise LeftToCompilerError("a user's kernel has no epilogue")
+    if work.epilogue or work.panels:
+        raise LeftToCompilerError("a user's kernel has no epilogue, and reads no panels")
     if work.a.dtype != work.b.dtype or not {work.a.dtype, work.c.dtype} <= C_TYPES.keys():
         raise LeftToCompilerError(f"ukbench.h has no {work.a.dtype} x {work.b.dtype} product")
     entry = Entry((1, 1, 1)) if entries is None else entries.get(work, _first_reason(entries))
