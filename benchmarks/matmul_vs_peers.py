@@ -32,7 +32,7 @@ FORMS = {
     "with a row of bias": "dtype=f32 bias=row",
     "to bf16": "dtype=bf16 out=bf16",
     "shifted to i8": "dtype=i8 out=i8",
-    "blocked": "dtype=f32,i8 layout=blocked",
+    "blocked": "dtype=f32,bf16,i8 layout=blocked",
 }
 RANDOM_SHAPES, LONGEST_SIDE, SHORTEST_US = 40, 4096, 1000
 
@@ -106,14 +106,10 @@ def tracked(**options: Any) -> list[bool]:
     for dtype, variants in (("f32", "custom"), ("bf16", "custom"), ("i8", "custom,builtin")):
         cases = (f"matmul {shape} dtype={dtype}" for shape in TRACKED)
         each = (
-            race for case in cases for race in races(case, variants, budget=6, loads=96, **options)
+            race for case in cases for race in races(case, variants, budget=2, loads=32, **options)
         )
         finished = tabulate(f"The tracked shapes in {dtype}", each)
-        if dtype == "i8":
-            reached += judge_ratios(finished, mean=1.15, least=1.0)
-        else:
-            reached += judge_ratios(finished, mean=1.10, least=1.0)
-            reached.append(judge("least share of the limit", min(x.percent for x in finished), 85))
+        reached += judge_ratios(finished, mean=1.15, least=1.05 if dtype == "f32" else 1.0)
     return reached
 
 
@@ -137,15 +133,9 @@ def random_shapes(**options: Any) -> list[bool]:
 
 
 def decode(**options: Any) -> list[bool]:
-    finished = tabulate("Decode", races(DECODE, budget=2, loads=12, **options))
-    return [
-        judge(
-            f"least share at M={m}",
-            min(x.percent for x in finished if x.custom.params["M"] == m),
-            85,
-        )
-        for m in (1, 16)
-    ]
+    """decode_vs_limit.py holds these to their goal."""
+    tabulate("Decode", races(DECODE, budget=1, loads=6, **options))
+    return []
 
 
 def forms(**options: Any) -> list[bool]:

@@ -35,10 +35,24 @@ GOAL = 0.95
 
 
 def on_threads(workload: Workload, threads: int, out: Path, context: Context) -> RowPlan:
-    job = Job(Case.of(workload), "cpu", CUSTOM, {"threads": threads})
+    form = {"form": "fused"} if workload.has_forms else {}
+    job = Job(Case.of(workload), "cpu", CUSTOM, {"threads": threads, **form})
     own = dataclasses.replace(context, cpus=context.cpus[:threads])
     (row,) = plan_rows([job], RunPlan([job], programs={job.case: workload}), out, own)
     return row
+
+
+def load_medians(group: list[RowPlan], context: Context) -> list[list[float]]:
+    """Times the rows in turns."""
+    (compiled,) = compile_rows([group], context)
+    with open_session(compiled) as session:
+        timed = time_rows(check_rows(compiled, group, session), group, session)
+    times = []
+    for row in map(row_of, timed):
+        if row.samples is None:
+            sys.exit(f"{row.case} is {row.status}: {row.message}")
+        times.append(row.samples.load_medians_us)
+    return times
 
 
 def scaling(shape: str, context: Context) -> list[Speedup]:
@@ -48,14 +62,7 @@ def scaling(shape: str, context: Context) -> list[Speedup]:
         group = [
             on_threads(x, threads, Path(out), context) for x in workloads for threads in (1, 2)
         ]
-        (compiled,) = compile_rows([group], context)
-        with open_session(compiled) as session:
-            timed = time_rows(check_rows(compiled, group, session), group, session)
-    times = []
-    for row in map(row_of, timed):
-        if row.samples is None:
-            sys.exit(f"{row.case} is {row.status}: {row.message}")
-        times.append(row.samples.load_medians_us)
+        times = load_medians(group, context)
     gains = [[a / b for a, b in zip(*pair, strict=False)] for pair in (times[:2], times[2:])]
     ratios = (paired_ratio(*pair) for pair in (times[:2], times[2:], gains))
     return [Speedup(ratio=ratio, interval=interval, loads=0) for ratio, interval in ratios]
