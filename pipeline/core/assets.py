@@ -6,8 +6,9 @@ from pathlib import Path
 import jinja2
 
 from .dtypes import ELEMENT_TYPES
+from .dynamic import SYMBOLS, factors_of
 from .sizes import ceil_div
-from .tensors import TensorType
+from .tensors import TensorType, size_name, transposed
 
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds these folders inside the package; a checkout holds them beside it.
@@ -26,8 +27,12 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.globals["tensor"] = lambda *parts: TensorType(parts[:-1], parts[-1])
+_TEMPLATES.globals["DYNAMIC"] = SYMBOLS[0]
 _TEMPLATES.globals["ELEMENT_TYPES"] = ELEMENT_TYPES
 _TEMPLATES.globals["ceil_div"] = ceil_div
+_TEMPLATES.globals["transposed"] = transposed
+_TEMPLATES.globals["factors_of"] = factors_of
+_TEMPLATES.globals["size_name"] = size_name
 # The names in an affine expression.
 _TEMPLATES.filters["variables"] = lambda expression: sorted(
     {*re.findall(r"[a-z_]+", expression)} - {"floordiv", "ceildiv", "mod"}

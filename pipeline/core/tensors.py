@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .dtypes import ELEMENT_TYPES, ElementType
+from .dynamic import factors_of, is_dynamic
 
 Array = NDArray[Any]
 Outputs = Literal["caller-owned", "allocated"]
@@ -62,7 +63,26 @@ class TensorType:
         return "x".join([*map(str, self.shape), self.element.tool_name])
 
     def __str__(self) -> str:
-        return f"tensor<{'x'.join([*map(str, self.shape), self.dtype])}>"
+        sides = ("?" if is_dynamic(side) else str(side) for side in self.shape)
+        return f"tensor<{'x'.join([*sides, self.dtype])}>"
+
+    @property
+    def sides(self) -> list[str]:
+        """As operands. For a dynamic one, a template defines %size0, or a product: %size0_1x8."""
+        return [size_name(side) if is_dynamic(side) else str(side) for side in self.shape]
+
+    @property
+    def dynamic_sides(self) -> list[str]:
+        return [size_name(side) for side in self.shape if is_dynamic(side)]
+
+
+def transposed(tensor: TensorType, order: Sequence[int]) -> TensorType:
+    return TensorType(tuple(tensor.shape[i] for i in order), tensor.dtype)
+
+
+def size_name(size: int) -> str:
+    static, numbers = factors_of(size)
+    return f"%size{'_'.join(map(str, numbers))}" + f"x{static}" * (static != 1)
 
 
 @dataclass(frozen=True)

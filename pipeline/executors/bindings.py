@@ -102,7 +102,8 @@ class LoadedFunction:
 
     def _provider(self, scope: str, archive: Path) -> Any:
         index = self.runtime.ParameterIndex()
-        index.load(str(archive), mmap=False)
+        # Each load gets weights of its own, and the file is not held in memory beside them.
+        index.load(str(archive), mode="file_async")
         return index.create_provider(scope=scope)
 
     def _invoke(self, name: str, views: Sequence[Any]) -> list[Any]:

@@ -117,6 +117,10 @@ def _lower(program: Any, keeps_attention: bool) -> tuple[Any, str]:
     from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
     table = {**get_decomposition_table(), **experts.expert_decompositions(program)}
+    norm = torch.ops.aten.native_layer_norm.default
+    in_f64 = table[norm]
+    # torch-mlir would compute this decomposition's variance in f64, which PyTorch does not.
+    table[norm] = lambda x, *rest: NotImplemented if x.dtype == torch.float32 else in_f64(x, *rest)
     if keeps_attention:
         table = {op: rule for op, rule in table.items() if "scaled_dot" not in str(op)}
     try:

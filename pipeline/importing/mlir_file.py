@@ -23,6 +23,7 @@ from .opened import UserProgram
 from .parameters import files_by_scope, store_parameters
 from .plain_build import PlainBuild
 from .reference import Interpreter, result_shapes
+from .resized import at_sizes
 
 if TYPE_CHECKING:
     from ..ir import counting, entry_points, exposing
@@ -85,6 +86,8 @@ def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> User
         for index in dynamic:
             results[index] = replace(results[index], shape=found[index])
         opened.entry = replace(signature, results=tuple(results))
+    if not op.static and not expected and not added:
+        opened.resized = partial(at_sizes, opened, entry, answers)
     return opened
 
 

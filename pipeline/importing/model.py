@@ -3,16 +3,13 @@
 import contextlib
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from ..core.errors import RowError, UsageError
 from ..core.packages import installed_version
-from ..core.tensors import Array, Signature, TensorType
-from ..ir.reader import call_reader
-from ..ir.sources import Source
+from ..core.tensors import Array, TensorType
 from ..process.child import Child, ChildModule
 from ..toolchain.context import Context
 from ..verify.datasets import map_tensor
@@ -20,17 +17,14 @@ from ..workloads.base import Baseline, BaselineCall
 from ..workloads.cases import Case, expand_table
 from ..workloads.imported import Model, unescape
 from ..workloads.libraries import Library
-from .exported import WEIGHTS_FILE
-from .onnx_baseline import onnx_baselines
+from .bound import bind_model
+from .onnx_baseline import OnnxFile, onnx_baselines
 from .opened import UserProgram
 from .reference import Answer, Interpreter, call_of, given_answer
 
 if TYPE_CHECKING:
-    from ..ir import counting, weights
     from . import exporting, shapes
 else:
-    counting = ChildModule("ukbench.ir.counting")
-    weights = ChildModule("ukbench.ir.weights")
     exporting = ChildModule("ukbench.importing.exporting")
     shapes = ChildModule("ukbench.importing.shapes")
 
@@ -48,24 +42,15 @@ def open_model(
     exported = _call_with_torch(context, exporting.export_model, path, function, forms, scratch)
     if exported.note:
         context.report(f"{path}: {exported.note}")
-    archive = str(scratch / WEIGHTS_FILE) if (scratch / WEIGHTS_FILE).exists() else None
-    signature = Signature(exported.inputs, exported.results, weights=archive)
-    generic_form = not context.toolchain.is_bundled
-    texts = {
-        form: call_reader(context, weights.bind_weights, *module, signature, generic_form)
-        for form, module in exported.modules.items()
-    }
-    sizes = [each.shape for each in (*exported.inputs, *exported.results)]
-    counted = texts.get("fused") or texts["decomposed"]
-    analysis = call_reader(context, counting.analyse_function, counted, str(path), "main", sizes)
+    signature, sources, analysis = bind_model(exported, str(path), scratch, context)
 
     def stored(kind: str, tensors: Sequence[TensorType]) -> list[Array]:
         return [map_tensor(scratch / f"{kind}{i}.bin", each) for i, each in enumerate(tensors)]
 
-    signature = replace(signature, overwritable=analysis.overwritable)
     eager = partial(_eager, path.absolute(), function)
-    keeps_f64 = signature.has_f64 or analysis.computes_in_f64
-    interpreters = [Interpreter(Source(text), scratch, context) for text in {*texts.values()}]
+    export = OnnxFile(path.absolute(), function)
+    distinct = {source.content: source for source in sources.values()}
+    interpreters = [Interpreter(source, scratch, context) for source in distinct.values()]
 
     @cache
     def answer() -> Answer:
@@ -73,7 +58,7 @@ def open_model(
         return given_answer(stored("result", exported.results), "torch", interpreters, call)
 
     return UserProgram(
-        sources={form: Source(text, keeps_f64=keeps_f64) for form, text in texts.items()},
+        sources=sources,
         entry=signature,
         analysis=analysis,
         given=stored("input", exported.inputs),
@@ -82,7 +67,7 @@ def open_model(
         tolerance=op.tolerance,
         library_baselines=[
             Baseline("torch", "torch", "eager", exported.results, eager, allocates=True),
-            *onnx_baselines(path.absolute(), function, exported.results),
+            *onnx_baselines(export, "the model's ONNX export", exported.results),
         ],
         weight_bytes=exported.weight_bytes,
         read_bytes=exported.read_bytes,

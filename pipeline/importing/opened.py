@@ -1,6 +1,6 @@
 """A user's program as a workload: its module, its data, and the bound that it is held to."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, repeat
@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from ..core.dtypes import ELEMENT_TYPES
+from ..core.dynamic import sizes_around
 from ..core.errors import RowError
 from ..core.parameters import Values
 from ..core.tensors import Array, Signature, TensorType
@@ -39,6 +40,8 @@ class UserProgram(Workload):
     reference_note: str = ""
     # Given random inputs and the numbers of those to generate, finds the values that suit them.
     find_domains: Callable[[Sequence[Array], Sequence[int]], Mapping[int, Domain]] | None = None
+    # Given the sizes to try for each dynamic one, yields the program at those.
+    resized: Callable[[Sequence[int]], Iterator[tuple[str, Workload]]] | None = None
     has_narrow_sums: bool = False
     tolerance: float | None = None
     library_baselines: Sequence[Baseline] = ()
@@ -166,6 +169,11 @@ class UserProgram(Workload):
             # Where the program allows anything, a given result still says what is wanted.
             bound = np.where(np.isinf(bound), fixed, bound)
         return Expected(values, bound)
+
+    def at_other_sizes(self, switches: Sequence[int] | None) -> Iterator[tuple[str, Workload]]:
+        """Only our own kernels are held to sizes that the user did not ask for."""
+        if self.resized and switches is not None:
+            yield from self.resized(sizes_around(switches))
 
     def known_cause(self, form: str | None, variant: str) -> str:
         notes = [self.reference_remark]

@@ -11,9 +11,10 @@ from ..matrix.jobs import Job
 from ..process.locks import hold_host
 from ..toolchain.context import Context
 from ..workloads.cases import Case
-from ..workloads.imported import Imported, MlirFile, Model
+from ..workloads.imported import Imported, MlirFile, Model, OnnxModel
 from .mlir_file import open_mlir
 from .model import find_builder, open_model
+from .onnx_model import bind_onnx_inputs, open_onnx
 from .opened import UserProgram
 
 
@@ -43,6 +44,8 @@ def open_case(case: Case, forms: Collection[str], scratch: Path, context: Contex
     with hold_host(context.report):
         if isinstance(op, MlirFile):
             return open_mlir(op, root, folder, context)
+        if isinstance(op, OnnxModel):
+            return open_onnx(op, root, folder, context)
         assert isinstance(op, Model)
         context.report(f"exporting {case}")
         return open_model(op, root, sorted(forms), folder, context)
@@ -52,6 +55,10 @@ def require_readable(case: Case, context: Context) -> None:
     """A model is only looked for, since exporting it takes long."""
     if isinstance(op := case.spec, Model):
         find_builder(op, case.root)
+        return
+    if isinstance(op, OnnxModel):
+        with contextlib.suppress(RowError):
+            bind_onnx_inputs(op, case.root, context)
         return
     with tempfile.TemporaryDirectory(prefix="ukbench-") as scratch, contextlib.suppress(RowError):
         open_case(case, (), Path(scratch), context)

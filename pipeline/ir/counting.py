@@ -9,6 +9,7 @@ from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
 from ..core.dtypes import ELEMENT_TYPES
+from ..core.dynamic import has_dynamic_size
 from .dataflow import lookup_tables, narrowest_floats
 from .effects import overwritable_inputs
 from .entry import FunctionAnalysis
@@ -101,6 +102,8 @@ def _attention_flops(op: Any) -> int:
     """Counts only the visible keys, which under a causal mask are about half."""
     try:
         work, _ = describe_attention(op)
+        if has_dynamic_size(work):
+            return 0
     except LeftToCompilerError:
         maps = op.attributes["indexing_maps"]
         sizes = _loop_sizes(op, maps)

@@ -9,7 +9,7 @@ from .values import find_ops
 
 
 def inline(function: Any, operands: Sequence[Any], before: Any) -> list[Any]:
-    """Returns the values that the function returns."""
+    """Returns the values that the function returns. A loop's body can be copied in the same way."""
     block = function.regions[0].blocks[0]
     values = dict(zip(block.arguments, operands, strict=True))
     *body, terminator = block.operations
@@ -20,4 +20,4 @@ def inline(function: Any, operands: Sequence[Any], before: Any) -> list[Any]:
                 if operand in values:
                     inner.operands[index] = values[operand]
         values |= zip(op.results, copy.results, strict=True)
-    return [values[each] for each in terminator.operands]
+    return [values.get(each, each) for each in terminator.operands]

@@ -1,10 +1,11 @@
 """Finds MLIR ops, and reads the types and the producers of their values."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from iree.compiler import ir
 
+from ..core.dynamic import SYMBOLS
 from ..core.tensors import TensorType
 from .work.interface import LeftToCompilerError
 
@@ -45,20 +46,38 @@ def require_host_scope(op: Any) -> None:
         scope = scope.parent
 
 
-def require_static(value_type: Any) -> None:
+def require_plain(value_type: Any) -> None:
     if not isinstance(value_type, ir.RankedTensorType) or value_type.encoding is not None:
         raise LeftToCompilerError(f"{value_type} is not a plain tensor")
-    if not value_type.has_static_shape:
-        raise LeftToCompilerError("it has dynamic sizes")
     if 0 in value_type.shape:
         raise LeftToCompilerError("it has an empty operand")
 
 
-def tensor_type(value_type: Any, dtypes: Collection[str] = UKERNEL_DTYPES) -> TensorType:
-    require_static(value_type)
+def tensor_type(
+    value_type: Any, dtypes: Collection[str] = UKERNEL_DTYPES, shape: Iterable[int] | None = None
+) -> TensorType:
+    """A type with dynamic sizes needs the `shape` that has their symbols."""
+    require_plain(value_type)
+    if shape is None and not value_type.has_static_shape:
+        raise LeftToCompilerError("it has dynamic sizes")
     if str(value_type.element_type) not in dtypes:
         raise LeftToCompilerError(f"there is no ukernel for {value_type.element_type}")
-    return TensorType(tuple(value_type.shape), str(value_type.element_type))
+    return TensorType(
+        tuple(value_type.shape if shape is None else shape), str(value_type.element_type)
+    )
+
+
+def loop_sizes(operands: Iterable[tuple[Any, Sequence[int]]]) -> dict[int, int]:
+    """Given the loop of each dimension of each value. A size that none states gets a symbol."""
+    sizes: dict[int, int] = {}
+    for value, loops in operands:
+        require_plain(value.type)
+        for loop, side in zip(loops, value.type.shape, strict=True):
+            sizes[loop] = max(sizes.get(loop, -1), side)
+    dynamic = sorted(loop for loop, size in sizes.items() if size < 0)
+    if len(dynamic) > len(SYMBOLS):
+        raise LeftToCompilerError(f"it has more than {len(SYMBOLS)} dynamic sizes")
+    return sizes | dict(zip(dynamic, SYMBOLS, strict=False))
 
 
 def loops_of(indexing_map: Any) -> list[int]:

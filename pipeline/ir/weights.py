@@ -31,7 +31,12 @@ def bind_weights(
             forward = functions_of(exported)["forward"]
             forward.attributes["sym_visibility"] = ir.StringAttr.get("private")
             function = forward.get_asm(print_generic_op_form=True, use_local_scope=True)
-            values = {"forward": function, "weights": weights, "signature": signature}
+            values: dict[str, object] = {
+                "forward": function,
+                "weights": weights,
+                "signature": signature,
+            }
+            values["call"] = forward.name.replace(".func", ".call")
             # The data of its constants follows the module, and is not printed with the function.
             _, mark, resources = text.partition("{-#")
             wrapper = render_mlir("workloads/model", scope=WEIGHTS_SCOPE, **values)

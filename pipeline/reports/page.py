@@ -11,7 +11,7 @@ import jinja2
 
 from ..history.series import Series, Step
 from ..matrix.identity import Identity, identity_of
-from . import charts, labels, roofline, sweeps
+from . import breakdown, charts, labels, roofline, sweeps
 from .contents import Contents
 from .grid import arrange, form_of
 from .verdict import verdict_of
@@ -66,6 +66,8 @@ def render_page(contents: Contents) -> str:
         comparison=contents.comparison,
         grids=arrange(contents.results.rows, contents.results.over_name),
         sweeps=sweeps,
+        breakdowns=[*breakdown.breakdowns(contents.results.rows)],
+        breakdown_note=breakdown.NOTE,
         plots=sweeps.draw_sweeps(contents.results),
         all_series=series,
         chart_number={each: number for number, each in enumerate(series)},

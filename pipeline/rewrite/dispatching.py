@@ -1,31 +1,27 @@
 """Replaces each piece of work that a target has a ukernel for with a dispatch of it."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, cast
 
 from iree.compiler import ir
 
-from ..core.assets import render_mlir
-from ..ir.constants import compute_at_load, enclosing_module, identity_of
-from ..ir.matching import attention as attention_matching
-from ..ir.matching.contraction import describe_contraction
+from ..core.dynamic import has_dynamic_size
+from ..ir.constants import compute_at_load, enclosing_module, identity_of, is_constant
 from ..ir.matching.elements import DEQUANTISE
 from ..ir.matching.match import Match
-from ..ir.matching.products import ATTENTIONS, sums_products
-from ..ir.matching.quantised import describe_quantised
-from ..ir.matching.task import describe_task, is_task
+from ..ir.matching.task import is_task
 from ..ir.modules import line_suffix, parse_module, run_passes
 from ..ir.snippets import inline
-from ..ir.values import FUNCTIONS, find_ops, tensor_type, yielded
-from ..ir.work.attention import Attention
-from ..ir.work.contraction import Contraction
-from ..ir.work.interface import Interface, K, Kernel, LeftToCompilerError, Rewritten
-from ..ir.work.kinds import Work
-from ..ir.work.regrouping import transposed
+from ..ir.values import FUNCTIONS, find_ops, yielded
+from ..ir.work.interface import Interface, K, LeftToCompilerError, Rewritten
+from ..ir.work.kinds import Dynamic, Work
 from .aliasing import Aliasing
 from .definitions import require_definition
+from .finding import STEPS, Step
+from .replacing import replace_body, replace_ops
 from .storage import StorageFlow, tied_operands
+from .unrolling import unroll_around
 
 _BARRIER = "util.optimization_barrier"
 # IREE multiplies dequantised operands as integers, and scales the sums. It would do so only after
@@ -36,109 +32,102 @@ _TO_INTEGERS = (
 
 
 def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> Rewritten[K]:
-    symbols: dict[tuple[Any, K], str] = {}
-    left, dispatches = [], []
-    packed: dict[tuple[Any, ...], Any] = {}
     with ir.Context(), ir.Location.unknown():
         module = parse_module(content, "source.mlir")
         if find_ops(module, lambda op: op.name == DEQUANTISE):
             run_passes(module, ",".join(f"{name}({_TO_INTEGERS})" for name in FUNCTIONS))
-        for op in _candidates(module):
-            try:
-                kernel, match = _first_kernel(op, choose)
-                if is_task(op):
-                    require_definition(op, kernel)
-                    Aliasing(module).require_own_buffers(op, kernel.interface)
-            except LeftToCompilerError as reason:
-                left.append(f"{op.name} (source.mlir{line_suffix(op.location)}): {reason}")
-                continue
-            if packer := cast(K | None, kernel.interface.packer):
-                match = _packed_at_load(match, packer, _wrapper_of(packer, op, symbols), packed)
-            wrapper = _wrapper_of(kernel, op, symbols)
-            call = wrapper.body.operations[1]
-            dispatch = (_replace_body if is_task(op) else _replace_ops)(match, call)
-            dispatches.append((dispatch, _elementwise_positions(call, kernel.interface)))
-        _keep_results_apart(module, dispatches)
+        # A result whose size is asked for could not be fused away.
+        if find_ops(module, lambda op: op.name == "tensor.dim"):
+            run_passes(module, "resolve-ranked-shaped-type-result-dims")
+        rewriter = _Rewriter(module, choose)
+        for step in STEPS:
+            rewriter.take_all(step)
+        _keep_results_apart(module, rewriter.dispatches)
+        unroll_around([dispatch for dispatch, _ in rewriter.dispatches])
         module.operation.verify()
         text = module.operation.get_asm(print_generic_op_form=generic_form)
-    kernels = {symbol: kernel for (_, kernel), symbol in symbols.items()}
-    return Rewritten(text, kernels, left, len(dispatches))
+    kernels = {symbol: kernel for (_, kernel), symbol in rewriter.symbols.items()}
+    return Rewritten(text, kernels, rewriter.left, len(rewriter.dispatches))
 
 
-def find_work(content: bytes, name: str) -> list[tuple[str, Contraction | Attention | str]]:
-    """The place of each op that sums products, and its work or why that cannot be told."""
-    found: list[tuple[str, Contraction | Attention | str]] = []
-    with ir.Context(), ir.Location.unknown():
-        module = parse_module(content, name)
-        for op in find_ops(module, sums_products):
-            place = f"{op.name} ({name}{line_suffix(op.location)})"
+class _Rewriter(Generic[K]):
+    def __init__(self, module: Any, choose: Callable[[Work], K]) -> None:
+        self._module, self._choose = module, choose
+        self.symbols: dict[tuple[Any, K], str] = {}
+        self.left: list[str] = []
+        self.dispatches: list[tuple[Any, set[int]]] = []
+        # What is packed so far, so that ops which share weights share their packing.
+        self._loads: dict[tuple[Any, ...], Any] = {}
+
+    def take_all(self, step: Step) -> None:
+        # The last is the next.
+        pending = dict.fromkeys(find_ops(self._module, step.is_candidate)[::-1])
+        while pending:
+            op, _ = pending.popitem()
             try:
-                work = next(iter(_matches(op))).work
-                assert isinstance(work, Contraction | Attention)
-                found.append((place, work))
+                kernel, match = self._first_kernel(op, step)
             except LeftToCompilerError as reason:
-                found.append((place, str(reason)))
-    return found
+                if step.is_reported(op):
+                    self.left.append(f"{op.name} (source.mlir{line_suffix(op.location)}): {reason}")
+                continue
+            if packer := cast(K | None, kernel.interface.packer):
+                match = self._packed(match, packer)
+            wrapper = self._wrapper_of(kernel, op)
+            call = wrapper.body.operations[1]
+            if is_task(op):
+                dispatch = replace_body(match, call)
+            else:
+                dispatch = replace_ops(match, call, lambda erased: pending.pop(erased, None))
+            self.dispatches.append((dispatch, _elementwise_positions(call, kernel.interface)))
 
+    def _first_kernel(self, op: Any, step: Step) -> tuple[K, Match]:
+        """The reason for none is the last one that the first description gives."""
+        reasons: list[LeftToCompilerError] = []
+        for describe in step.descriptions(op):
+            reason = None
+            try:
+                for match in describe(op):
+                    try:
+                        return self._kernel_for(op, match.work), match
+                    except LeftToCompilerError as error:
+                        reason = error
+            except LeftToCompilerError as error:
+                reason = error
+            reasons += filter(None, [reason])
+        raise next(iter(reasons), LeftToCompilerError())
 
-def _candidates(module: Any) -> Iterator[Any]:
-    """Tasks come first, since one that is replaced takes the ops in its body with it."""
-    yield from find_ops(module, is_task)
-    yield from find_ops(module, sums_products)
+    def _kernel_for(self, op: Any, work: Any) -> K:
+        kernel = self._choose(Dynamic(work) if has_dynamic_size(work) else work)
+        if is_task(op):
+            require_definition(op, kernel)
+            Aliasing(self._module).require_own_buffers(op, kernel.interface)
+        return kernel
 
+    def _wrapper_of(self, kernel: K, op: Any) -> Any:
+        """A module that ends with the kernel's `call`. Its executable joins the op's module."""
+        scope, symbols = enclosing_module(op), self.symbols
+        is_new = (scope, kernel) not in symbols
+        if is_new:
+            symbols[scope, kernel] = _free_symbol(kernel.name, scope, set(symbols.values()))
+        wrapper = ir.Module.parse(kernel.dispatch_mlir(symbols[scope, kernel]))
+        if is_new:
+            start = ir.InsertionPoint.at_block_begin(scope.regions[0].blocks[0])
+            wrapper.body.operations[0].clone(start)
+        return wrapper
 
-def _matches(op: Any) -> Iterable[Match]:
-    if is_task(op):
-        return [Match(describe_task(op), list(op.regions[0].blocks[0].arguments), [op])]
-    if op.name in ATTENTIONS:
-        return [Match(*attention_matching.describe_attention(op), [op])]
-    return describe_contraction(op)
-
-
-def _first_kernel(op: Any, choose: Callable[[Work], K]) -> tuple[K, Match]:
-    """A kernel that takes the dequantising too comes first, as does the reason for none."""
-    reasons: list[LeftToCompilerError] = []
-    is_product = not is_task(op) and op.name not in ATTENTIONS
-    for describe in (describe_quantised, _matches)[not is_product :]:
-        reason = None
-        try:
-            for match in describe(op):
-                try:
-                    return choose(match.work), match
-                except LeftToCompilerError as error:
-                    reason = error
-        except LeftToCompilerError as error:
-            reason = error
-        reasons += filter(None, [reason])
-    raise reasons[0]
-
-
-def _wrapper_of(kernel: K, op: Any, symbols: dict[tuple[Any, K], str]) -> Any:
-    """A module that ends with the kernel's `call`. Its executable is added to the op's module."""
-    scope = enclosing_module(op)
-    is_new = (scope, kernel) not in symbols
-    if is_new:
-        symbols[scope, kernel] = _free_symbol(kernel.name, scope, set(symbols.values()))
-    wrapper = ir.Module.parse(kernel.dispatch_mlir(symbols[scope, kernel]))
-    if is_new:
-        start = ir.InsertionPoint.at_block_begin(scope.regions[0].blocks[0])
-        wrapper.body.operations[0].clone(start)
-    return wrapper
-
-
-def _packed_at_load(
-    match: Match, packer: Kernel, wrapper: Any, loads: dict[tuple[Any, ...], Any]
-) -> Match:
-    """`loads` holds what is packed so far, so that ops which share weights share their packing."""
-    call = wrapper.body.operations[1]
-    count = len(call.regions[0].blocks[0].arguments)
-    key = (packer, enclosing_module(match.ops[0]), *map(identity_of, match.operands[-count:]))
-    if key in loads:
-        load = loads[key].owner.clone(ir.InsertionPoint(match.ops[0])).result
-    else:
-        (packed,) = inline(call, match.operands[-count:], before=match.ops[0])
-        load = loads[key] = compute_at_load(packed.owner.operation)
-    return match._replace(operands=[*match.operands[:-count], load])
+    def _packed(self, match: Match, packer: K) -> Match:
+        """Constants are packed when the module loads."""
+        first, count = match.ops[0], len(packer.interface.arguments)
+        weights, wrapper = [*match.operands[-count:]], self._wrapper_of(packer, first)
+        is_fixed = all(map(is_constant, weights))
+        key = (packer, enclosing_module(first), *map(identity_of, weights * is_fixed))
+        if key in self._loads:
+            packed = self._loads[key].owner.clone(ir.InsertionPoint(first)).result
+        else:
+            (packed,) = inline(wrapper.body.operations[1], weights, before=first)
+            if is_fixed:
+                packed = self._loads[key] = compute_at_load(packed.owner.operation)
+        return match._replace(operands=[*match.operands[:-count], packed])
 
 
 def _free_symbol(name: str, scope: Any, taken: set[str]) -> str:
@@ -170,42 +159,3 @@ def _keep_results_apart(module: Any, dispatches: Sequence[tuple[Any, set[int]]])
                 place = ir.InsertionPoint.after(dispatch)
                 barrier = ir.Operation.create(_BARRIER, [value.type], [value], ip=place)
                 value.replace_all_uses_except(barrier.result, barrier)
-
-
-def _replace_ops(match: Match, call: Any) -> Any:
-    """Replace the matched ops with the body of `call`, and return the dispatch."""
-    last, operands = match.ops[-1], list(match.operands)
-    for index in match.widened:
-        widen = render_mlir("dispatch/widen", source=tensor_type(operands[index].type))
-        wrapper = ir.Module.parse(widen)
-        (operands[index],) = inline(wrapper.body.operations[0], [operands[index]], before=last)
-    for index, order in match.orders.items():
-        operands[index] = _transpose(operands[index], order, before=last)
-    results = inline(call, operands, before=last)
-    dispatch = results[0].owner.operation
-    if order := match.orders.get(2, ()):
-        results = [_transpose(results[0], [*map(order.index, range(len(order)))], before=last)]
-    for old, new in zip(last.results, results, strict=True):
-        old.replace_all_uses_with(new)
-    for op in reversed(match.ops):
-        op.erase()
-    return dispatch
-
-
-def _transpose(value: Any, order: Sequence[int], before: Any) -> Any:
-    source = tensor_type(value.type)
-    types = {"source": source, "result": transposed(source, order)}
-    wrapper = ir.Module.parse(render_mlir("dispatch/transpose", **types, order=list(order)))
-    return inline(wrapper.body.operations[0], [value], before)[0]
-
-
-def _replace_body(match: Match, call: Any) -> Any:
-    (function,) = match.ops
-    *body, terminator = function.regions[0].blocks[0].operations
-    for index, result in enumerate(inline(call, match.operands, before=terminator)):
-        terminator.operands[index] = result
-    for op in reversed(body):
-        op.erase()
-    # The body is now the kernel, which a second rewrite must leave alone.
-    del function.attributes["ukbench.kernel"]
-    return terminator.operands[0].owner.operation

@@ -112,7 +112,9 @@ def _with_module(plan: RunPlan, mlir: Path, context: Context) -> RunPlan:
         raise UsageError(f"--mlir stands in for one case, but {len(chosen)} are selected")
     source = read_source(mlir)
     with hold_host(context.report):
-        signature = signature_of(source, chosen.pop().workload.signature, context)
+        workload = chosen.pop().workload
+        outputs = signature_of(source, workload.declared, context).outputs
+    signature = dataclasses.replace(workload.signature, outputs=outputs)
     source = dataclasses.replace(source, keeps_f64=signature.has_f64)
     # The matrix's known failures are those of the generated module.
     jobs = with_own_module(plan.jobs, mlir)
@@ -185,6 +187,7 @@ def _unsupported(job: Job) -> RowError | None:
         and (lacking := job.case.spec.needs - target.provides)
     ):
         reason = f"{target.name} takes no {' and no '.join(sorted(lacking))}"
+        reason += "; give constant=false" * (lacking == {"constant weights"})
     return RowError("unsupported", reason) if reason else None
 
 

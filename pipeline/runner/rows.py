@@ -105,6 +105,8 @@ def _outcome(checked: Checked) -> tuple[Status, str]:
         return "compiled", "; ".join(filter(None, ["not run", *notes]))
     if isinstance(plan.workload, UserProgram):
         notes.append(plan.workload.reference_remark)
+    if checked.other_sizes:
+        notes.append(f"also checked at {', '.join(checked.other_sizes)}")
     return "ok", "; ".join(filter(None, notes))
 
 

@@ -88,7 +88,7 @@ class Session:
         if not row.failure and row.dataset != request.dataset:
             row = replace(row, dataset=request.dataset, verdicts=frozenset())
         if isinstance(result, RowError):
-            self._stop(row.plan)
+            self.stop(row.plan)
             return self.fail(row, row.failure or result), None
         if not (row.plan.baseline or request.timed):
             self._known.setdefault(request.dataset, set()).update(result.verdicts)
@@ -107,9 +107,9 @@ class Session:
 
     def close(self) -> None:
         for plan in list(self._executors):
-            self._stop(plan)
+            self.stop(plan)
 
-    def _stop(self, plan: RowPlan) -> None:
+    def stop(self, plan: RowPlan) -> None:
         output = self._executors.pop(plan).close()
         if output and plan.folder.is_dir():
             (plan.folder / _RUN_LOG).write_text(output, encoding="utf-8")

@@ -90,6 +90,8 @@ class Checked:
     # The fastest call, from which the timing is scheduled.
     call_s: float | None = None
     engine: str | None = None
+    # The other dynamic sizes that it has passed at, such as M=0.
+    other_sizes: tuple[str, ...] = ()
 
     @classmethod
     def before_any_call(cls, compiled: Compiled) -> "Checked":

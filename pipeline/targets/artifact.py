@@ -23,6 +23,8 @@ class Artifact(Struct, frozen=True, kw_only=True):
     # What the rewrite left to the compiler, and why.
     note: str = ""
     rewrite: Rewrite | None = None
+    # If our kernels have dynamic sizes: the sizes after which another kernel takes over.
+    switches: list[int] | None = None
     arithmetic: Arithmetic = "ieee"
     plan: list[dict[str, str | int]] = []
     resources: dict[str, Usage] = {}

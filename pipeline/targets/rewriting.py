@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..core.dynamic import factors_of
 from ..core.errors import RowError, UsageError
 from ..core.files import digest_files
 from ..ir.reader import call_reader, converted_text
@@ -69,9 +70,18 @@ def what_was_left(rewrite: Rewrite) -> str:
     return "" if rewrite.taken else "left to IREE: the module has no contraction, attention or task"
 
 
-def specialise(file: str, macros: Mapping[str, object], sizes: Mapping[str, int]) -> str:
-    """Source that builds a file of ukernels/ for one problem. Sizes are as wide as size_t."""
-    values = {**macros, **{name: f"{size}ul" for name, size in sizes.items()}}
+def c_size(size: int, holder: str = "c.") -> str:
+    """As wide as size_t. A dynamic size is read from the `sizes` of `holder`."""
+    static, numbers = factors_of(size)
+    factors = " * ".join([f"{static}ul", *(f"{holder}sizes[{x}]" for x in numbers)])
+    return f"({factors})" if numbers else factors
+
+
+def specialise(
+    file: str, macros: Mapping[str, object], sizes: Mapping[str, int], holder: str = "c."
+) -> str:
+    """Source that builds a file of ukernels/ for one problem."""
+    values = {**macros, **{name: c_size(size, holder) for name, size in sizes.items()}}
     lines = [f"#define {name} {value}".rstrip() for name, value in values.items()]
     return "\n".join([*lines, f'#include "{file}"', ""])
 

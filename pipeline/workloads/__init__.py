@@ -6,9 +6,10 @@ from .alternating import AlternatingMatmulAdd
 from .attention import Attention
 from .base import Baseline, Workload
 from .bgemm import Bgemm
+from .conv import Conv
 from .elementwise import ELEMENTWISE
 from .grouped_matmul import GroupedMatmul
-from .imported import MlirFile, Model
+from .imported import MlirFile, Model, OnnxModel
 from .matmul import Matmul
 from .op import Op
 from .paged_attention import PagedAttention
@@ -18,13 +19,13 @@ from .stream import Stream
 __all__ = ["OPS", "WORKLOADS", "Baseline", "Op", "Workload", "find_op", "implied_parameters"]
 
 _KINDS: tuple[type[Workload], ...] = (
-    *(Matmul, GroupedMatmul, Attention, PagedAttention),
+    *(Matmul, GroupedMatmul, Conv, Attention, PagedAttention),
     *(Bgemm, AlternatingMatmulAdd, Qwen3Decode, Stream),
     *ELEMENTWISE,
 )
 # The ops whose MLIR ukbench generates.
 WORKLOADS: dict[str, type[Workload]] = {kind.name: kind for kind in _KINDS}
-OPS: dict[str, type[Op]] = {**WORKLOADS, MlirFile.name: MlirFile, Model.name: Model}
+OPS: dict[str, type[Op]] = {**WORKLOADS, **{x.name: x for x in (MlirFile, Model, OnnxModel)}}
 _ALIASES = {alias: kind.name for kind in OPS.values() for alias in (*kind.aliases, *kind.presets)}
 
 

@@ -1,7 +1,7 @@
 """What every op provides."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, get_args
 
@@ -18,7 +18,7 @@ from .op import Op
 Fill = Literal["integers", "real", "special", "given"]
 FILLS: tuple[Fill, ...] = get_args(Fill)
 # Where the expected results come from.
-Reference = Literal["numpy", "torch", "iree", "given", "checks"]
+Reference = Literal["numpy", "torch", "onnxruntime", "iree", "given", "checks"]
 # How a kernel multiplies: its operands as they are, or rounded to block floating point first.
 Arithmetic = Literal["ieee", "bfp16"]
 
@@ -72,6 +72,11 @@ class Workload(Op):
     def signature(self) -> Signature: ...
 
     @property
+    def declared(self) -> Signature:
+        """As its module states it, with a symbol for each dynamic size."""
+        return self.signature
+
+    @property
     @abstractmethod
     def flops(self) -> int: ...
 
@@ -97,6 +102,10 @@ class Workload(Op):
     @abstractmethod
     def working_bytes(self, baselines: bool) -> int:
         """The most memory that results, the reference and temporaries take beside the inputs."""
+
+    def at_other_sizes(self, switches: Sequence[int] | None) -> Iterator[tuple[str, "Workload"]]:
+        """The same module at other dynamic sizes, with labels. `switches` is the artifact's."""
+        return iter(())
 
     def known_cause(self, form: str | None, role: Role) -> str:
         """What may explain a wrong result of this row."""

@@ -14,6 +14,7 @@ from .op import Op
 
 _MAX_GIVEN = 1000
 _MLIR_FILE = re.compile(r"(?P<file>.+\.mlir(bc)?)", re.IGNORECASE | re.DOTALL)
+_ONNX_FILE = re.compile(r"(?P<file>.+\.onnx)", re.IGNORECASE | re.DOTALL)
 _MODEL_FILE = re.compile(r"(?P<file>.+\.py)(:(?P<function>\w+))?", re.DOTALL)
 _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?"
 _SHAPE = r"([0-9]+x)*([0-9]+|[a-z]+[0-9][0-9A-Z]*)"
@@ -107,9 +108,15 @@ def _moved(path: str, old: Path, new: Path) -> str:
     return path if is_kept else os.path.relpath(place, new)
 
 
+def _with_paths(entries: list[str] | None, change: Callable[[str], str]) -> list[str] | None:
+    parsed = map(Given.parse, entries or ())
+    return [str(Given(x.text, x.file and change(x.file))) for x in parsed] or None
+
+
 _FILE = Parameter("file", _path, ("path",))
 _FUNCTION = Parameter("function", _name)
 _TOLERANCE = Parameter("tolerance", number(0, 1))
+_INPUTS = Parameter("inputs", _givens, ("input",), takes_list=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +152,7 @@ class MlirFile(Imported):
     parameters = (
         _FILE,
         _FUNCTION,
-        Parameter("inputs", _givens, ("input",), takes_list=True),
+        _INPUTS,
         Parameter("expected", _givens, ("expected_output",), takes_list=True),
         Parameter("parameters", _archives, takes_list=True),
         Parameter("static", boolean),
@@ -176,15 +183,11 @@ class MlirFile(Imported):
         return [*super().files, *(x.file for x in givens if x.file), *(x.file for x in archives)]
 
     def with_paths(self, change: Callable[[str], str]) -> Self:
-        def move(entries: list[str] | None) -> list[str] | None:
-            parsed = map(Given.parse, entries or ())
-            return [str(Given(x.text, x.file and change(x.file))) for x in parsed] or None
-
         archives = map(Archive.parse, self.archives or ())
         return replace(
             super().with_paths(change),
-            given=move(self.given),
-            expected=move(self.expected),
+            given=_with_paths(self.given, change),
+            expected=_with_paths(self.expected, change),
             archives=[str(Archive(x.scope, change(x.file))) for x in archives] or None,
         )
 
@@ -206,9 +209,38 @@ class Model(Imported):
         return 5
 
 
+@dataclass(frozen=True, kw_only=True)
+class OnnxModel(Imported):
+    name = "onnx"
+    times_dispatches = True
+    parameters = (_FILE, _INPUTS, _TOLERANCE)
+
+    given: list[str] | None = None
+
+    @classmethod
+    def create(cls, given: Values) -> Self:
+        return super().create({"given" if x == "inputs" else x: y for x, y in given.items()})
+
+    @property
+    def params(self) -> Values:
+        values = {"file": self.file, "inputs": self.given, "tolerance": self.tolerance}
+        return {name: value for name, value in values.items() if value is not None}
+
+    @property
+    def files(self) -> list[str]:
+        return [*super().files, *(x.file for x in map(Given.parse, self.given or ()) if x.file)]
+
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        return replace(super().with_paths(change), given=_with_paths(self.given, change))
+
+    @property
+    def time_allowance(self) -> float:
+        return 5
+
+
 def file_entry(word: str) -> tuple[str, list[tuple[str, object]]] | None:
     """The op and the parameters that a word such as a.mlir or model.py:build stands for."""
-    for kind, pattern in ((MlirFile, _MLIR_FILE), (Model, _MODEL_FILE)):
+    for kind, pattern in ((MlirFile, _MLIR_FILE), (OnnxModel, _ONNX_FILE), (Model, _MODEL_FILE)):
         if found := pattern.fullmatch(word):
             return kind.name, [item for item in found.groupdict().items() if item[1]]
     return None

@@ -1,6 +1,7 @@
 """Wraps the few calls in which the libraries differ, so that a baseline is written once."""
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -95,9 +96,11 @@ class OnnxRuntime(NumPy):
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
         return self.open(model.SerializeToString())
 
-    def open(self, model: bytes | str) -> Any:
+    def open(self, model: bytes | str, axes: Mapping[str, int] | None = None) -> Any:
         """Open a serialised model or its file, with a thread on each of the process's CPUs."""
         options = self._runtime.SessionOptions()
+        for name, size in (axes or {}).items():
+            options.add_free_dimension_override_by_name(name, size)
         options.intra_op_num_threads = len(self._cpus)
         if others := ";".join(str(cpu + 1) for cpu in self._cpus[1:]):
             options.add_session_config_entry("session.intra_op_thread_affinities", others)
@@ -105,6 +108,32 @@ class OnnxRuntime(NumPy):
 
     def describe(self) -> str:
         return f"ONNX Runtime {self._runtime.__version__}"
+
+
+class OpenVino(NumPy):
+    def __init__(self) -> None:
+        # Importing this part, its converter of models, would send usage statistics.
+        sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+        import openvino
+
+        self._openvino, self.core = openvino, openvino.Core()
+
+    def compile(self, model: Any) -> Any:
+        """By default it would compute an f32 model in bf16 where the CPU has that."""
+        options = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "EXECUTION_MODE_HINT": "ACCURACY",
+            "INFERENCE_NUM_THREADS": len(os.sched_getaffinity(0)),
+            "ENABLE_HYPER_THREADING": True,
+            "ENABLE_CPU_PINNING": True,
+        }
+        return self.core.compile_model(model, "CPU", options)
+
+    def shared(self, array: Array) -> Any:
+        return self._openvino.Tensor(array, shared_memory=bool(array.size))
+
+    def describe(self) -> str:
+        return f"OpenVINO {self._openvino.__version__.partition('-')[0]}"
 
 
 class Torch(Library):
@@ -147,4 +176,9 @@ class TorchOnDevice(Torch):
         return super().unwrap(tensor.cpu())
 
 
-LIBRARIES: dict[str, type[Library]] = {"numpy": NumPy, "torch": Torch, "onnxruntime": OnnxRuntime}
+LIBRARIES: dict[str, type[Library]] = {
+    "numpy": NumPy,
+    "torch": Torch,
+    "onnxruntime": OnnxRuntime,
+    "openvino": OpenVino,
+}

@@ -99,10 +99,10 @@ def test_a_function_among_several_with_scalars_and_several_results(capsys):
 
 
 def test_another_functions_kernels_are_not_this_ones_and_lines_stay_the_files():
-    saved(MATMUL + DYNAMIC)
+    saved(MATMUL + DYNAMIC.replace("f32", "f64"))
     row = check("a.mlir inputs=[4x5,5x6,4x6]", ukernels="custom")["custom"]
     assert (row.status, row.ukernels_used, row.rewrite.taken) == ("ok", [], 0)
-    assert "(a.mlir:13): it has dynamic sizes" in row.message
+    assert "(a.mlir:13): there is no ukernel for f64" in row.message
 
 
 def test_dynamic_sizes_come_from_options_comments_or_files(capsys):

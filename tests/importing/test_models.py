@@ -42,8 +42,8 @@ def test_a_model_reaches_the_ukernels_and_is_held_to_eager_pytorch(variants):
     options = {"ukernels": variants, "baselines": True, "roofline": False, **QUICK}
     results = ukbench.run(saved(BLOCK), out="out", **options)
     rows = {row.variant: row for row in results.rows}
-    # PyTorch's exporter takes no grouped heads, which must cost only that row.
-    assert rows.pop("onnxruntime").status == "unsupported"
+    # PyTorch's exporter takes no grouped heads, which must cost only the rows that need it.
+    assert [rows.pop(name).status for name in ("onnxruntime", "openvino")] == ["unsupported"] * 2
     assert [(name, row.status, row.reference) for name, row in rows.items()] == [
         (name, "ok", "torch") for name in (*variants.split(","), "torch")
     ], [row.message for row in results.rows]

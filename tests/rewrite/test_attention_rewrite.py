@@ -180,10 +180,10 @@ def test_what_no_kernel_computes_is_left_with_its_reason(text, reason):
     assert reason in left and "source.mlir:4" in left
 
 
-def test_dynamic_attention_is_left_to_iree_which_passes_or_names_its_error():
+def test_a_dynamic_head_length_is_left_to_iree_which_passes_or_names_its_error():
     """https://github.com/iree-org/iree/issues/23277"""
     text = module(sizes=dict.fromkeys(SIZES, "?"))
-    assert "dynamic sizes" in rewrite(text.encode(), CHOOSE, False)[2][0]
+    assert "length of its heads is dynamic" in rewrite(text.encode(), CHOOSE, False)[2][0]
     q, k, v = np.random.default_rng(0).standard_normal((3, 1, 3, 4), "f")
     _, out = run_with_stock_iree(text, [q, k, v, q])
     np.testing.assert_allclose(out, softmax_mean(q @ k.mT * 0.25, v), atol=1e-5)

@@ -65,7 +65,7 @@ def flops(text):
 @pytest.mark.parametrize(
     ("text", "count", "reason"),
     [
-        (sample("generic_conv"), 138_240, "no ukernel for a convolution"),
+        (sample("generic_conv").replace("f32", "f64"), 138_240, "no ukernel for f64"),
         (sample("nibble_weights").replace("x32x", "x12x"), 2 * 48 * 48, "multiple of 8"),
         (sample("nibble_weights").replace("mulf", "divf"), 2 * 48 * 128, "multiplies 4-bit values"),
         (sample("mixed_floats").replace("24x", "1x"), 2 * 160 * 96, "writing its f16 operand"),

@@ -36,7 +36,6 @@ def contract(*indices):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (module("?x8xf32", "8x8xf32", "?x8xf32"), "dynamic sizes"),
         (module("8x8xf64", "8x8xf64", "8x8xf64"), "no ukernel for f64"),
         (module("8x8xf16", "8x8xf16", "8x8xf16"), "f16 x f16 summed in f16"),
         (module("8x8xf16", "8x8xf32", "8x8xf32"), "too thin to repay writing its f16"),

@@ -32,7 +32,7 @@ def main():
         start.wait()
         while not distinct or time.thread_time() < BUSY_S:
             for workgroup in range(workgroups):
-                kernel(*arguments, ctypes.c_size_t(workgroup))
+                kernel(*arguments, ctypes.c_size_t(workgroup), ctypes.c_size_t(workgroups))
             distinct.add(tuple(bytes(x) for x in values if type(x) is bytearray))
         return distinct
 

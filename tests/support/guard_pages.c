@@ -6,7 +6,7 @@
 // whether it is a result, and its bytes. Writes the results after each of the two runs.
 #include <stddef.h>
 
-void kernel(PARAMETERS, size_t workgroup);
+void kernel(PARAMETERS, size_t workgroup, size_t workgroups);
 
 enum { MAX_BUFFERS = 16 };
 
@@ -67,13 +67,14 @@ ENTRY void _start(void) {
   for (size_t i = 0; i < count; ++i) {
     transfer(READ, &sizes[i], sizeof *sizes);
     transfer(READ, &is_result[i], sizeof *is_result);
-    transfer(READ, data[i] = (char *)call(MMAP, 0, sizes[i], WRITABLE), sizes[i]);
+    transfer(READ, data[i] = (char *)call(MMAP, 0, sizes[i] + 1, WRITABLE), sizes[i]);
   }
   for (int at_end = 1; at_end >= 0; --at_end) {
     for (size_t i = 0; i < count; ++i)
       buffers[i] = guarded_copy(data[i], sizes[i], at_end, is_result[i] ? WRITABLE : READABLE);
     // IREE promises no order.
-    for (size_t i = 0; i < workgroups; ++i) kernel(ARGUMENTS, at_end ? i : workgroups - 1 - i);
+    for (size_t i = 0; i < workgroups; ++i)
+      kernel(ARGUMENTS, at_end ? i : workgroups - 1 - i, workgroups);
     for (size_t i = 0; i < count; ++i)
       if (is_result[i]) transfer(WRITE, buffers[i], sizes[i]);
   }

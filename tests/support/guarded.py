@@ -1,19 +1,23 @@
 """Runs a C kernel alone, between guard pages, in any family that can run or be emulated here."""
 
+import math
 import pickle
 import platform
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ukbench.core.assets import UKERNELS
+from ukbench.core.dynamic import factors_of, with_sizes
 from ukbench.process.host import cpu_identity
 from ukbench.targets.cpu.families import FAMILIES, choose_family
 from ukbench.targets.cpu.kernels import compile_flags, zig
+from ukbench.targets.cpu.planning import plan_kernel
 
 HOST_FEATURES = frozenset(
     name.replace("amx_", "amx-").replace("_", "").replace("asimddp", "dotprod")
@@ -37,15 +41,21 @@ def family_id(family):
     return f"{family.architecture}-{family.name}"
 
 
-def _tensors(plan):
+def _tensors(plan, sizes=()):
+    def known(size):
+        static, numbers = factors_of(size)
+        return static * math.prod(sizes[number] for number in numbers)
+
     interface, packed = plan.interface, {name: x.packed for name, x in plan.packings.items()}
-    types = {**interface.arguments, **interface.results, **packed}
-    return {name: types[name] for name in interface.passed if not isinstance(types[name], str)}
+    staged = {name: x.result for name, x in plan.stagings.items()}
+    types = {**interface.arguments, **interface.results, **packed, **staged}
+    tensors = {name: types[name] for name in interface.passed if not isinstance(types[name], str)}
+    return {name: with_sizes(tensor, known) for name, tensor in tensors.items()}
 
 
-def build(plan, scalars=None, source=None):
+def build(plan, scalars=None, source=None, sizes=()):
     """Returns what the linker says, which is nothing if the kernel needs no C library."""
-    tensors, parameters, arguments = list(_tensors(plan)), [], []
+    tensors, parameters, arguments = list(_tensors(plan, sizes)), [], []
     for name in plan.interface.passed:
         if name in tensors:
             parameters.append("void *, size_t")
@@ -53,6 +63,8 @@ def build(plan, scalars=None, source=None):
         else:
             parameters.append("size_t" if plan.interface.arguments[name] == "index" else "float")
             arguments.append(str((scalars or {}).get(name, 0)))
+    parameters += ["size_t"] * len(sizes)
+    arguments += map(str, sizes)
     call = [f"-DPARAMETERS={','.join(parameters)}", f"-DARGUMENTS={','.join(arguments)}"]
     Path("kernel.c").write_text(source or plan.c_source("kernel"))
     flags = [*compile_flags(plan.family), "-Werror", f"-I{UKERNELS / 'cpu'}"]
@@ -62,15 +74,18 @@ def build(plan, scalars=None, source=None):
     return subprocess.run(link, capture_output=True, text=True, check=False).stderr
 
 
-def run_guarded(plan, source=None, **values):
-    """The results by name. Raises CalledProcessError if the kernel leaves a buffer."""
-    assert build(plan, values, source) == ""
+def run_guarded(plan, source=None, sizes=(), workgroups=None, **values):
+    """The results by name. Raises CalledProcessError if the kernel leaves a buffer.
+
+    `sizes` are the values of its dynamic ones.
+    """
+    assert build(plan, values, source, sizes) == ""
     emulator = []
     if plan.family in EMULATED:
         emulator = [f"qemu-{plan.family.architecture}", "-cpu", "max"]
         assert shutil.which(emulator[0]), "make test-full needs qemu-user"
-    tensors, results = _tensors(plan), plan.interface.results
-    data = [np.array([plan.workgroups, len(tensors)], np.uint64).tobytes()]
+    tensors, results = _tensors(plan, sizes), plan.interface.results
+    data = [np.array([workgroups or plan.workgroups, len(tensors)], np.uint64).tobytes()]
     for name, tensor in tensors.items():
         is_given = name in plan.interface.arguments
         content = values[name].tobytes() if is_given else b"\xff" * tensor.nbytes
@@ -90,11 +105,12 @@ def run_guarded(plan, source=None, **values):
 def run_contended(plan, calls):
     """The results of each of `calls`, which all run at once, over and over, a thread for each.
 
-    The pool has at most a slot for each workgroup, so more calls than that must wait for slots.
+    The pool has two slots here, so most calls must wait for one.
     """
-    assert len(calls) > plan.workgroups
+    assert len(calls) > 2
     Path("kernel.c").write_text(plan.c_source("kernel"))
-    flags = [*compile_flags(plan.family), "-fvisibility=default", f"-I{UKERNELS / 'cpu'}"]
+    flags = [*compile_flags(plan.family), "-fvisibility=default", "-DSHARED_SLOTS=2ul"]
+    flags += [f"-I{UKERNELS / 'cpu'}"]
     subprocess.run([zig(), "cc", *flags, "-c", "kernel.c", "-o", "kernel.o"], check=True)
     subprocess.run([zig(), "ld.lld", "-shared", "kernel.o", "-o", "kernel.so"], check=True)
     tensors, results = _tensors(plan), plan.interface.results
@@ -123,3 +139,12 @@ def run_contended(plan, calls):
             }
         )
     return outputs
+
+
+def plans_for(text, family, threads=3):
+    """The kernels of a module, in the order of their first use."""
+    from ukbench.rewrite.dispatching import rewrite
+
+    rewritten = rewrite(text.encode(), partial(plan_kernel, family=family, threads=threads), False)
+    assert rewritten.left == []
+    return [*rewritten.kernels.values()]

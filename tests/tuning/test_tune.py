@@ -93,7 +93,7 @@ def test_a_wrong_candidate_never_wins_and_a_wrong_stored_choice_is_dropped(monke
 
     def lacking_a_term(plan, symbol):
         text = right(plan, symbol)
-        return text.replace("SIZE_K 90", "SIZE_K 89") if plan.kernel == "packed" else text
+        return text.replace("CALL_K 90", "CALL_K 89") if plan.kernel == "packed" else text
 
     monkeypatch.setattr(MatmulPlan, "c_source", lacking_a_term)
     (outcome,) = ukbench.tune(CASE, budget=0.001, threads=1, cache_dir="spoiled")

@@ -17,6 +17,7 @@ from ukbench.workloads import WORKLOADS
 EXAMPLES = {
     "matmul": "matmul M=37 N=21 K=45 dtype=bf16",
     "grouped_matmul": "grouped_matmul groups=[5,0,14,1] N=21 K=45 dtype=bf16",
+    "conv": "conv C=6 H=9 W=11 F=21 kernel=3 padding=1 bias=true constant_weights=false",
     "attention": "attention B=2 H=4 Hkv=2 Sq=37 Sk=150 D=24 dtype=bf16 causal=true mask=bool",
     "paged_attention": "paged_attention H=6 Hkv=2 D=24 P=7 lengths=[33,1,70]",
     "bgemm": "bgemm tasks=6 T=40 L=2 Gk=3",
@@ -32,6 +33,7 @@ EXAMPLES = {name: f"{name} a=[5,1,33] b=[7,33]" for name in WORKLOADS} | RUN
 CPU_UKERNELS = {
     "matmul": "builtin custom",
     "grouped_matmul": "builtin custom",
+    "conv": "custom",
     "attention": "builtin custom",
     "paged_attention": "builtin custom",
     "bgemm": "builtin custom",
@@ -75,7 +77,7 @@ AIE_SIM = {"matmul": "off builtin", "attention": "off builtin", "bgemm": "off"}
 ASCEND = dict.fromkeys(
     ("matmul", "attention", "paged_attention", "bgemm", "alternating_matmul_add"), "builtin"
 )
-CUDA = {"*": "off"} | dict.fromkeys(("matmul", "stream", "mlir", "model"), "off custom")
+CUDA = {"*": "off"} | dict.fromkeys(("matmul", "stream", "mlir", "model", "onnx"), "off custom")
 # What each target must support, and no more.
 SUPPORT = {
     "cpu": Support({"*": "off builtin custom"}),

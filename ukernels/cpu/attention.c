@@ -4,10 +4,14 @@
 //   HEADS, ROWS, KEYS    the problem; a head's ROWS are all the queries that share its keys
 //   Q_HEAD(i), K_HEAD(i), V_HEAD(i), OUT_HEAD(i), Q_ROW(i), OUT_ROW(i), K_ROW(i), V_ROW(i)
 //                        where each starts, in elements
+//   SIZES, SIZE_PARAMETERS, SIZE_VALUES
+//                        dynamic sizes, which all those macros may read from `head`
+//   FEWEST_ROWS, MOST_ROWS, WORKGROUPS, WORKGROUPS_PER_WORKER
+//                        as in matmul.h and blocks.h
 //   KEY_START(i), KEY_LIMIT(i)
 //                        a row sees the keys between these, which may be below 0 or above KEYS
 // and for a mask, one of MASK_I1, MASK_F32 and MASK_INPUT, with MASK_HEAD(i), MASK_ROW(i) and
-// MASK_STRIDE.
+// MASK_STRIDE. With MASK_FILL, that number replaces a score where an i1 mask is MASK_FILLS_AT.
 #include "floats.h"
 
 #if defined(MASK_F32)
@@ -22,10 +26,8 @@ typedef struct {
   const input_t *q, *k, *v;
   const mask_t *mask;
   output_t *out;
+  size_t sizes[SIZES];
 } head_t;
-
-#define BLOCKS CEIL_DIV(ROWS, BLOCK_ROWS)
-#define WORKGROUPS (HEADS * BLOCKS)
 
 #ifdef FEW_ROWS
 #include "few_rows.h"
@@ -50,16 +52,25 @@ INLINE size_t key_limit(const head_t *head, size_t row) {
 
 #ifdef MASK_STRIDE
 // Returns what the mask adds to the scores of up to LANES keys.
-INLINE vector_t load_bias(const mask_t *source, size_t count) {
+INLINE vector_t load_bias(const mask_t *source, size_t stride, size_t count) {
   typedef VECTOR_OF(mask_t, LANES) masks_t;
-  masks_t values = LOAD_STRIDED(masks_t, source, MASK_STRIDE, count);
+  masks_t values = LOAD_STRIDED(masks_t, source, stride, count);
 #if defined(MASK_F32)
   return values;
 #elif defined(MASK_INPUT)
   return widen(values);
 #else
-  ints_t is_masked = (__builtin_convertvector(values, ints_t) & 1) == 0;
+  ints_t is_masked = (__builtin_convertvector(values, ints_t) & 1) == MASK_FILLS_AT;
   return select(is_masked, broadcast(MASKED), (vector_t){0});
+#endif
+}
+
+// Unlike a sum, a fill hides a score that is NaN.
+INLINE vector_t masked(vector_t score, vector_t bias) {
+#ifdef MASK_FILL
+  return select(bias == 0, score, broadcast(MASK_FILL));
+#else
+  return score + bias;
 #endif
 }
 
@@ -74,10 +85,12 @@ INLINE void add_mask(column_t *restrict scores, const head_t *head, size_t row, 
       UNROLL for (size_t lane = 0; lane < LANES; ++lane) {
         const mask_t *source = masks[lane] + (key + i) * MASK_STRIDE;
         prefetch(source, BLOCK_KEYS * MASK_STRIDE * sizeof *source);
-        square[lane] = load_bias(source, KEYS % LANES || HAS_WINDOW ? KEYS - key - i : LANES);
+        const size_t available = KEYS % LANES || HAS_WINDOW ? KEYS - key - i : LANES;
+        square[lane] = load_bias(source, MASK_STRIDE, available);
       }
       transpose(square);
-      UNROLL for (size_t j = 0; j < LANES; ++j) scores[i + j][v] += square[j];
+      UNROLL for (size_t j = 0; j < LANES; ++j)
+        scores[i + j][v] = masked(scores[i + j][v], square[j]);
     }
   }
 }
@@ -88,24 +101,33 @@ INLINE void add_mask(column_t *restrict scores, const head_t *head, size_t row, 
 
 void KERNEL_NAME(const input_t *q, size_t q_offset, const input_t *k, size_t k_offset,
                  const input_t *v, size_t v_offset, float scale, MASK_PARAMETERS output_t *out,
-                 size_t out_offset, size_t workgroup) {
-  size_t index = workgroup / BLOCKS;
-  head_t head = {
-      .q = q + q_offset + Q_HEAD(index),
-      .k = k + k_offset + K_HEAD(index),
-      .v = v + v_offset + V_HEAD(index),
-      .out = out + out_offset + OUT_HEAD(index),
-#ifdef MASK_STRIDE
-      .mask = mask + mask_offset + MASK_HEAD(index),
-#endif
-  };
+                 size_t out_offset, SIZE_PARAMETERS size_t workgroup, size_t workgroups) {
+  head_t own = {.sizes = {SIZE_VALUES}}, *head = &own;
+  if (ROWS < FEWEST_ROWS || ROWS > MOST_ROWS || !HEADS) return;
 #ifdef FEW_ROWS
   _Static_assert(BLOCK_KEYS % LANES == 0, "a mask is read in whole vectors");
-  attend(&head, scale);
+  const size_t blocks = 1;
 #else
-  // Later causal rows take longer, so they go first: the threads finish most evenly when the short
-  // workgroups come last.
-  size_t row = (BLOCKS - 1 - workgroup % BLOCKS) * BLOCK_ROWS;
-  attend(&head, row, MIN(BLOCK_ROWS, ROWS - row), scale);
+  // Half of the workgroups that the module launches for each worker get a block.
+  const size_t wanted = MAX(CEIL_DIV(ROWS, BLOCK_ROWS), CEIL_DIV(workgroups, 2 * HEADS));
+  const size_t rows =
+      workgroups == WORKGROUPS ? BLOCK_ROWS : ROUND_UP(CEIL_DIV(ROWS, wanted), TILE_ROWS);
+  const size_t blocks = CEIL_DIV(ROWS, rows);
 #endif
+  NO_UNROLL for (size_t block = workgroup; block < HEADS * blocks; block += workgroups) {
+    const size_t index = block / blocks;
+    own.q = q + q_offset + Q_HEAD(index), own.out = out + out_offset + OUT_HEAD(index);
+    own.k = k + k_offset + K_HEAD(index), own.v = v + v_offset + V_HEAD(index);
+#ifdef MASK_STRIDE
+    own.mask = mask + mask_offset + MASK_HEAD(index);
+#endif
+#ifdef FEW_ROWS
+    attend(head, scale);
+#else
+    // Later causal rows take longer, so they go first: the threads finish most evenly when the short
+    // workgroups come last.
+    const size_t row = (blocks - 1 - block % blocks) * rows;
+    attend(head, row, MIN(rows, ROWS - row), scale);
+#endif
+  }
 }

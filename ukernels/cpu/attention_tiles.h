@@ -110,7 +110,7 @@ INLINE void write_rows(output_t *const rows[LANES], size_t count, size_t stride,
     size_t depth = columns % LANES ? columns - d : LANES;
     vector_t square[LANES];
     UNROLL for (size_t i = 0; i < LANES; ++i)
-      square[i] = i < depth ? totals[d + i][v] * factor : (vector_t){0};
+      square[i] = i < depth ? normalised(totals[d + i][v], factor) : (vector_t){0};
     transpose(square);
     UNROLL for (size_t i = 0; i < LANES; ++i)
       if (i < count) store_outputs(rows[i] + d * stride, stride, square[i], depth);

@@ -44,8 +44,8 @@ typedef struct {
   const input_t *const *tokens, *const *next_tokens;
 } block_t;
 
-// Several streams keep more lines in flight than one does.
-#define STREAMS 4
+// Several streams keep more lines in flight than one does, which helps unless arithmetic is the limit.
+#define STREAMS (GROUP <= 4 || LANES == 16 ? 4 : 1)
 #define TOKEN_LINES CEIL_DIV(SPAN * KEY_DEPTH * sizeof(input_t), CACHE_LINE)
 
 // Each stream is a run of tokens, and each share takes a few neighbouring lines of every stream.
@@ -181,7 +181,7 @@ INLINE void add_blocks(scratch_t *restrict scratch, const head_t *head, float sc
 
 INLINE void attend(const head_t *head, float scale) {
   const size_t slot = take_scratch_slot();
-  scratch_t *scratch = &scratch_slots[slot].memory;
+  scratch_t *scratch = scratch_in(slot);
   NO_UNROLL for (size_t row = 0; row < BLOCK_ROWS; ++row) {
     for (size_t v = 0; v < KEY_VECTORS; ++v) {
       const vector_t query = load_key(query_row(head, row), v);
@@ -194,10 +194,11 @@ INLINE void attend(const head_t *head, float scale) {
   add_blocks(scratch, head, scale, sums);
   NO_UNROLL for (size_t row = 0; row < BLOCK_ROWS; ++row) {
     const rows_t *totals = scratch->totals[row / GROUP];
-    vector_t factor = reciprocal(broadcast(sums[row / LANES][row % LANES]));
+    vector_t factor = ROW_FACTOR(broadcast(sums[row / LANES][row % LANES]));
     for (size_t v = 0; v < DEPTH_VECTORS; v += 2)
       store_pair(output_row(head, row) + v * LANES * OUT_STRIDE, OUT_STRIDE,
-                 totals[v][row % GROUP] * factor, totals[v + 1][row % GROUP] * factor);
+                 normalised(totals[v][row % GROUP], factor),
+                 normalised(totals[v + 1][row % GROUP], factor));
   }
   release_scratch_slot(slot);
 }

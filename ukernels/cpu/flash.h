@@ -47,7 +47,7 @@ INLINE void finish_tile(const tile_t *restrict tile, const head_t *head, size_t 
     for (size_t lane = 0; lane < LANES; ++lane)
       outputs[lane] = output_row(head, row + MIN(v * LANES + lane, rows - 1));
     write_rows(outputs, rows - v * LANES, OUT_STRIDE, tile->totals, v, VALUE_DEPTH,
-               reciprocal(tile->sums[v]));
+               ROW_FACTOR(tile->sums[v]));
   }
 }
 
@@ -97,7 +97,7 @@ INLINE int sees_block(const band_t *band, size_t key) {
 INLINE void attend(const head_t *head, size_t row, size_t rows, float scale) {
   size_t slot = take_scratch_slot(), tiles = CEIL_DIV(rows, TILE_ROWS), limit = 0;
   size_t start = HAS_WINDOW ? SIZE_MAX : 0;
-  scratch_t *scratch = &scratch_slots[slot].memory;
+  scratch_t *scratch = scratch_in(slot);
   NO_UNROLL for (size_t i = 0; i < tiles; ++i) {
     start_tile(&scratch->tiles[i], head, row + i * TILE_ROWS, rows - i * TILE_ROWS, scale);
     start = MIN(start, band_start(&scratch->tiles[i].band));

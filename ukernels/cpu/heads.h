@@ -1,7 +1,7 @@
 // What an attention kernel tells flash.h or few_rows.h about a head: where its rows are, and which
 // keys they see.
 //
-// The kernel defines head_t and WORKGROUPS before it includes either, and these functions after.
+// The kernel defines head_t before it includes either, and these functions after.
 // Q_STRIDE, K_STRIDE, V_STRIDE and OUT_STRIDE are the strides within a row.
 #pragma once
 

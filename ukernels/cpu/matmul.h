@@ -2,7 +2,11 @@
 //
 // A kernel is built for one problem. Its generated source defines:
 //   KERNEL_NAME                          the exported symbol
-//   BATCH, SIZE_M, SIZE_N, SIZE_K        the problem
+//   BATCH, SIZE_M, SIZE_N, SIZE_K        the problem; N and K are 0 if they show only at the call
+//   CALL_BATCH, CALL_M, CALL_N, CALL_K   the same, by a cursor c's sizes where they are dynamic
+//   SIZES, SIZE_PARAMETERS, SIZE_VALUES  those sizes
+//   FEWEST_ROWS, MOST_ROWS               any other CALL_M is left to another kernel
+//   A_ALONG_K, B_ALONG_N                 1 if that stride is 1
 //   A_STRIDE_BATCH, A_STRIDE_M, A_STRIDE_K, and the same for B and C
 //                                        in elements; one of each matrix's two is 1, and
 //                                        only matmul_packed.c takes a C_STRIDE_N that is not
@@ -15,22 +19,19 @@
 //   A_IN_PLACE                           1 if matmul_packed.c is to read A without packing it
 //   MANY_STREAMS                         1 if the hardware prefetcher follows 32 rows, not just 16
 //   NEAR_PREFETCH_BYTES                  for matmul_dots.c
-//   BLOCK_M, BLOCK_N                     the block of C that a workgroup computes
-//   ANY_ROWS                             1 if a block's rows are known only at the call
+//   BLOCK_M, BLOCK_N, WORKGROUPS         for blocks.h
+//   ANY_ROWS                             1 if a block's rows show only at the call, up to SIZE_M
 //   BLOCK_K, TILE_M, TILE_N              described in each kernel
 // The kernel defines workspace_t before it includes this file, and multiply_block after. One whose
 // B is not a plain matrix also defines B_TYPE, and the ENTRY_POINT that passes it.
 #pragma once
 
+#include "blocks.h"
 #include "matmul_sums.h"
-
-#define BLOCKS_M CEIL_DIV(SIZE_M, BLOCK_M)
-#define BLOCKS_N CEIL_DIV(SIZE_N, BLOCK_N)
-#define WORKGROUPS (BATCH * BLOCKS_M * BLOCKS_N)
 
 typedef struct {
   workspace_t workspace;
-  _Alignas(CACHE_LINE) lane_t partial[SUMS_IN_SCRATCH ? BLOCK_M * PARTIAL_STRIDE_M : 0];
+  _Alignas(CACHE_LINE) lane_t partial[SUMS_IN_SCRATCH ? BLOCK_M * SCRATCH_STRIDE : 0];
   lane_t compensation[OFFSETS_B ? BLOCK_M : 0];
 } scratch_t;
 
@@ -48,6 +49,48 @@ typedef struct {
   }
 _Static_assert(!ANY_ROWS || TILE_M <= 8, "WITH_HEIGHT lacks a case");
 
+// The same for a block's last `count` rows, which fill no tile.
+#if ANY_ROWS
+#define WITH_LAST_HEIGHT(count, statement) \
+  if ((count) < TILE_M) { WITH_HEIGHT(count, statement) }
+#else
+#define WITH_LAST_HEIGHT(count, statement) \
+  if (SIZE_M % TILE_M && (count)) {        \
+    const size_t height = SIZE_M % TILE_M; \
+    statement;                             \
+  }
+#endif
+
+// Runs `statement` for the columns from `n` on, which fill no tile, `width` at a time. If N is
+// dynamic, the width has a bound of `unit` that the compiler can see, so its sums stay in
+// registers.
+#define WITH_LAST_WIDTH(n, columns, unit, statement)                                    \
+  NO_UNROLL for (; MAY_HAVE_REST(SIZE_N, TILE_N) && n < columns; n += SIZE_N ? TILE_N : unit) { \
+    const size_t width = REST(SIZE_N, TILE_N, 1 + (MIN(columns - n, unit) - 1) % unit); \
+    statement;                                                                          \
+  }
+
+// Computes the compensation terms of `rows` rows, as A times an offset column of zeros. Call it
+// before load_sums.
+INLINE void compute_compensation(cursor_t c, const input_t *a, size_t rows, size_t depth) {
+  if (!OFFSETS_B) return;
+  const vector_t zeros = offset_b((vector_t){0});
+  NO_UNROLL for (size_t m = 0; m < rows; m += A_ALONG_K ? 1 : LANES) {
+    const input_t *row = a + m * A_STRIDE_M;
+    vector_t sums = {0};
+    if (A_ALONG_K) {
+      for (size_t k = 0; k < depth; k += VECTOR_DEPTH)
+        sums = multiply_add(sums, load_along_depth(row + k, depth - k), zeros);
+      c.compensation[m] = sum_lanes(sums);
+    } else {
+      for (size_t k = 0; k < depth; k += DEPTH_GROUP)
+        sums = multiply_add(
+            sums, load_across_depth(row + k * A_STRIDE_K, rows - m, A_STRIDE_K, depth - k), zeros);
+      store_first(c.compensation + m, sums, rows - m);
+    }
+  }
+}
+
 #ifndef B_TYPE
 #define B_TYPE const input_t *
 #endif
@@ -55,37 +98,33 @@ _Static_assert(!ANY_ROWS || TILE_M <= 8, "WITH_HEIGHT lacks a case");
 INLINE void multiply_block(const input_t *restrict a, B_TYPE b, cursor_t c, size_t rows,
                            size_t columns, workspace_t *restrict scratch);
 
-// `c` points at the first element of a batch, and lacks what is in the scratch memory.
-INLINE void multiply_in_scratch(const input_t *a, B_TYPE b, cursor_t c, size_t m, size_t n,
-                                size_t rows) {
+// `c` points at the first element of all, and lacks what is in the scratch memory.
+INLINE void multiply_in_scratch(const input_t *a, B_TYPE b, cursor_t c, block_t block) {
   size_t slot = take_scratch_slot();
-  scratch_t *scratch = &scratch_slots[slot].memory;
-  c = advance(c, m, n);
+  scratch_t *scratch = scratch_in(slot);
+  c = advance(in_batch(c, block.batch), block.m, block.n);
   c.partial = SUMS_IN_SCRATCH ? scratch->partial : (lane_t *)c.result;
   c.compensation = scratch->compensation;
-  multiply_block(a, b, c, rows, MIN(BLOCK_N, SIZE_N - n), &scratch->workspace);
+  const size_t rows = !ANY_ROWS && ROW_UNIT >= SIZE_M ? SIZE_M : block.rows;
+  multiply_block(a, b, c, rows, block.columns, &scratch->workspace);
   release_scratch_slot(slot);
 }
 
-#if ANY_ROWS
-#include "matmul_grouped.h"
-#elif defined(ENTRY_POINT)
+#ifdef ENTRY_POINT
 #include ENTRY_POINT
 #else
 // IREE passes each buffer as a base and an offset in elements. `initial` is laid out as C is.
 // It is an input of its own because it may be A or B, which C must not overwrite.
 void KERNEL_NAME(const input_t *a, size_t a_offset, const input_t *b, size_t b_offset,
-                 output_t *c, size_t c_offset, const lane_t *initial, size_t initial_offset,
-                 OPERAND_PARAMETERS size_t workgroup) {
-  size_t n = workgroup % BLOCKS_N * BLOCK_N;
-  size_t m = workgroup / BLOCKS_N % BLOCKS_M * BLOCK_M;
-  size_t batch = workgroup / (BLOCKS_N * BLOCKS_M), start = batch * C_STRIDE_BATCH;
-  cursor_t first = {.result = c + c_offset + start,
-                    .initial = initial + initial_offset + start,
-                    .operands = {OPERAND_POINTERS}};
-  UNROLL for (int i = 0; i < OPERANDS; ++i) first.operands[i] += batch * operand_strides[i][0];
-  multiply_in_scratch(a + a_offset + batch * A_STRIDE_BATCH + m * A_STRIDE_M,
-                      b + b_offset + batch * B_STRIDE_BATCH + COLUMN_AT(B, n), first, m, n,
-                      MIN(BLOCK_M, SIZE_M - m));
+                 output_t *out, size_t out_offset, const lane_t *initial, size_t initial_offset,
+                 OPERAND_PARAMETERS SIZE_PARAMETERS size_t workgroup, size_t workgroups) {
+  const cursor_t c = {.result = out + out_offset,
+                      .initial = initial + initial_offset,
+                      .operands = {OPERAND_POINTERS},
+                      .sizes = {SIZE_VALUES}};
+  if (CALL_M < FEWEST_ROWS || CALL_M > MOST_ROWS) return;
+  EACH_BLOCK(block, CALL_BATCH, CALL_M, CALL_N)
+    multiply_in_scratch(a + a_offset + block.batch * A_STRIDE_BATCH + block.m * A_STRIDE_M,
+                        b + b_offset + block.batch * B_STRIDE_BATCH + COLUMN_AT(B, block.n), c, block);
 }
 #endif

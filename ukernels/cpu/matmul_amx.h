@@ -63,7 +63,7 @@ INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict
   LOAD_TILE(1, &sums[0][16], TILE_N);
   LOAD_TILE(2, &sums[16][0], TILE_N);
   LOAD_TILE(3, &sums[16][16], TILE_N);
-  NO_UNROLL for (size_t step = 0; step < steps_from(k); step += PART_STEPS) {
+  NO_UNROLL for (size_t step = 0; step < STEPS_FROM(k); step += PART_STEPS) {
     prefetch_in_part(ahead, step / PART_STEPS);
     prefetch_tile(next_c, k, step / PART_STEPS);
     LOAD_TILE(4, sliver + step, SLIVER_ROW_STRIDE);

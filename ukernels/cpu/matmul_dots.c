@@ -5,11 +5,12 @@
 // once, a vector of partial sums each. BLOCK_K of A is copied once and stays in cache.
 #include "vector.h"
 
-_Static_assert(A_STRIDE_K == 1 && B_STRIDE_K == 1 && BLOCK_M == SIZE_M,
+_Static_assert(A_ALONG_K && B_STRIDE_K == 1 && BLOCK_M == SIZE_M,
                "the plan chose the wrong kernel");
 _Static_assert(BLOCK_K % VECTOR_DEPTH == 0 && BLOCK_N % TILE_N == 0,
                "only the last vector and the last tile may be partial");
 
+#define ROW_UNIT BLOCK_M
 #define BLOCK_VECTORS (BLOCK_K / VECTOR_DEPTH)
 #define LINE_DEPTH (CACHE_LINE / sizeof(input_t))
 #define TILES_M CEIL_DIV(SIZE_M, TILE_M)
@@ -28,10 +29,10 @@ typedef struct {
 #include "matmul.h"
 
 INLINE void add_products(vector_t sums[TILE_M][TILE_N], const vector_t a[TILE_M], const input_t *b,
-                         size_t rows, size_t columns, size_t depth) {
+                         size_t lead, size_t rows, size_t columns, size_t depth) {
   vector_t weights[TILE_N];
   UNROLL for (size_t n = 0; n < columns; ++n)
-    weights[n] = offset_b(load_along_depth(b + n * B_STRIDE_N, depth));
+    weights[n] = offset_b(load_along_depth(b + n * lead, depth));
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; ++n)
       sums[m][n] = multiply_add(sums[m][n], a[m], weights[n]);
@@ -40,7 +41,7 @@ INLINE void add_products(vector_t sums[TILE_M][TILE_N], const vector_t a[TILE_M]
 INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
                           const input_t *restrict b, cursor_t c, size_t tile_m, size_t rows,
                           size_t columns, size_t first) {
-  const size_t depth = MIN(BLOCK_K, SIZE_K - first);
+  const size_t depth = MIN(BLOCK_K, CALL_K - first);
   vector_t sums[TILE_M][TILE_N];
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; ++n) sums[m][n] = (vector_t){0};
@@ -55,15 +56,16 @@ INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
       prefetch(b + k + n * B_STRIDE_N,
                NEAR_PREFETCH_BYTES + wraps * (TILE_N * B_STRIDE_N - depth) * sizeof *b);
     UNROLL for (size_t i = 0; i < LINE_DEPTH; i += VECTOR_DEPTH) {
-      add_products(sums, a[(k + i) / VECTOR_DEPTH], b + k + i, rows, columns, VECTOR_DEPTH);
+      add_products(sums, a[(k + i) / VECTOR_DEPTH], b + k + i, B_STRIDE_N, rows, columns, VECTOR_DEPTH);
       // Otherwise clang loads ahead, and spills the tile.
       __asm__ volatile("" ::: "memory");
     }
   }
   NO_UNROLL for (; k + VECTOR_DEPTH <= depth; k += VECTOR_DEPTH)
-    add_products(sums, a[k / VECTOR_DEPTH], b + k, rows, columns, VECTOR_DEPTH);
-  if (SIZE_K % VECTOR_DEPTH && k < depth)
-    add_products(sums, a[k / VECTOR_DEPTH], b + k, rows, columns, SIZE_K % VECTOR_DEPTH);
+    add_products(sums, a[k / VECTOR_DEPTH], b + k, B_STRIDE_N, rows, columns, VECTOR_DEPTH);
+  if (MAY_HAVE_REST(SIZE_K, VECTOR_DEPTH) && k < depth)
+    add_products(sums, a[k / VECTOR_DEPTH], b + k, B_STRIDE_N, rows, columns,
+                 REST(SIZE_K, VECTOR_DEPTH, depth - k));
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; n += LANES) {
       vector_t totals = {0};
@@ -76,23 +78,15 @@ INLINE void multiply_tile(const vector_t a[restrict BLOCK_VECTORS][TILE_M],
 INLINE void multiply_columns(const workspace_t *restrict scratch, const input_t *restrict b,
                              cursor_t c, size_t rows, size_t columns, size_t k) {
   size_t tile = 0;
-  if (ANY_ROWS) {
-    NO_UNROLL for (; tile * TILE_M < rows; ++tile, c = advance(c, TILE_M, 0)) {
-      WITH_HEIGHT(MIN(TILE_M, rows - tile * TILE_M),
-                  multiply_tile(scratch->a[tile], b, c, tile, height, columns, k))
-    }
-    return;
-  }
-  NO_UNROLL for (; tile < SIZE_M / TILE_M; ++tile, c = advance(c, TILE_M, 0))
+  NO_UNROLL for (; tile < rows / TILE_M; ++tile, c = advance(c, TILE_M, 0))
     multiply_tile(scratch->a[tile], b, c, tile, TILE_M, columns, k);
-  if (SIZE_M % TILE_M)
-    multiply_tile(scratch->a[TILES_M - 1], b, c, tile, SIZE_M % TILE_M, columns, k);
+  WITH_LAST_HEIGHT(rows % TILE_M, multiply_tile(scratch->a[tile], b, c, tile, height, columns, k))
 }
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, cursor_t c,
                            size_t rows, size_t columns, workspace_t *restrict scratch) {
-  NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
-    size_t depth = MIN(BLOCK_K, SIZE_K - k);
+  EACH_BLOCK_OF_K(k) {
+    size_t depth = MIN(BLOCK_K, CALL_K - k);
     for (size_t m = 0; m < rows; ++m)
       for (size_t i = 0; i < depth; i += VECTOR_DEPTH)
         scratch->a[m / TILE_M][i / VECTOR_DEPTH][m % TILE_M] =
@@ -101,7 +95,7 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
     size_t n = 0;
     NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N)
       multiply_columns(scratch, b + n * B_STRIDE_N + k, advance(c, 0, n), rows, TILE_N, k);
-    if (SIZE_N % TILE_N && n < columns)
-      multiply_columns(scratch, b + n * B_STRIDE_N + k, advance(c, 0, n), rows, SIZE_N % TILE_N, k);
+    WITH_LAST_WIDTH(n, columns, 1,
+                    multiply_columns(scratch, b + n * B_STRIDE_N + k, advance(c, 0, n), rows, width, k))
   }
 }

@@ -4,7 +4,7 @@
 // the call, so BATCH is the most that TOTAL_ROWS can make, and the spare workgroups do nothing.
 #pragma once
 
-_Static_assert(BLOCKS_M == 1, "BATCH counts the blocks");
+#define BLOCKS_N CEIL_DIV(SIZE_N, BLOCK_N)
 
 void KERNEL_NAME(const input_t *a, size_t a_offset, const input_t *b, size_t b_offset,
                  const int32_t *ends, size_t ends_offset, output_t *c, size_t c_offset,
@@ -19,7 +19,8 @@ void KERNEL_NAME(const input_t *a, size_t a_offset, const input_t *b, size_t b_o
       const size_t m = start + block * rows;
       multiply_in_scratch(a + a_offset + m * A_STRIDE_M,
                           b + b_offset + expert * B_STRIDE_BATCH + n * B_STRIDE_N,
-                          (cursor_t){.result = c + c_offset}, m, n, MIN(rows, end - m));
+                          (cursor_t){.result = c + c_offset},
+                          (block_t){0, m, n, MIN(rows, end - m), MIN(BLOCK_N, SIZE_N - n)});
       return;
     }
     block -= blocks, start = end;

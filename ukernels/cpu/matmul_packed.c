@@ -18,11 +18,11 @@ typedef lane_t panel_t;
 
 INLINE vector_t load_panel(const panel_t *panel, size_t lane) { return load(panel + lane); }
 
-// `a` is the first row of this sliver in A, and `tile` counts the tiles of C that the sliver has
-// finished.
+// `a` is the first row of this sliver in A, whose rows lie `lead` apart. `tile` counts the tiles of C
+// that the sliver has finished.
 typedef struct {
   const input_t *a;
-  size_t tile;
+  size_t lead, tile;
 } ahead_t;
 
 #include "matmul.h"
@@ -31,14 +31,14 @@ typedef struct {
 // When a block has this few columns, A comes from memory about as fast as the tiles use it.
 #define STREAMS_A (A_IN_PLACE && BLOCK_N <= 2 * TILE_N)
 // The prefetch distance leads further along a long row, or else into the next sliver.
-#define STREAM_AHEAD_BYTES (BLOCK_STEPS < 512 ? TILE_M * A_STRIDE_M * sizeof(input_t) : 512)
+#define STREAM_AHEAD_BYTES (BLOCK_STEPS < 512 ? TILE_M * ahead.lead * sizeof(input_t) : 512)
 
 INLINE void prefetch_in_part(ahead_t ahead, size_t part) {
   if (STREAMS_A)
     UNROLL for (size_t m = 0; m < TILE_M; ++m)
-      prefetch(ahead.a + m * A_STRIDE_M + part * PART_STEPS * DEPTH_GROUP, STREAM_AHEAD_BYTES);
-  else if (A_STRIDE_K == 1)
-    prefetch_share(ahead.a + TILE_M * A_STRIDE_M, sizeof *ahead.a, A_STRIDE_M, BLOCK_K,
+      prefetch(ahead.a + m * ahead.lead + part * PART_STEPS * DEPTH_GROUP, STREAM_AHEAD_BYTES);
+  else if (A_ALONG_K)
+    prefetch_share(ahead.a + TILE_M * ahead.lead, sizeof *ahead.a, ahead.lead, BLOCK_K,
                    ahead.tile * PARTS + part, BLOCK_N / TILE_N * PARTS);
 }
 
@@ -46,15 +46,15 @@ INLINE void prefetch_in_step(ahead_t ahead, size_t step) { (void)ahead, (void)st
 
 INLINE void sweep(const lane_t *restrict sliver, const lane_t *restrict panel, const input_t *a,
                   cursor_t c, size_t rows, size_t columns, size_t k) {
-  ahead_t ahead = {a, 0};
+  ahead_t ahead = {a, A_STRIDE_M, 0};
   size_t n = 0;
   NO_UNROLL for (; n + TILE_N <= columns; n += TILE_N, panel += PANEL_LANES, ++ahead.tile) {
     cursor_t next = n + TILE_N < columns ? advance(c, 0, n + TILE_N) : advance(c, TILE_M, 0);
     multiply_tile(sliver, panel, ahead, advance(c, 0, n), next, rows, TILE_N, k);
   }
-  if (SIZE_N % TILE_N && n < columns)
-    multiply_tile(sliver, panel, ahead, advance(c, 0, n), advance(c, TILE_M, 0), rows,
-                  SIZE_N % TILE_N, k);
+  WITH_LAST_WIDTH(n, columns, LANES,
+                  multiply_tile(sliver, panel + n % TILE_N, ahead, advance(c, 0, n),
+                                advance(c, TILE_M, 0), rows, width, k))
 }
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, cursor_t c,
@@ -62,11 +62,11 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
 #if USES_TILES
   claim_tiles();
 #endif
-  NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
-    size_t depth = MIN(BLOCK_K, SIZE_K - k);
-    pack_b(scratch->panels, b + k * B_STRIDE_K, columns, depth);
+  EACH_BLOCK_OF_K(k) {
+    size_t depth = MIN(BLOCK_K, CALL_K - k);
+    pack_b(scratch->panels, b + k * B_STRIDE_K, B_LEAD, columns, depth);
     // AMX takes 16 steps at once. A is padded with zeros, which an old infinity in B would spoil.
-    for (size_t step = steps_from(k); USES_TILES && step % PART_STEPS; ++step)
+    for (size_t step = STEPS_FROM(k); USES_TILES && step % PART_STEPS; ++step)
       for (size_t n = 0; n < columns; n += LANES)
         store(panel_column(scratch->panels, n) + step * TILE_N, (vector_t){0});
     NO_UNROLL for (size_t m = 0; m < rows; m += TILE_M) {
@@ -75,13 +75,11 @@ INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b,
       if (slot == 0) prepare_a(scratch->slivers, a_rows, advance(c, m, 0), rows - m, depth);
       const lane_t *sliver =
           A_IN_PLACE ? (const lane_t *)a_rows : scratch->slivers + slot * SLIVER_LANES;
-      if (ANY_ROWS) {
-        WITH_HEIGHT(MIN(TILE_M, rows - m),
-                    sweep(sliver, scratch->panels, a_rows, advance(c, m, 0), height, columns, k))
-      } else if (SIZE_M % TILE_M == 0 || m + TILE_M <= rows)
+      if (m + TILE_M <= rows)
         sweep(sliver, scratch->panels, a_rows, advance(c, m, 0), TILE_M, columns, k);
       else
-        sweep(sliver, scratch->panels, a_rows, advance(c, m, 0), SIZE_M % TILE_M, columns, k);
+        WITH_LAST_HEIGHT(rows - m,
+                         sweep(sliver, scratch->panels, a_rows, advance(c, m, 0), height, columns, k))
     }
   }
 #if USES_TILES

@@ -1,4 +1,5 @@
-// The matmul kernel for weights: a B that the module packed once, when it was loaded.
+// The matmul kernel for a B that is already packed: weights, at the module's load, or else for all
+// of many workers, by an earlier dispatch.
 //
 // B is [N / TILE_N][K / DEPTH_GROUP][TILE_N][DEPTH_GROUP] in its own type, padded with zeros.
 // BLOCK_M x BLOCK_K of A is packed to stay in L2. Each panel of B is multiplied by all of that
@@ -6,7 +7,7 @@
 // call.
 #include "pack.h"
 
-_Static_assert(BATCH == 1, "the plan chose the wrong kernel");
+_Static_assert(BATCH == 1 && SIZE_N > 0 && SIZE_K > 0, "the plan chose the wrong kernel");
 _Static_assert(BLOCK_K % VECTOR_DEPTH == 0, "packing writes whole vectors");
 _Static_assert(BLOCK_M % TILE_M == 0 && BLOCK_N % TILE_N == 0 && TILE_N % LANES == 0,
                "only the last tile of C may be partial");
@@ -48,17 +49,16 @@ INLINE void sweep(const lane_t *restrict sliver, const panel_t *restrict panel, 
     cursor_t next = m + TILE_M < rows ? advance(c, m + TILE_M, 0) : advance(c, 0, TILE_N);
     multiply_tile(sliver, panel, ahead, advance(c, m, 0), next, TILE_M, columns, k);
     sliver += SLIVER_LANES;
-    ahead += steps_from(k) * AHEAD_BYTES;
+    ahead += STEPS_FROM(k) * AHEAD_BYTES;
   }
-  if (SIZE_M % TILE_M && m < rows)
-    multiply_tile(sliver, panel, ahead, advance(c, m, 0), advance(c, 0, TILE_N), SIZE_M % TILE_M,
-                  columns, k);
+  WITH_LAST_HEIGHT(rows - m, multiply_tile(sliver, panel, ahead, advance(c, m, 0),
+                                           advance(c, 0, TILE_N), height, columns, k))
 }
 
 INLINE void multiply_block(const input_t *restrict a, const input_t *restrict b, cursor_t c,
                            size_t rows, size_t columns, workspace_t *restrict scratch) {
-  NO_UNROLL for (size_t k = 0; k < SIZE_K; k += BLOCK_K) {
-    size_t depth = MIN(BLOCK_K, SIZE_K - k);
+  EACH_BLOCK_OF_K(k) {
+    size_t depth = MIN(BLOCK_K, CALL_K - k);
     NO_UNROLL for (size_t m = 0; m < rows; m += SLIVERS * TILE_M)
       prepare_a(scratch->slivers + m / TILE_M * SLIVER_LANES, a + m * A_STRIDE_M + k * A_STRIDE_K,
                 advance(c, m, 0), rows - m, depth);

@@ -1,8 +1,7 @@
 // The inner loop of the packed kernels: a sliver of A times a panel of B, summed in registers.
 //
 // The loop runs in parts of PART_STEPS steps, and each part prefetches a few cache lines that later
-// tiles need. A burst of prefetches would take all of L1's fill buffers, and stall until the first
-// line had arrived.
+// tiles need.
 //
 // The including file defines panel_t, load_panel and ahead_t. An ahead_t holds what
 // prefetch_in_part and prefetch_in_step need to find the next operands.
@@ -12,48 +11,21 @@
 
 // Only AMX has a tile this tall.
 #define USES_TILES (TILE_M == 32)
-#define TILE_VECTORS (TILE_N / LANES)
 #define PART_STEPS (CACHE_LINE / 4)
 #define PARTS CEIL_DIV(BLOCK_STEPS, PART_STEPS)
+
+#include "tile_of_c.h"
 
 INLINE void prefetch_in_part(ahead_t ahead, size_t part);
 INLINE void prefetch_in_step(ahead_t ahead, size_t step);
 
-// Prefetches part `share` out of `shares` of a block of TILE_M rows by `length` elements.
-INLINE void prefetch_share(const void *first, size_t element_bytes, size_t stride, size_t length,
-                           size_t share, size_t shares) {
-  const size_t width = CEIL_DIV(length * element_bytes, CACHE_LINE);
-  const size_t count = CEIL_DIV(TILE_M * width, shares);
-  if (share * count >= TILE_M * width) return;
-  for (size_t i = 0, line = share * count; i < count; ++i, ++line)
-    prefetch(first, line / width * stride * element_bytes + line % width * CACHE_LINE);
-}
-
-INLINE void prefetch_tile(cursor_t c, size_t k, size_t part) {
-  if (SUMS_IN_SCRATCH)
-    prefetch_share(c.partial, sizeof *c.partial, PARTIAL_STRIDE_M, TILE_N, part, PARTS);
-#ifdef PANEL_WIDTH
-  UNROLL for (size_t n = 0; n < TILE_N; n += PANEL_WIDTH)
-    prefetch_share(c.result + COLUMN_AT(C, n), sizeof *c.result, C_STRIDE_M, MIN(PANEL_WIDTH, TILE_N),
-                   part, PARTS);
-#else
-  if (C_STRIDE_N == 1 && (!SUMS_IN_SCRATCH || is_last_block(k)))
-    prefetch_share(c.result, sizeof *c.result, C_STRIDE_M, TILE_N, part, PARTS);
-#endif
-  UNROLL for (int i = 0; i < OPERANDS; ++i) {
-    const size_t row = operand_strides[i][1], column = operand_strides[i][2];
-    if (row && column && column <= 4 && is_last_block(k))
-      prefetch_share(c.operands[i], 1, row, TILE_N * column, part, PARTS);
-  }
-}
-
 // Packs up to SLIVERS slivers of A, and computes their compensation terms.
 INLINE void prepare_a(lane_t *slivers, const input_t *a, cursor_t c, size_t rows, size_t depth) {
-  if (!A_IN_PLACE) pack_a(slivers, a, MIN(SLIVERS * TILE_M, rows), depth);
+  if (!A_IN_PLACE) pack_a(slivers, a, A_LEAD, MIN(SLIVERS * TILE_M, rows), depth);
   compute_compensation(c, a, MIN(SLIVERS * TILE_M, rows), depth);
 }
 
-INLINE size_t steps_from(size_t k) { return CEIL_DIV(MIN(BLOCK_K, SIZE_K - k), DEPTH_GROUP); }
+#define STEPS_FROM(k) CEIL_DIV(MIN(BLOCK_K, CALL_K - (k)), DEPTH_GROUP)
 
 #if defined(__aarch64__) && LANES == 4 && \
     (BF16_PAIRS ? __ARM_FEATURE_BF16 : DEPTH_GROUP == 4 && __ARM_FEATURE_MATMUL_INT8)
@@ -86,7 +58,7 @@ INLINE void add_steps(vector_t sums[TILE_M][TILE_VECTORS], const lane_t *restric
 INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict panel,
                           ahead_t ahead, cursor_t c, cursor_t next_c, size_t rows, size_t columns,
                           size_t k) {
-  const size_t vectors = CEIL_DIV(columns, LANES), steps = steps_from(k);
+  const size_t vectors = CEIL_DIV(columns, LANES), steps = STEPS_FROM(k);
   vector_t sums[TILE_M][TILE_VECTORS];
   UNROLL for (size_t m = 0; m < rows; ++m)
     UNROLL for (size_t n = 0; n < columns; n += LANES)
@@ -104,8 +76,6 @@ INLINE void multiply_tile(const lane_t *restrict sliver, const panel_t *restrict
     add_steps(sums, sliver, panel, ahead, rows, vectors, part * PART_STEPS, steps % PART_STEPS);
   }
   swap_squares(sums, rows, vectors);
-  UNROLL for (size_t m = 0; m < rows; ++m)
-    UNROLL for (size_t n = 0; n < columns; n += LANES)
-      store_sums(advance(c, m, n), sums[m][n / LANES], columns - n, k);
+  store_tile(c, sums, rows, columns, k);
 }
 #endif

@@ -14,7 +14,6 @@ typedef struct {
 #define V_STRIDE 1
 #define OUT_STRIDE 1
 #define BLOCKS CEIL_DIV(GROUP, BLOCK_ROWS)
-#define WORKGROUPS (SEQUENCES * KV_HEADS / SPAN * BLOCKS)
 
 #ifdef FEW_ROWS
 #include "few_rows.h"

@@ -2,7 +2,6 @@
 #include "paged_stage.h"
 
 #define SPANS CEIL_DIV(TOKENS, SPAN)
-#define WORKGROUPS (SEQUENCES * KV_HEADS * BLOCKS * SPANS)
 
 typedef struct {
   column_t queries[TILES][KEY_STEPS], scores[BLOCK_KEYS];
@@ -63,7 +62,7 @@ void KERNEL_NAME(const input_t *q, size_t q_offset, const input_t *keys, size_t 
   keys += keys_offset;
 
   size_t slot = take_scratch_slot();
-  scratch_t *scratch = &scratch_slots[slot].memory;
+  scratch_t *scratch = scratch_in(slot);
   list_tokens(&scratch->next_keys, keys, &sequence, start, limit);
   if (start < limit) pack_block(scratch, q + q_offset + (index * GROUP + row) * DEPTH, rows);
   if (HAS_BANDS) set_bands(scratch, &sequence, row);

@@ -5,7 +5,6 @@
 _Static_assert(DEPTH % SPAN == 0, "the columns are shared evenly");
 
 #define SPANS (DEPTH / SPAN)
-#define WORKGROUPS (SEQUENCES * KV_HEADS * BLOCKS * SPANS)
 
 typedef struct {
   column_t totals[TILES][SPAN], weights[BLOCK_KEYS];
@@ -55,7 +54,7 @@ void KERNEL_NAME(const float *weights, size_t weights_offset, const input_t *val
   values += values_offset + column;
 
   size_t slot = take_scratch_slot();
-  scratch_t *scratch = &scratch_slots[slot].memory;
+  scratch_t *scratch = scratch_in(slot);
   for (size_t tile = 0; tile < TILES; ++tile)
     for (size_t d = 0; d < SPAN; ++d) EACH_VECTOR(v) scratch->totals[tile][d][v] = (vector_t){0};
   list_tokens(&scratch->next_values, values, &sequence, start, limit);

@@ -82,8 +82,7 @@ INLINE void multiply_columns(workspace_t *scratch, quantised_t b, cursor_t c, si
   size_t m = 0;
   NO_UNROLL for (; m + TILE_M <= rows; m += TILE_M)
     multiply_tile(scratch, panels, advance(c, 0, n), m, TILE_M, columns);
-  if (SIZE_M % TILE_M && m < rows)
-    multiply_tile(scratch, panels, advance(c, 0, n), m, SIZE_M % TILE_M, columns);
+  WITH_LAST_HEIGHT(rows - m, multiply_tile(scratch, panels, advance(c, 0, n), m, height, columns))
 }
 
 INLINE void multiply_block(const input_t *restrict a, quantised_t b, cursor_t c, size_t rows,

@@ -66,10 +66,11 @@ INLINE void sweep(workspace_t *restrict scratch, quantised_t b, cursor_t c, size
   NO_UNROLL for (size_t m = 0; m < rows; m += TILE_M, ++ahead.tile) {
     const lane_t *sliver = scratch->slivers + ahead.tile * SLIVER_LANES;
     cursor_t next = m + TILE_M < rows ? advance(c, m + TILE_M, 0) : advance(c, 0, TILE_N);
-    if (SIZE_M % TILE_M == 0 || m + TILE_M <= rows)
+    if (m + TILE_M <= rows)
       multiply_tile(sliver, panel, ahead, advance(c, m, 0), next, TILE_M, columns, k);
     else
-      multiply_tile(sliver, panel, ahead, advance(c, m, 0), next, SIZE_M % TILE_M, columns, k);
+      WITH_LAST_HEIGHT(rows - m,
+                       multiply_tile(sliver, panel, ahead, advance(c, m, 0), next, height, columns, k))
   }
 }
 

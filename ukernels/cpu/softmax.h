@@ -74,6 +74,23 @@ INLINE void online_softmax(column_t *restrict scores, size_t count, column_t max
 // Returns 1 / sum for the sum of a row's weights, and 0 for a fully masked row.
 INLINE vector_t reciprocal(vector_t sum) { return select(sum == 0, sum, 1 / sum); }
 
+// A plain softmax gives NaN there, which the generated source asks for with EMPTY_IS_NAN.
+// With no keys at all, it has no weights, and the product after it is 0.
+#ifdef EMPTY_IS_NAN
+#define ROW_FACTOR(sum) (KEYS ? 1 / (sum) : (vector_t){0})
+#else
+#define ROW_FACTOR(sum) reciprocal(sum)
+#endif
+
+// With NAN_IS_ZERO, the program replaces each weight that is NaN with 0. A row has all or none.
+INLINE vector_t normalised(vector_t total, vector_t factor) {
+#ifdef NAN_IS_ZERO
+  return select(factor == factor, total * factor, (vector_t){0});
+#else
+  return total * factor;
+#endif
+}
+
 // Rounds the weights to bf16 and pairs them, in place. Adding half of bf16's last bit makes the
 // truncation round to nearest.
 INLINE void pair_weights(column_t *weights, size_t count) {

@@ -6,5 +6,5 @@ void TASK_NAME(const float *a, size_t a_offset, const float *b, size_t b_offset,
                float *c, size_t c_offset, size_t workgroup) {
   size_t start = first * SIZE_M * SIZE_N;
   if (IN_PLACE) c_offset += start;
-  KERNEL_NAME(a, a_offset + start, b, b_offset + start, c, c_offset, c, 0, workgroup);
+  KERNEL_NAME(a, a_offset + start, b, b_offset + start, c, c_offset, c, 0, workgroup, WORKGROUPS);
 }

@@ -8,7 +8,6 @@
 
 #define BLOCKS_M CEIL_DIV(SIZE_M, BLOCK_M)
 #define BLOCKS_N CEIL_DIV(SIZE_N, BLOCK_N)
-#define WORKGROUPS (BATCH * BLOCKS_M * BLOCKS_N)
 #define KEEPS_A (BLOCK_N > PACKED_N)
 
 typedef struct {
@@ -78,7 +77,7 @@ void KERNEL_NAME(const value_t *a, size_t a_offset, const value_t *b, size_t b_o
   size_t batch = workgroup / (BLOCKS_N * BLOCKS_M);
   size_t block = batch * C_STRIDE_BATCH + m * C_STRIDE_M + n * C_STRIDE_N;
   size_t slot = take_scratch_slot();
-  multiply_block(&scratch_slots[slot].memory, a + a_offset + batch * A_STRIDE_BATCH + m * A_STRIDE_M,
+  multiply_block(scratch_in(slot), a + a_offset + batch * A_STRIDE_BATCH + m * A_STRIDE_M,
                  b + b_offset + batch * B_STRIDE_BATCH + n * B_STRIDE_N, c + c_offset + block,
                  initial + initial_offset + block, MIN(BLOCK_M, SIZE_M - m),
                  MIN(BLOCK_N, SIZE_N - n));

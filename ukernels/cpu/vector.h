@@ -22,6 +22,11 @@
 #define ROUND_UP(a, b) (CEIL_DIV(a, b) * (b))
 #define VECTOR_OF(type, count) type __attribute__((vector_size(sizeof(type) * (count))))
 
+// What a multiple of `unit` leaves of a size. For a size of 0, which shows only at the call, that is
+// what is `left` when a loop has ended.
+#define REST(size, unit, left) ((size) ? (size) % (unit) : (left))
+#define MAY_HAVE_REST(size, unit) (!(size) || (size) % (unit))
+
 #define LANES (VECTOR_BYTES / 4)
 #define CACHE_LINE 64
 

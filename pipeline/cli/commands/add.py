@@ -37,7 +37,7 @@ def _programs_as_cases(command: Callable[..., Any]) -> Callable[..., Any]:
     help="Track the shapes in a CSV, a Hugging Face config.json, an MLIR file or a model.",
 )
 @click.option("--suite", default="default", show_default=True, help="Created if it is new.")
-@click.option("--shapes", is_flag=True, help="Track the matmuls and attentions of CASES' files.")
+@click.option("--shapes", is_flag=True, help="Track the layers of CASES' files as cases.")
 @click.option("--dtype", help="For a config.json, or a CSV's rows that have none.")
 @click.option("--tokens", type=int, help="For a config.json: the prompt's length. Default: 512.")
 @click.option("--context", type=int, help="For a config.json: the keys in decode. Default: 2048.")

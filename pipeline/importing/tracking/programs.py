@@ -1,5 +1,6 @@
-"""The matmul and attention cases that a user's MLIR file or model amounts to."""
+"""The generated cases that a user's MLIR file or model amounts to."""
 
+import re
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,25 +9,27 @@ from ...core.errors import UsageError
 from ...ir.reader import call_reader, converted_text
 from ...ir.work.attention import Attention
 from ...ir.work.contraction import Contraction
+from ...ir.work.convolution import Axis, Convolution
+from ...ir.work.kinds import Work
 from ...matrix.adding import Candidate
 from ...process.child import ChildModule
 from ...toolchain.context import Context
 from ...workloads.cases import Case, expand_table
-from ...workloads.imported import MlirFile, Model
+from ...workloads.imported import MlirFile, Model, OnnxModel
 from ..model import shapes_of
 from ..opening import open_case
 
 if TYPE_CHECKING:
-    from ...rewrite import dispatching
+    from ...rewrite import finding
 else:
-    dispatching = ChildModule("ukbench.rewrite.dispatching")
+    finding = ChildModule("ukbench.rewrite.finding")
 
 
 def read_program(case: Case, context: Context) -> tuple[list[Candidate], list[str]]:
     """Also returns what it leaves out."""
     if isinstance(op := case.spec, Model):
         return [*map(Candidate, shapes_of(op, case.root, context))], []
-    if not isinstance(op, MlirFile):
+    if not isinstance(op, MlirFile | OnnxModel):
         raise UsageError(
             f"--shapes takes an MLIR file or a model, as in model.py:build, not {case}"
         )
@@ -35,18 +38,48 @@ def read_program(case: Case, context: Context) -> tuple[list[Candidate], list[st
         source = open_case(case, (), Path(scratch), context).module_for(None).source
         content = converted_text(source, context) if source.needs_conversion else source.content
     candidates, left_out = [], []
-    for place, work in call_reader(context, dispatching.find_work, content, case.files[0].name):
+    for place, work in call_reader(context, finding.find_work, content, case.files[0].name):
+        # The lines are those of its import.
+        place = re.sub(r":\d+\)$", ")", place) if isinstance(op, OnnxModel) else place
         try:
             if isinstance(work, str):
                 raise UsageError(work)
-            table = _matmul(work) if isinstance(work, Contraction) else _attention(work)
-            candidates += [Candidate(each, place) for each in expand_table(table)]
+            candidates += [Candidate(each, place) for each in expand_table(_table(work))]
         except UsageError as error:
             left_out.append(f"{place}: {error}")
     if not candidates:
         cause = f"; {left_out[0]}" if left_out else ""
-        raise UsageError(f"{case.files[0]} has no contraction or attention to track{cause}")
+        raise UsageError(
+            f"{case.files[0]} has no contraction, convolution or attention to track{cause}"
+        )
     return candidates, left_out
+
+
+def _table(work: Work) -> dict[str, object]:
+    if isinstance(work, Contraction):
+        return _matmul(work)
+    if isinstance(work, Attention):
+        return _attention(work)
+    assert isinstance(work, Convolution)
+    return _convolution(work)
+
+
+def _convolution(work: Convolution) -> dict[str, object]:
+    axes = [*map(_padded_alike, (work.rows, work.columns))]
+    height, width = (x.pixels for x in axes)
+    sizes = {"N": work.batch, "C": work.groups * work.channels, "H": height, "W": width}
+    names = {"kernel": "taps", "stride": "stride", "padding": "padding", "dilation": "dilation"}
+    pairs = {name: "x".join(str(getattr(x, own)) for x in axes) for name, own in names.items()}
+    filters = {"F": work.groups * work.filters, "groups": work.groups}
+    return {"op": "conv", **sizes, **filters, **pairs, "dtype": work.image.dtype, "layout": "nhwc"}
+
+
+def _padded_alike(axis: Axis) -> Axis:
+    """A case pads both sides alike, so any further padding counts as pixels."""
+    if axis.pixels + 2 * axis.padding - axis.reach >= axis.stride:
+        padding = max(axis.reach - axis.padding - axis.pixels, 0)
+        return axis._replace(padding=padding, pixels=axis.reach - 2 * padding)
+    return axis._replace(pixels=max(axis.pixels, axis.reach - 2 * axis.padding))
 
 
 def _matmul(work: Contraction) -> dict[str, object]:

@@ -1,10 +1,20 @@
 """Recognises iree_linalg_ext.attention, and the diagonals in its region or behind its mask."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 from ...core.dtypes import BOOL
-from ..values import constant, loops_of, producer, require_host_scope, tensor_type, yielded
+from ...core.tensors import TensorType
+from ..values import (
+    constant,
+    loop_sizes,
+    loops_of,
+    producer,
+    require_host_scope,
+    tensor_type,
+    yielded,
+)
 from ..work.attention import Attention, Diagonal, SoftCap, attention_from_loops
 from ..work.interface import LeftToCompilerError
 from .operands import Operand
@@ -23,14 +33,19 @@ def describe_attention(op: Any) -> tuple[Attention, list[Any]]:
     q, k, v, scale, *masks, out = op.operands
     maps = [loops_of(each.value) for each in op.attributes["indexing_maps"]]
     named = {"q": (q, maps[0]), "k": (k, maps[1]), "v": (v, maps[2]), "out": (out, maps[-1])}
-    operands = {name: (tensor_type(x.type, _FLOATS), loops) for name, (x, loops) in named.items()}
+    sizes = loop_sizes(named.values())
+
+    def typed(value: Any, loops: list[int], dtypes: Sequence[str]) -> tuple[TensorType, list[int]]:
+        return tensor_type(value.type, dtypes, [sizes[loop] for loop in loops]), loops
+
+    operands = {name: typed(*operand, _FLOATS) for name, operand in named.items()}
     if str(scale.type) not in (*_FLOATS, "f64"):
         raise LeftToCompilerError(f"there is no ukernel for a scale in {scale.type}")
     diagonals, cap = _describe_region(op.regions[0].blocks[0])
     mask = (masks[0], maps[4]) if masks else None
 
     def describe(rules: list[Diagonal], mask: Operand | None) -> tuple[Attention, list[Any]]:
-        masked = {"mask": (tensor_type(mask[0].type, _MASKS), mask[1])} if mask else {}
+        masked = {"mask": typed(*mask, _MASKS)} if mask else {}
         work = attention_from_loops(operands | masked, str(scale.type), diagonals + rules, cap)
         return work, [q, k, v, scale, *(mask[:1] if mask else ())]
 

@@ -1,16 +1,20 @@
 """Follows one element of a tensor back through reshapes and elementwise ops, as an expression."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from math import inf, prod
 from typing import Any, NamedTuple
 
+import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
-from ..values import constant, producer, yielded
+from ...core.tensors import TensorType
+from ..values import constant, producer, tensor_type, yielded
 
 DEQUANTISE = "iree_linalg_ext.dequantize_affine"
+SOFTMAX = "linalg.softmax"
 RESHAPES = ("tensor.expand_shape", "tensor.collapse_shape", "flow.tensor.reshape", "tensor.cast")
 _COPY_LIMIT = 32
 
@@ -32,10 +36,23 @@ class Access(NamedTuple):
     dimensions: Index
 
     @property
+    def shape(self) -> list[int]:
+        """A dynamic dimension is always indexed in full."""
+        pairs = zip(self.dimensions, self.value.type.shape, strict=True)
+        return [size_of(parts) if side < 0 else side for parts, side in pairs]
+
+    @property
+    def is_whole(self) -> bool:
+        return [*map(size_of, self.dimensions)] == self.shape
+
+    def tensor_type(self, dtypes: Collection[str]) -> TensorType:
+        return tensor_type(self.value.type, dtypes, self.shape)
+
+    @property
     def strides(self) -> dict[Part, int]:
         """Of each part, in elements."""
         strides, whole = {}, 1
-        for parts, size in zip(self.dimensions[::-1], self.value.type.shape[::-1], strict=True):
+        for parts, size in zip(self.dimensions[::-1], self.shape[::-1], strict=True):
             step = whole
             for part in parts[::-1]:
                 strides[part], step = step, step * part.size
@@ -43,17 +60,50 @@ class Access(NamedTuple):
         return strides
 
 
-def access_by(value: Any, loops: Sequence[int]) -> Access:
+def size_of(parts: Iterable[Part]) -> int:
+    return prod(part.size for part in parts)
+
+
+def whole_loop(loop: int, size: int) -> tuple[Part, ...]:
+    return (Part(loop, 1, size),) * (size > 1)
+
+
+def access_by(value: Any, loops: Sequence[int], sizes: Mapping[int, int]) -> Access:
     """Of a tensor whose dimensions these loops index."""
-    pairs = zip(loops, value.type.shape, strict=True)
-    return Access(value, tuple((Part(loop, 1, size),) * (size > 1) for loop, size in pairs))
+    return Access(value, tuple(whole_loop(loop, sizes[loop]) for loop in loops))
 
 
 def reshaped(access: Access, value: Any) -> Access | None:
     """The same element of a tensor of another shape."""
-    moved = _split([part for parts in access.dimensions for part in parts], value.type.shape)
-    is_whole = all(map(_covers, access.dimensions, access.value.type.shape))
-    return Access(value, moved) if is_whole and moved is not None else None
+    if not isinstance(value.type, ir.RankedTensorType) or not access.is_whole:
+        return None
+    moved = _regrouped(access.dimensions, value.type.shape)
+    return None if moved is None else Access(value, moved)
+
+
+def _regrouped(dimensions: Index, shape: Sequence[int]) -> Index | None:
+    parts = [part for each in dimensions for part in each]
+    known = prod(side for side in shape if side >= 0)
+    if sum(side < 0 for side in shape) > 1 or not known or size_of(parts) % known:
+        return None
+    sides = [size_of(parts) // known if side < 0 else side for side in shape]
+    return split(parts, sides) if prod(sides) == size_of(parts) else None
+
+
+def through_reshape(op: Any, access: Access, value: Any) -> Access | None:
+    """From one side of a reshape to the other. Only its groups tell several dynamic sizes apart."""
+    if (
+        (moved := reshaped(access, value))
+        or not access.is_whole
+        or "reassociation" not in op.attributes
+    ):
+        return moved
+    groups = [[x.value for x in group] for group in op.attributes["reassociation"]]
+    if len(groups) == value.type.rank:
+        return Access(value, tuple(sum((access.dimensions[x] for x in y), ()) for y in groups))
+    pairs = zip(access.dimensions, groups, strict=True)
+    pieces = [_regrouped((parts,), [value.type.shape[x] for x in group]) for parts, group in pairs]
+    return None if None in pieces else Access(value, sum(filter(None, pieces), ()))
 
 
 @dataclass(frozen=True)
@@ -68,6 +118,8 @@ class Element:
     predicate: int = 0
     # For `concat`: the part that picks among its operands.
     choice: Part | None = None
+    # For `softmax`: the parts that it runs along.
+    along: tuple[Part, ...] = ()
     _operands: Sequence[Callable[[], "Element"]] = field(default=(), repr=False)
 
     @property
@@ -84,7 +136,7 @@ def element_at(value: Any, index: Index, copies: int = 0) -> Element:
         return Element("constant", dtype, number=number)
     if not isinstance(value.type, ir.ShapedType):
         return element_in(value, {})
-    if not (isinstance(value.type, ir.RankedTensorType) and value.type.has_static_shape):
+    if not isinstance(value.type, ir.RankedTensorType):
         return Element("", dtype)
     is_result = isinstance(value, ir.OpResult) and copies < _COPY_LIMIT
     found = _computed(value.owner.operation, index, dtype, copies + 1) if is_result else None
@@ -96,11 +148,16 @@ def _computed(op: Any, index: Index, dtype: str, copies: int) -> Element | None:
     if len(op.results) != 1:
         return None
     if op.name in RESHAPES:
-        source = op.operands[0]
-        moved = source.type.has_static_shape and reshaped(Access(op.result, index), source)
-        return element_at(source, moved.dimensions, copies) if moved else None
+        moved = through_reshape(op, Access(op.result, index), op.operands[0])
+        return element_at(*moved, copies) if moved else None
     if op.name == "tensor.concat":
-        return _concatenated(op, index, dtype)
+        return _concatenated(op, index, dtype) if op.result.type.has_static_shape else None
+    if op.name == SOFTMAX:
+        along, source = (
+            index[op.attributes["dimension"].value],
+            partial(element_at, op.operands[0], index),
+        )
+        return Element(SOFTMAX, dtype, along=along, _operands=[cache(source)])
     if op.name.startswith(("arith.", "math.")) and op.operands:
         own = [cache(partial(element_at, each, index)) for each in op.operands]
         return _applied(op, dtype, own)
@@ -112,12 +169,6 @@ def _computed(op: Any, index: Index, dtype: str, copies: int) -> Element | None:
         body = op.regions[0].blocks[0]
         return element_in(yielded(body), dict(zip(body.arguments, operands, strict=False)))
     return None
-
-
-def _covers(parts: Sequence[Part], size: int) -> bool:
-    for part in parts:
-        size //= part.size
-    return size == 1
 
 
 def _applied(op: Any, dtype: str, operands: Sequence[Callable[[], Element]]) -> Element:
@@ -136,6 +187,15 @@ def element_in(value: Any, scope: Scope) -> Element:
     op = value.owner.operation if isinstance(value, ir.OpResult) else None
     if op is None or len(op.results) != 1:
         return Element("", str(value.type))
+    # torch-mlir spells Python's floats this way.
+    if (
+        op.name == "arith.truncf"
+        and str(value.type) == "f32"
+        and "roundingmode" not in op.attributes
+    ):
+        number = constant(op.operands[0])
+        if number is not None and not float(np.finfo(np.float32).max) < abs(number) < inf:
+            return Element("constant", "f32", number=float(np.float32(number)))
     if op.name == "tensor.extract" and {*op.operands[0].type.shape} <= {1}:
         return element_at(op.operands[0], ((),) * op.operands[0].type.rank)
     operands = [cache(partial(element_in, each, scope)) for each in op.operands]
@@ -151,19 +211,25 @@ def _mapped(
     loops = {
         ir.AffineDimExpr(x).position: own for x, own in zip(maps[-1].results, index, strict=True)
     }
-    indices = [index_through(each, loops) for each in maps]
+    indices = [index_through(x, y, loops) for x, y in zip(op.operands, maps, strict=True)]
     if None in indices:
         return None
     pairs = zip(op.operands, indices, strict=True)
     return [cache(partial(element_at, x, own or (), copies)) for x, own in pairs]
 
 
-def index_through(indexing_map: Any, loops: Mapping[int, tuple[Part, ...]]) -> Index | None:
+def index_through(
+    value: Any, indexing_map: Any, loops: Mapping[int, tuple[Part, ...]]
+) -> Index | None:
     """Each index must be a loop, 0, or a loop's quotient or remainder by a constant."""
     index: list[tuple[Part, ...]] = []
-    for expression in indexing_map.results:
+    for expression, side in zip(
+        indexing_map.results, getattr(value.type, "shape", ()), strict=True
+    ):
         if isinstance(expression, ir.AffineDimExpr):
             index.append(loops[expression.position])
+        elif side < 0:
+            return None
         elif isinstance(expression, ir.AffineConstantExpr) and expression.value == 0:
             index.append(())
         elif isinstance(expression, ir.AffineFloorDivExpr | ir.AffineModExpr):
@@ -172,7 +238,7 @@ def index_through(indexing_map: Any, loops: Mapping[int, tuple[Part, ...]]) -> I
                 isinstance(loop, ir.AffineDimExpr) and isinstance(divisor, ir.AffineConstantExpr)
             ):
                 return None
-            if (halves := _split(loops[loop.position], [0, divisor.value])) is None:
+            if (halves := split(loops[loop.position], [0, divisor.value])) is None:
                 return None
             index.append(halves[isinstance(expression, ir.AffineModExpr)])
         else:
@@ -180,7 +246,7 @@ def index_through(indexing_map: Any, loops: Mapping[int, tuple[Part, ...]]) -> I
     return tuple(index)
 
 
-def _split(parts: Sequence[Part], shape: Sequence[int]) -> Index | None:
+def split(parts: Sequence[Part], shape: Sequence[int]) -> Index | None:
     """Deal the parts out to dimensions. The first takes what the others leave."""
     left, index = [*parts], list[tuple[Part, ...]]()
     for size in shape[:0:-1]:
@@ -199,7 +265,7 @@ def _split(parts: Sequence[Part], shape: Sequence[int]) -> Index | None:
 
 def _concatenated(op: Any, index: Index, dtype: str) -> Element | None:
     dimension, shapes = op.attributes["dim"].value, {(*x.type.shape,) for x in op.operands}
-    halves = _split(index[dimension], [0, op.operands[0].type.shape[dimension]])
+    halves = split(index[dimension], [0, op.operands[0].type.shape[dimension]])
     if len(shapes) != 1 or halves is None or len(halves[0]) != 1:
         return None
     own = (*index[:dimension], halves[1], *index[dimension + 1 :])
@@ -223,6 +289,13 @@ def _dequantised(op: Any, operands: Sequence[Callable[[], Element]], dtype: str)
     product = applied("arith.mulf", steps, scale)
     cast = "arith.extf" if dtype == "f32" else "arith.truncf"
     return product() if inner == dtype else Element(cast, dtype, _operands=[product])
+
+
+def is_same(one: Element, other: Element) -> bool:
+    if one is other or {*one.places} & {*other.places}:
+        return True
+    is_alike = replace(one, places=(), _operands=()) == replace(other, places=(), _operands=())
+    return is_alike and bool(one.name) and all(map(is_same, one.operands, other.operands))
 
 
 def widenings_of(element: Element) -> Iterator[Element]:

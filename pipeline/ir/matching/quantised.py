@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
 from itertools import permutations
 from math import prod
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from iree.compiler.dialects import linalg
 
 from ...core.tensors import TensorType
 from ..constants import is_constant
-from ..values import constant, loops_of, require_host_scope, require_static, tensor_type, yielded
+from ..values import constant, loops_of
 from ..work.contraction import Contraction, Strides
 from ..work.interface import LeftToCompilerError
 from ..work.quantised import Format, QuantisedContraction, Stored
@@ -22,19 +21,16 @@ from .elements import (
     Element,
     Part,
     access_by,
-    element_at,
-    element_in,
-    index_through,
     widenings_of,
 )
 from .epilogue import find_epilogue
 from .match import Match
 from .sides import Side
+from .terms import product_factors
 
 _FLOATS = ("f32", "bf16", "f16")
 _INTEGERS = ("i4", "i8", "i16", "i32")
 _TO_FLOAT = {"arith.sitofp": True, "arith.uitofp": False}
-_TOTAL = "total"
 
 
 class Dequantised(NamedTuple):
@@ -54,7 +50,7 @@ def describe_quantised(op: Any) -> Iterator[Match]:
     no kernel has.
     """
     try:
-        factors, sizes = _factors(op)
+        factors, sizes = product_factors(op)
     except LeftToCompilerError:
         return
     found = [*map(_dequantised, factors)]
@@ -74,33 +70,7 @@ def describe_quantised(op: Any) -> Iterator[Match]:
 def _rank(operand: Dequantised) -> tuple[bool, int, int]:
     """Of two quantised operands, the weights are the constant one, the narrower or the larger."""
     codes = operand.codes.place.value
-    return is_constant(codes), -operand.codes.width, prod(codes.type.shape)
-
-
-def _factors(op: Any) -> tuple[list[Element], dict[int, int]]:
-    """The two values whose product the op adds up, and the size of each loop."""
-    require_host_scope(op)
-    maps = [each.value for each in linalg.get_indexing_maps(op) or ()]
-    sizes: dict[int, int] = {}
-    for operand, own in zip(op.operands, maps, strict=True):
-        require_static(operand.type)
-        if own.is_projected_permutation:
-            sizes |= zip(loops_of(own), operand.type.shape, strict=True)
-    loops = {loop: (Part(loop, 1, size),) * (size > 1) for loop, size in sizes.items()}
-    indices = (
-        [index_through(own, loops) for own in maps] if len(sizes) == maps[0].n_dims else [None]
-    )
-    if None in indices or not maps[-1].is_projected_permutation:
-        raise LeftToCompilerError("an index is not a plain loop variable")
-    body = op.regions[0].blocks[0]
-    pairs = zip(op.operands, indices, strict=True)
-    operands = [cache(partial(element_at, value, index or ())) for value, index in pairs]
-    operands[-1] = cache(partial(Element, _TOTAL, ""))
-    added = element_in(yielded(body), dict(zip(body.arguments, operands, strict=True)))
-    terms = sorted(added.operands, key=lambda each: each.name == _TOTAL)
-    if [added.name, *(each.name for each in terms)] != ["arith.addf", "arith.mulf", _TOTAL]:
-        raise LeftToCompilerError("its body is not a multiply and add")
-    return terms[0].operands, sizes
+    return is_constant(codes), -operand.codes.width, prod(operand.codes.place.shape)
 
 
 def _dequantised(element: Element) -> Dequantised | None:
@@ -186,7 +156,7 @@ def _matches_at(
     op: Any, sizes: Mapping[int, int], weights: Dequantised, a: Access, of_a: Dequantised | None
 ) -> Iterator[Match]:
     initial, loops = op.operands[-1], loops_of([*linalg.get_indexing_maps(op)][-1].value)
-    c = access_by(initial, loops)
+    c = access_by(initial, loops, sizes)
     in_a = [part.loop for parts in a.dimensions for part in parts]
     long = [loop for loop in loops if sizes[loop] > 1]
     summed = [x for x in sizes if sizes[x] > 1 and x not in loops]
@@ -196,9 +166,9 @@ def _matches_at(
     format_b, b_values = _format(weights, n, k)
     format_a, a_values = _format(of_a, m, k) if of_a else (None, [a.value])
     types = (
-        tensor_type(a.value.type, ["i8"] if of_a else _FLOATS),
+        a.tensor_type(["i8"] if of_a else _FLOATS),
         TensorType((n.size, k.size), "f32"),
-        tensor_type(initial.type),
+        c.tensor_type(_FLOATS),
     )
     strides = (
         Strides(0, m.stride(a.strides), k.stride(a.strides)),
@@ -221,7 +191,7 @@ def _format(found: Dequantised, lines: Side, depth: Side) -> tuple[Format, list[
     def stored(place: Access, kind: str, strides: Mapping[Part, int], start: int = 0) -> Stored:
         if any(part.loop not in {*lines.weights, *depth.weights} for part in strides):
             raise LeftToCompilerError("its quantised operand differs along a batch")
-        tensor = tensor_type(place.value.type, (*_FLOATS, *_INTEGERS))
+        tensor = place.tensor_type((*_FLOATS, *_INTEGERS))
         values.append(place.value)
         return Stored(tensor, kind, lines.digits(strides), depth.digits(strides), start)
 
@@ -254,7 +224,7 @@ def _format(found: Dequantised, lines: Side, depth: Side) -> tuple[Format, list[
     limits = zero.limits if isinstance(zero, Field) else (zero, zero)
     is_whole = all(isinstance(x, int | float) and x % 1 == 0 and low <= x <= high for x in limits)
     types = "f32" if is_whole else found.steps_type, found.value_type
-    offsets = found.offset and factor(found.offset)
+    offsets = factor(found.offset) if found.offset else None
     if isinstance(offsets, int | float):
         raise LeftToCompilerError("its offset is a constant of another type than its weights")
     return Format(*parts, *types, offsets, found.scaled_type), values

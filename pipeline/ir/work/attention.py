@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...core.tensors import TensorType
 from .interface import LeftToCompilerError
@@ -39,6 +39,13 @@ class SoftCap(NamedTuple):
     scale: float
 
 
+class Fill(NamedTuple):
+    """The number replaces a score wherever an i1 mask has this value."""
+
+    at: bool
+    number: float
+
+
 @dataclass(frozen=True)
 class Attention:
     q: TensorType
@@ -57,6 +64,10 @@ class Attention:
     first_start: int
     first_limit: int
     cap: SoftCap | None
+    # What a row gives that sees no key. With the last, so does a row that has a NaN score.
+    empty_rows: Literal["zero", "nan", "nan to zero"] = "zero"
+    # Without one, an i1 mask adds -inf to a score where it is false.
+    fill: Fill | None = None
 
     @property
     def has_window(self) -> bool:

@@ -27,7 +27,7 @@ class Interface:
     passed: Sequence[str]
     # Arguments of which a workgroup reads only what it then writes, so a result may overwrite them.
     elementwise: Sequence[str] = ()
-    # Runs once, when the module loads. It turns the op's last operands into the last argument.
+    # Turns the op's last operands into the last argument: at load, if they are constants.
     packer: "Kernel | None" = None
 
 

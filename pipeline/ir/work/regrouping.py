@@ -13,10 +13,6 @@ from .interface import LeftToCompilerError
 MIN_REUSE = 16
 
 
-def transposed(tensor: TensorType, order: Sequence[int]) -> TensorType:
-    return TensorType(tuple(tensor.shape[i] for i in order), tensor.dtype)
-
-
 def matrix_orders(
     tensors: Sequence[TensorType], loops: Sequence[Sequence[int]]
 ) -> dict[int, list[int]]:

@@ -28,6 +28,7 @@ from ...runner.reproducer import SCRIPT
 from ...targets import HOST, find_target
 from ...workloads import WORKLOADS
 from ...workloads.cases import Case
+from ..breakdown import breakdowns
 from .columns import align
 from .side_by_side import is_side_by_side, render_side_by_side, render_totals
 
@@ -200,6 +201,10 @@ def render_tables(results: Results, show_phases: bool = False) -> list[str]:
         else:
             lines += _table(real, _measured_columns(real), show_phases, out)
         lines += [*render_totals(real if results.complete and not results.shard else []), ""]
+        for case, headings, cells in breakdowns(real):
+            first, *rest = (f"  {line}" for line in align(headings, cells, headings[1:]))
+            title = click.style(f"Where the time goes in {case}", bold=True)
+            lines += [title, click.style(first, underline=True), *rest, ""]
         notes = [] if results.over else [_FORMS_NOTE] * has_forms + [_RUNTIMES_NOTE] * has_runtimes
         lines += notes + [""] * bool(notes and len(real) < len(results.rows))
     for checked, (title, columns) in _HOSTED_TABLES.items():

@@ -1,22 +1,25 @@
 """An attention kernel, specialised for one op's sizes and strides."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ...core.dynamic import has_dynamic_size, is_dynamic
 from ...core.sizes import ceil_div, round_up
 from ...core.variants import KernelParameters
 from ...ir.work.attention import Attention, Loop, SoftCap
 from ...ir.work.interface import Interface, LeftToCompilerError, ValueType
-from ..rewriting import specialise
+from ..rewriting import c_size, specialise
 from .attention_tiling import Tiling, choose_tiling, fit_tiling, has_few_rows
 from .families import Family
-from .plan import TunablePlan, read_sizes, scaled
+from .plan import ALL_ROWS, Launch, TunablePlan, read_sizes, scaled
 
 # The kernel compares key positions in 32-bit lanes.
 _MAX_KEYS = 2**31 - 1
 # In few_rows.h, so many keys fill whole tiles and whole vectors of a mask.
 _KEY_STEP = 48
+_EMPTY_ROWS = {"zero": (), "nan": ("EMPTY_IS_NAN",), "nan to zero": ("NAN_IS_ZERO",)}
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,9 @@ class AttentionPlan(TunablePlan):
     tiling: Tiling
     # The keys in a block of few_rows.h, or 0 for flash.h.
     few_rows_keys: int = 0
+    threads: int = 1
+    # With dynamic rows, those that it takes.
+    rows: range = ALL_ROWS
 
     @property
     def name(self) -> str:
@@ -37,7 +43,17 @@ class AttentionPlan(TunablePlan):
     @property
     def workgroups(self) -> int:
         blocks = 1 if self.few_rows_keys else ceil_div(self.work.row_count, self.tiling.block_rows)
-        return self.work.head_count * blocks
+        return 0 if has_dynamic_size(self.work) else self.work.head_count * blocks
+
+    @property
+    def launch(self) -> Launch:
+        work = self.work
+        products = work.keys.size * (work.key_depth.size + work.value_depth.size)
+        # Spare lanes take as long as used ones.
+        rows = work.row_count * (
+            self.family.lanes if self.few_rows_keys or is_dynamic(work.row_count) else 1
+        )
+        return Launch(self.threads, work.head_count * rows * products, self.workgroups)
 
     @property
     def interface(self) -> Interface:
@@ -88,12 +104,15 @@ class AttentionPlan(TunablePlan):
             "VECTOR_BYTES": self.family.vector_bytes,
             "DEPTH_GROUP": self.family.depth_group(work.q.dtype) if may_pair else 1,
             "HAS_WINDOW": int(work.has_window),
-            "KEY_START(i)": f"({work.first_start}l + {_offset(work.rows, 'keys_lost')})",
-            "KEY_LIMIT(i)": f"({work.first_limit}l + {_offset(work.rows, 'keys_gained')})",
+            "KEY_START(i)": f"({_signed(work.first_start)} + {_offset(work.rows, 'keys_lost')})",
+            "KEY_LIMIT(i)": f"({_signed(work.first_limit)} + {_offset(work.rows, 'keys_gained')})",
+            **self.launch_macros(),
+            **dict.fromkeys(_EMPTY_ROWS[work.empty_rows], ""),
             **cap_macros(work.cap),
         }
         sizes = {"HEADS": work.head_count, "ROWS": work.row_count, "KEYS": work.keys.size}
         sizes |= {"KEY_DEPTH": work.key_depth.size, "VALUE_DEPTH": work.value_depth.size}
+        sizes |= {"FEWEST_ROWS": self.rows[0], "MOST_ROWS": self.rows[-1]}
         layouts = {
             "q": (work.rows, work.key_depth),
             "k": ([work.keys], work.key_depth),
@@ -104,17 +123,26 @@ class AttentionPlan(TunablePlan):
             layouts["mask"] = (work.rows, work.keys)
             kind = "f32" if work.mask.dtype == "f32" else "input"
             macros["MASK_I1" if work.mask.element.is_integer else f"MASK_{kind.upper()}"] = ""
+            macros["MASK_FILLS_AT"] = int(bool(work.fill and work.fill.at))
+        if work.fill:
+            number = work.fill.number
+            macros["MASK_FILL"] = "MASKED" if number == -math.inf else f"({number:.9e}f)"
         for operand, (rows, within) in layouts.items():
             macros[f"{operand.upper()}_HEAD(i)"] = _offset(work.heads, operand)
             macros[f"{operand.upper()}_ROW(i)"] = _offset(rows, operand)
             sizes[f"{operand.upper()}_STRIDE"] = getattr(within, operand)
-        few = {"FEW_ROWS": 1, "SPAN": 1, "GROUP": work.row_count, "BLOCK_KEYS": self.few_rows_keys}
+        group = self.rows[0] if is_dynamic(work.row_count) else work.row_count
+        few = {"FEW_ROWS": 1, "SPAN": 1, "GROUP": group, "BLOCK_KEYS": self.few_rows_keys}
         sizes |= few if self.few_rows_keys else self.tiling.sizes
-        return specialise("attention.c", macros, sizes)
+        return specialise("attention.c", macros, sizes, "head->")
 
 
 def cap_macros(cap: SoftCap | None) -> dict[str, str]:
     return {"CAP": f"{cap.limit:.9e}f", "CAP_SCALE": f"{cap.scale:.9e}f"} if cap else {}
+
+
+def _signed(number: int) -> str:
+    return f"{'-' * (number < 0)}(int64_t){c_size(abs(number), 'head->')}"
 
 
 def _offset(loops: Sequence[Loop], stride: str) -> str:
@@ -122,8 +150,9 @@ def _offset(loops: Sequence[Loop], stride: str) -> str:
     terms: list[str] = []
     inner = 1
     for loop in reversed(loops):
-        wrapped = "" if len(terms) == len(loops) - 1 else f" % {loop.size}"
-        terms.append(f"(int64_t)((i) / {inner}{wrapped}) * {getattr(loop, stride)}")
+        wrapped = "" if len(terms) == len(loops) - 1 else f" % {c_size(loop.size, 'head->')}"
+        index = f"(int64_t)((i) / {c_size(inner, 'head->')}{wrapped})"
+        terms.append(f"{index} * {_signed(getattr(loop, stride))}")
         inner *= loop.size
     return f"({' + '.join(reversed(terms)) or '(int64_t)(i) * 0'})"
 
@@ -142,4 +171,4 @@ def plan_attention(work: Attention, family: Family, threads: int) -> AttentionPl
     is_few = (
         is_contiguous and len({*depths}) == 1 and has_few_rows(work.row_count, depths[0], family)
     )
-    return AttentionPlan(work, family, tiling, _KEY_STEP if is_few else 0)
+    return AttentionPlan(work, family, tiling, _KEY_STEP if is_few else 0, threads)

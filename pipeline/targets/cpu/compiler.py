@@ -104,12 +104,15 @@ def _compile(request: CompileRequest, context: Context) -> Artifact:
         rewrite, notes = None, []
         tuned: Tunings = {}
         chosen: Tunings = {}
+        switches = None
         if kernel:
             rewrite = lower_with_kernel(source, kernel, family, processor, steps, context)
             notes = [what_was_left(rewrite)]
         elif role == "custom":
             rewrite, plans = _lower(source, family, tunings, by_hand, steps, context)
             chosen = {x.problem: x.parameters for x in plans if isinstance(x, TunablePlan)}
+            if dynamic := [plan for plan in plans if plan.sizes]:
+                switches = sorted({size for plan in dynamic for size in plan.switches})
             tuned, tuning_notes = _tuned_among(plans, tunings)
             notes = [what_was_left(rewrite), *tuning_notes, _set_by_hand(by_hand, chosen)]
         module = LOWERED_FILE if rewrite and rewrite.taken else SOURCE_FILE
@@ -131,7 +134,8 @@ def _compile(request: CompileRequest, context: Context) -> Artifact:
         if artifact.build.replays_commands is False and request.runtime != STREAMED:
             notes.append("IREE records its commands at each call")
         record = replace(artifact.build, tuned=tuned, kernel_parameters=chosen)
-        return replace(artifact, build=record, note="; ".join(filter(None, notes)), rewrite=rewrite)
+        note = "; ".join(filter(None, notes))
+        return replace(artifact, build=record, note=note, rewrite=rewrite, switches=switches)
 
     artifact = cached_artifact(request.folder, inputs, build, context)
     host_cpu = cpu_digest() if is_for_host else None
@@ -177,7 +181,7 @@ def _lower(
         plan_tuned_kernel, family=family, threads=threads, tunings=tunings, by_hand=by_hand
     )
     rewrite, plans = lower(source, "cpu", choose, steps, context)
-    sources = {symbol: plan.c_source(symbol) for symbol, plan in plans.items()}
+    sources = {x: y for symbol, plan in plans.items() for x, y in plan.c_sources(symbol).items()}
     build_kernels(sources, family, UKERNELS / "cpu", steps)
     return rewrite, plans.values()
 

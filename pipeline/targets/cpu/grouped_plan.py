@@ -48,7 +48,7 @@ class GroupedPlan(CpuKernelPlan):
 
     def c_source(self, symbol: str) -> str:
         sizes = f"#define EXPERTS {self.op.E}ul\n#define TOTAL_ROWS {self.op.M}ul\n"
-        return sizes + self.matmul.c_source(symbol, any_rows=True)
+        return f'{sizes}#define ENTRY_POINT "matmul_grouped.h"\n{self.matmul.c_source(symbol)}'
 
 
 def plan_grouped(task: Task, family: Family, threads: int) -> GroupedPlan:
@@ -69,7 +69,8 @@ def plan_grouped(task: Task, family: Family, threads: int) -> GroupedPlan:
         )
     blocks = active + (op.M - active) // blocking.block_m
     work = replace(work, batch=blocks, m=blocking.block_m)
-    plan = GroupedPlan(op, MatmulPlan(work, family, threads, kernel, blocking), family)
+    matmul = MatmulPlan(work, family, threads, kernel, blocking, range(1, work.m + 1))
+    plan = GroupedPlan(op, matmul, family)
     task.require(plan.interface, "transpose_b")
     return plan
 

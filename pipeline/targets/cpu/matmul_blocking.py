@@ -5,10 +5,11 @@ from dataclasses import replace
 from itertools import product
 from typing import Literal, NamedTuple
 
+from ...core.dynamic import has_dynamic_size, is_dynamic
 from ...core.sizes import ceil_div, round_up
 from ...ir.work.contraction import Contraction, Panels
 from .families import Family
-from .plan import MAX_SCRATCH_LANES, even_block
+from .plan import MAX_SCRATCH_LANES, WORK_PER_THREAD, even_block, rounds_of
 
 Kernel = Literal["packed", "prepacked", "rows", "dots", "columns"]
 
@@ -20,8 +21,6 @@ _SMALL_M = 32
 _MEDIUM_M = 96
 # Beyond this M, not even tuning tries a kernel that reads B in place.
 _MAX_UNPACKED_M = 256
-# This many multiply-adds take about as long as waking another worker.
-_WORK_PER_THREAD = 1 << 19
 # The cost of packing one value of A or of B, in multiply-adds.
 _PACK_A_COST, _PACK_B_COST = 8, 12
 # The cost of reading one value of a prepacked B from memory, in multiply-adds.
@@ -29,8 +28,10 @@ _STREAM_B_COST = 20
 # The cost of a load in a tile's loop, in vector multiply-adds, and the number of independent sums
 # that hides a multiply-add's latency.
 _LOAD_COST, _SUMS_IN_FLIGHT = 0.6, 8
-# The share of one block's time by which the slowest worker is expected to end late.
-_EXPECTED_IMBALANCE = 0.04
+# Likewise for a B that another dispatch has just packed.
+_SHARED_B_COST = 4
+# The cost of one value to that dispatch, in multiply-adds of f32, if B lies along N and if not.
+_SHARING_COSTS = (60, 150)
 # This keeps a block of C, which is revisited for each block of K, near 1 MiB.
 _MAX_BLOCK_M = 1056
 # This keeps a packed block of A within half of L2.
@@ -62,6 +63,24 @@ def oriented(work: Contraction, kernel: Kernel) -> Contraction:
     return work.transposed() if kernel == "columns" else work
 
 
+def work_of(work: Contraction) -> int:
+    """In multiply-adds. Weights come from memory, which costs as much as several rows do."""
+    rows = (
+        work.m
+        if not work.b_is_weight
+        else _FEW_ROWS * work.m
+        if is_dynamic(work.m)
+        else max(work.m, _FEW_ROWS)
+    )
+    return work.batch * rows * work.n * work.k
+
+
+def count_blocks(work: Contraction, blocking: Blocking) -> int:
+    """0 if its sizes are dynamic."""
+    blocks = work.batch * ceil_div(work.m, blocking.block_m) * ceil_div(work.n, blocking.block_n)
+    return 0 if has_dynamic_size(work) else blocks
+
+
 def suits_panels(panels: Panels, family: Family) -> bool:
     """No vector may straddle two panels, and each tile must start where its block's tiles do."""
     return panels.width % family.lanes == 0 and not max(panels.width, family.tile_n) % min(
@@ -77,7 +96,7 @@ def possible_kernels(work: Contraction) -> list[Kernel]:
         "columns": is_small and is_by_column,
         "dots": is_small and is_by_column and work.a_strides.column == 1,
         "rows": is_small and work.b_strides.column == 1,
-        "prepacked": work.b_is_weight and work.batch == 1,
+        "prepacked": work.batch == 1 and (work.b_is_weight or work.m > _MEDIUM_M),
         "packed": True,
     }
     return [kernel for kernel, is_possible in possible.items() if is_possible]
@@ -89,13 +108,13 @@ def matrix_tile(work: Contraction, kernel: Kernel, family: Family) -> tuple[int,
     return family.matrix_tile if suits and not work.panels else None
 
 
-def default_kernel(work: Contraction, family: Family) -> Kernel:
+def default_kernel(work: Contraction, family: Family, threads: int = 1) -> Kernel:
     if matrix_tile(work, "packed", family) and work.m >= 2 * _FEW_ROWS:
         return "packed"
     possible = possible_kernels(work)
     is_small = work.m <= _MEDIUM_M
-    if "prepacked" in possible:
-        is_small = work.m <= _FEW_ROWS and work.n < 4 * family.tile_n
+    if "prepacked" in possible and work.b_is_weight:
+        is_small = work.m <= _FEW_ROWS and work.n < 2 * family.tile_n
     fills_lanes = work.m > family.lanes and 5 * work.m >= 4 * round_up(work.m, family.lanes)
     # Beyond 8 lanes, transposing a 32-bit B slows down as much as a horizontal sum does, so wider
     # vectors do not move the threshold.
@@ -109,9 +128,22 @@ def default_kernel(work: Contraction, family: Family) -> Kernel:
         and _a_fits_l1_in_place(work.transposed(), family, family.tile_m, 0),
         # A dot product of a few vectors is mostly its final sum across lanes.
         "dots": is_small and work.m <= _SMALL_M and work.k >= 4 * work.m * summed_lanes,
+        "prepacked": work.b_is_weight or (not is_small and _sharing_pays(work, family, threads)),
         "rows": is_small and (work.m <= 2 * _FEW_ROWS or _rows_kernel_pays(work, family)),
     }
     return next(kernel for kernel in possible if pays.get(kernel, True))
+
+
+def _sharing_pays(work: Contraction, family: Family, threads: int) -> bool:
+    """Whether to pack B once for all workers, and not once for each block of rows."""
+    threads = min(threads, ceil_div(work_of(work), WORK_PER_THREAD))
+    if threads <= 2 or work.batch > 1 or work.panels:
+        return False
+    own, shared = (default_blocking(work, x, family, threads) for x in ("packed", "prepacked"))
+    each = _SHARING_COSTS[work.b_strides.column != 1] * depth_group(work, family)
+    sharing = each * work.n / threads + WORK_PER_THREAD / work.k
+    shared_time = _time(work, shared, family, threads, _SHARED_B_COST) + sharing
+    return shared_time < _time(work, own, family, threads, _PACK_B_COST)
 
 
 def _rows_kernel_pays(work: Contraction, family: Family) -> bool:
@@ -125,7 +157,7 @@ def _rows_kernel_pays(work: Contraction, family: Family) -> bool:
 
 
 def default_blocking(work: Contraction, kernel: Kernel, family: Family, threads: int) -> Blocking:
-    threads = min(threads, ceil_div(work.batch * work.m * work.n * work.k, _WORK_PER_THREAD))
+    threads = min(threads, ceil_div(work_of(work), WORK_PER_THREAD))
     if kernel == "dots":
         return _dots_blocking(work, family, threads)
     if kernel == "rows" and family.many_streams:
@@ -166,7 +198,8 @@ def _a_fits_l1_in_place(work: Contraction, family: Family, rows: int, kept_depth
     is_whole_lanes = (
         element.bits * group == 32 and work.k % group == work.a_strides.row % group == 0
     )
-    if not is_whole_lanes or work.a_strides.column != 1:
+    is_known = not any(map(is_dynamic, (work.k, work.a_strides.row)))
+    if not is_whole_lanes or not is_known or work.a_strides.column != 1:
         return False
     span = element.nbytes(min(kept_depth or 128 * group, work.k))
     starts = [element.nbytes(row * work.a_strides.row) for row in range(rows)]
@@ -258,12 +291,6 @@ def _packed_blocking(
         family.block_n * (4 if block_k > 16 else 16),
     )
 
-    def time(block: Blocking) -> float:
-        rows, columns = min(block.block_m, work.m), min(block.block_n, work.n)
-        blocks = work.batch * ceil_div(work.m, rows) * ceil_div(work.n, columns)
-        each = _products_cost(block, rows, columns, family) + _PACK_A_COST * rows + b_cost * columns
-        return each * (ceil_div(blocks, threads) + (_EXPECTED_IMBALANCE if threads > 1 else 0))
-
     def candidates(size: int, largest: int, tile: int) -> list[int]:
         fewest = ceil_div(size, largest)
         counts = range(fewest, fewest + 4 * threads)
@@ -281,13 +308,21 @@ def _packed_blocking(
         for rows in candidates(work.m, max_rows, tile_m)
         for columns in candidates(work.n, max_columns, tile_n)
     ]
-    return min(blockings, key=time)
+    return min(blockings, key=lambda block: _time(work, block, family, threads, b_cost))
+
+
+def _time(work: Contraction, block: Blocking, family: Family, threads: int, b_cost: int) -> float:
+    """For one step along K, in multiply-adds."""
+    rows, columns = min(block.block_m, work.m), min(block.block_n, work.n)
+    blocks = work.batch * ceil_div(work.m, rows) * ceil_div(work.n, columns)
+    # Many workers compete for the shared cache, so copies are taken to cost them twice as much.
+    copies = (_PACK_A_COST * rows + b_cost * columns) * (1 if threads <= 2 else 2)
+    return (products_cost(block, rows, columns, family) + copies) * rounds_of(blocks, threads)
 
 
 def _prepacked_blocking(work: Contraction, family: Family, threads: int) -> Blocking:
-    block = _packed_blocking(
-        work, family, threads, family.block_steps, _MAX_RESIDENT_M, _STREAM_B_COST
-    )
+    b_cost = _STREAM_B_COST if work.b_is_weight else _SHARED_B_COST
+    block = _packed_blocking(work, family, threads, family.block_steps, _MAX_RESIDENT_M, b_cost)
     if work.m > _SMALL_M:
         return block
     # Each further tile of rows is a pass over the panel in which memory is less busy.
@@ -300,7 +335,7 @@ def _prepacked_blocking(work: Contraction, family: Family, threads: int) -> Bloc
     return Blocking(round_up(work.m, tile_m), block_n, block_k, tile_m, tile_n)
 
 
-def _products_cost(block: Blocking, rows: int, columns: int, family: Family) -> float:
+def products_cost(block: Blocking, rows: int, columns: int, family: Family) -> float:
     """The cost of one step along K, in multiply-adds. A smaller tile needs more loads for each."""
 
     def split(size: int, tile: int) -> list[tuple[int, int]]:

@@ -4,17 +4,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ...core.dynamic import is_dynamic
 from ...core.sizes import ceil_div
 from ...core.tensors import TensorType
 from ...core.variants import KernelParameters
 from ...ir.work.contraction import Contraction, Strides
 from ...ir.work.interface import Interface, LeftToCompilerError
-from ..rewriting import specialise
+from ..rewriting import c_size, specialise
 from .epilogues import epilogue_macros, epilogue_name, epilogue_of, epilogue_operands
 from .families import Family
 from .matmul_blocking import (
     Blocking,
     Kernel,
+    count_blocks,
     default_blocking,
     default_kernel,
     depth_group,
@@ -24,8 +26,9 @@ from .matmul_blocking import (
     reads_a_in_place,
     suits_panels,
     tiles_of,
+    work_of,
 )
-from .plan import Packing, TunablePlan, read_sizes, scaled
+from .plan import ALL_ROWS, Launch, Packing, TunablePlan, read_sizes, scaled
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class MatmulPlan(TunablePlan):
     threads: int
     kernel: Kernel
     blocking: Blocking
+    # With a dynamic M, those that it takes.
+    rows: range = ALL_ROWS
     is_spaced = True
 
     @property
@@ -50,8 +55,11 @@ class MatmulPlan(TunablePlan):
 
     @property
     def workgroups(self) -> int:
-        work, blocking = self._work, self.blocking
-        return work.batch * ceil_div(work.m, blocking.block_m) * ceil_div(work.n, blocking.block_n)
+        return count_blocks(self._work, self.blocking)
+
+    @property
+    def launch(self) -> Launch:
+        return Launch(self.threads, work_of(self.contraction), self.workgroups)
 
     @property
     def interface(self) -> Interface:
@@ -117,43 +125,58 @@ class MatmulPlan(TunablePlan):
             {name: getattr(blocking, name) for name in ("block_k", "block_n", "block_m")}
         )
 
-    def c_source(self, symbol: str, any_rows: bool = False) -> str:
+    def c_source(self, symbol: str) -> str:
         work = self._work
         if packing := self.packings.get("b"):
             # A panel that starts at column n then starts n times this stride into the packed B.
             _, steps, _, group = packing.packed.shape
             work = replace(work, b_strides=Strides(0, 1, steps * group))
-        constants = {
-            "BATCH": work.batch,
-            "SIZE_M": work.m,
-            "SIZE_N": work.n,
-            "SIZE_K": work.k,
-            **{name.upper(): value for name, value in self.blocking._asdict().items()},
-        }
-        layouts = (
-            ("A", "MK", work.a_strides),
-            ("B", "KN", work.b_strides),
-            ("C", "MN", work.c_strides),
-        )
-        for operand, sides, strides in layouts:
-            for side, stride in zip(("BATCH", *sides), strides, strict=True):
-                constants[f"{operand}_STRIDE_{side}"] = stride
         in_place = reads_a_in_place(self.contraction, self.kernel, self.blocking, self.family)
         macros = {
             "KERNEL_NAME": symbol,
             f"INPUT_{work.a.dtype.upper()}": "",
             "VECTOR_BYTES": self.family.vector_bytes,
             "DEPTH_GROUP": depth_group(work, self.family),
-            "ACCUMULATE": int(work.accumulate),
-            **epilogue_macros(work),
+            **self.launch_macros(),
+            **product_macros(work, self.blocking, self.rows),
             "MANY_STREAMS": int(self.family.many_streams),
             "NEAR_PREFETCH_BYTES": self.family.near_prefetch_bytes,
             **panel_macros(work),
             "A_IN_PLACE": int(in_place),
-            "ANY_ROWS": int(any_rows),
         }
         source = "packed" if self.kernel == "columns" else self.kernel
-        return specialise(f"matmul_{source}.c", macros, constants)
+        return specialise(f"matmul_{source}.c", macros, {})
+
+
+def product_macros(work: Contraction, blocking: Blocking, rows: range) -> dict[str, object]:
+    """Those of matmul.h for the problem, its blocks and its epilogue."""
+    any_rows = len(rows) > 1 and (is_dynamic(work.m) or rows != ALL_ROWS)
+    sizes = {
+        "BATCH": 0 if is_dynamic(work.batch) else work.batch,
+        "SIZE_M": blocking.block_m if any_rows else rows[0] if len(rows) == 1 else work.m,
+        "SIZE_N": 0 if is_dynamic(work.n) else work.n,
+        "SIZE_K": 0 if is_dynamic(work.k) else work.k,
+        **{f"CALL_{name.upper()}": getattr(work, name) for name in ("batch", "m", "n", "k")},
+        "FEWEST_ROWS": rows[0],
+        "MOST_ROWS": rows[-1],
+        **{name.upper(): value for name, value in blocking._asdict().items()},
+    }
+    layouts = (
+        ("A", "MK", work.a_strides),
+        ("B", "KN", work.b_strides),
+        ("C", "MN", work.c_strides),
+    )
+    for operand, sides, strides in layouts:
+        for side, stride in zip(("BATCH", *sides), strides, strict=True):
+            sizes[f"{operand}_STRIDE_{side}"] = stride
+    return {
+        **{name: c_size(size) for name, size in sizes.items()},
+        "A_ALONG_K": int(work.a_strides.column == 1),
+        "B_ALONG_N": int(work.b_strides.column == 1),
+        "ANY_ROWS": int(any_rows),
+        "ACCUMULATE": int(work.accumulate),
+        **epilogue_macros(work),
+    }
 
 
 def panel_macros(work: Contraction) -> dict[str, object]:
@@ -164,7 +187,8 @@ def panel_macros(work: Contraction) -> dict[str, object]:
     )
 
 
-def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
+def along_n(work: Contraction, family: Family) -> Contraction:
+    """The work as the kernels take it. Raises LeftToCompilerError if none does."""
     # The kernels accumulate only in each type's default accumulator.
     if work.a.dtype != work.b.dtype or work.c.dtype not in work.a.element.accumulators[:1]:
         raise LeftToCompilerError(
@@ -177,7 +201,12 @@ def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
         work = work.transposed()
     if work.c_strides.column != 1 or 1 not in work.a_strides[1:] or 1 not in work.b_strides[1:]:
         raise LeftToCompilerError("the batch is an operand's innermost dimension")
-    kernel = default_kernel(work, family)
+    return work
+
+
+def plan_matmul(work: Contraction, family: Family, threads: int) -> MatmulPlan:
+    work = along_n(work, family)
+    kernel = default_kernel(work, family, threads)
     return MatmulPlan(
         work, family, threads, kernel, default_blocking(work, kernel, family, threads)
     )

@@ -9,12 +9,16 @@ from ...core.parameters import Parameter, Values, choice, integer
 from ...core.variants import KernelParameters
 from ...ir.work.attention import Attention
 from ...ir.work.contraction import Contraction
+from ...ir.work.convolution import Convolution
 from ...ir.work.interface import LeftToCompilerError
-from ...ir.work.kinds import Work
+from ...ir.work.kinds import Dynamic, Work
 from ...ir.work.quantised import QuantisedContraction
+from ...ir.work.rowwise import Rowwise
 from ...ir.work.task import Task
 from .attention_plan import plan_attention
 from .attention_tiling import Tiling
+from .convolution_plan import plan_convolution
+from .dynamic_plan import plan_dynamic
 from .families import Family
 from .grouped_plan import GROUPED_TASKS, plan_grouped
 from .matmul_blocking import Kernel
@@ -23,6 +27,7 @@ from .paged_plan import PAGED_TASKS, plan_paged
 from .plan import CpuKernelPlan, TunablePlan
 from .probe_plan import PROBE_TASKS, plan_probe
 from .quantised_plan import QuantisedKernel, plan_quantised
+from .rowwise_plan import plan_rowwise
 from .stream_plan import STREAM_TASKS, plan_stream
 from .tiles_plan import TILE_TASKS, plan_tiles
 
@@ -79,6 +84,12 @@ def plan_kernel(work: Work, family: Family, threads: int) -> CpuKernelPlan:
         return plan_quantised(work, family, threads)
     if isinstance(work, Attention):
         return plan_attention(work, family, threads)
+    if isinstance(work, Convolution):
+        return plan_convolution(work, family, threads)
+    if isinstance(work, Rowwise):
+        return plan_rowwise(work, family, threads)
+    if isinstance(work, Dynamic):
+        return plan_dynamic(work, family, threads)
     if work.name not in _TASKS:
         names = ", ".join(_TASKS)
         raise LeftToCompilerError(f"there is no ukernel {work.name!r}; there are {names}")

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+from ...core.dynamic import is_dynamic
 from ...core.sizes import ceil_div, round_up
 from ...core.variants import KernelParameters
 from ...ir.work.interface import Interface, LeftToCompilerError
 from ...ir.work.quantised import Format, QuantisedContraction, Stored
 from ..rewriting import specialise
-from .epilogues import epilogue_macros, epilogue_name, epilogue_of, epilogue_operands
+from .epilogues import epilogue_name, epilogue_of, epilogue_operands
 from .families import Family
-from .matmul_blocking import Blocking
-from .plan import MAX_SCRATCH_LANES, TunablePlan, even_block, read_sizes, scaled
+from .matmul_blocking import Blocking, count_blocks
+from .matmul_plan import product_macros
+from .plan import ALL_ROWS, MAX_SCRATCH_LANES, Launch, TunablePlan, even_block, read_sizes, scaled
 from .quantised_panels import Panels, c_float, choose_chunk, factor_macros
 
 QuantisedKernel = Literal["integers", "floats", "expanded"]
@@ -35,6 +37,8 @@ class QuantisedPlan(TunablePlan):
     threads: int
     kernel: QuantisedKernel
     blocking: Blocking
+    # With a dynamic M, those that it takes.
+    rows: range = ALL_ROWS
     is_spaced = True
 
     @property
@@ -45,8 +49,13 @@ class QuantisedPlan(TunablePlan):
 
     @property
     def workgroups(self) -> int:
-        product, blocking = self.work.product, self.blocking
-        return ceil_div(product.m, blocking.block_m) * ceil_div(product.n, blocking.block_n)
+        return count_blocks(self.work.product, self.blocking)
+
+    @property
+    def launch(self) -> Launch:
+        product = self.work.product
+        rows = 4 * product.m if is_dynamic(product.m) else max(product.m, 4)
+        return Launch(self.threads, rows * product.n * product.k, self.workgroups, _WORK_PER_THREAD)
 
     @property
     def _a_scales(self) -> Stored | float:
@@ -115,9 +124,7 @@ class QuantisedPlan(TunablePlan):
 
     def _default_blocking(self) -> Blocking:
         product, (tile_m, tile_n) = self.work.product, self._tiles()[0]
-        threads = min(
-            self.threads, ceil_div(max(product.m, 4) * product.n * product.k, _WORK_PER_THREAD)
-        )
+        threads = min(self.threads, ceil_div(self.launch.work, _WORK_PER_THREAD))
         if self.kernel == "expanded":
             most, block_k = _MAX_BLOCK_M, self.family.block_steps
         else:
@@ -157,14 +164,6 @@ class QuantisedPlan(TunablePlan):
 
     def c_source(self, symbol: str) -> str:
         product, scales = self.work.product, self._a_scales
-        sizes = {"BATCH": 1, "SIZE_M": product.m, "B_STRIDE_N": 1, "B_STRIDE_K": 1}
-        sizes |= {name.upper(): value for name, value in self.blocking._asdict().items()}
-        layouts = (
-            ("A", "MK", product.a_strides),
-            ("C", "MN", product.c_strides),
-        )
-        for operand, sides, strides in layouts:
-            sizes |= {f"{operand}_STRIDE_{x}": y for x, y in zip(sides, strides[1:], strict=True)}
         macros = {
             "KERNEL_NAME": symbol,
             f"INPUT_{'F32' if self.work.activations else product.a.dtype.upper()}": "",
@@ -179,11 +178,11 @@ class QuantisedPlan(TunablePlan):
             "A_ELEMENT": product.a.element.nbytes(1),
             "IS_PACKED": int(product.b_is_weight),
             "ROUNDS_WEIGHTS": int(not self.work.weights.is_exact),
-            "ACCUMULATE": int(product.accumulate),
-            **epilogue_macros(product),
-            **dict.fromkeys(("ANY_ROWS", "A_IN_PLACE"), 0),
+            **self.launch_macros(),
+            **product_macros(product, self.blocking, self.rows),
+            "A_IN_PLACE": 0,
         }
-        return specialise(f"quantised_{self.kernel}.c", macros, sizes)
+        return specialise(f"quantised_{self.kernel}.c", macros, {})
 
 
 def _possible_kernels(work: QuantisedContraction) -> list[QuantisedKernel]:

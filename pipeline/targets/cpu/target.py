@@ -39,7 +39,7 @@ class CpuTarget(Target):
     )
     defaults = MappingProxyType({"cpu": "host", "data_tiling": AUTO, "family": "auto", "flags": []})
     takes_user_kernels = True
-    provides = frozenset({"constant weights (constant_b=true)", "quantised weights"})
+    provides = frozenset({"constant weights", "quantised weights", "dynamic sizes"})
     compiler = CpuCompiler()
     runner = CpuRunner()
 

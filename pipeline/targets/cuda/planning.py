@@ -2,7 +2,7 @@
 
 from ...ir.work.contraction import Contraction
 from ...ir.work.interface import LeftToCompilerError
-from ...ir.work.kinds import Work
+from ...ir.work.kinds import Dynamic, Work
 from ...ir.work.quantised import QuantisedContraction
 from ...ir.work.task import Task
 from ..cpu.stream_plan import STREAM_TASKS
@@ -17,6 +17,8 @@ def plan_kernel(work: Work, capability: int, block: int) -> CudaKernelPlan:
         plan = plan_matmul(work, capability)
     elif isinstance(work, Task) and work.name in STREAM_TASKS:
         plan = plan_stream(work, block)
+    elif isinstance(work, Dynamic):
+        raise LeftToCompilerError("it has dynamic sizes")
     elif isinstance(work, QuantisedContraction):
         raise LeftToCompilerError("no CUDA ukernel reads quantised weights")
     else:

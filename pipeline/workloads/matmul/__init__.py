@@ -1,16 +1,17 @@
 """C = A B, with optional batch, transposes, blocked operands, bias and a narrowed result."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ...core.assets import render_mlir
 from ...core.dtypes import DTYPE_ALIASES, ELEMENT_TYPES
+from ...core.dynamic import SYMBOLS, sizes_around
 from ...core.errors import UsageError
 from ...core.parameters import Parameter, Values, boolean, choice, integer
-from ...core.tensors import Array
+from ...core.tensors import Array, Signature
 from ..base import Baseline, Expected, Fill, Workload
 from ..fills import real_values, small_integers
 from . import quantised
@@ -26,6 +27,16 @@ MAX_K_FOR_F16_SUMS = 16384
 
 MATMUL_DTYPES = tuple(name for name, each in ELEMENT_TYPES.items() if each.accumulators)
 _dtype = choice("dtype", MATMUL_DTYPES, DTYPE_ALIASES)
+
+
+def _dynamic(given: object) -> str:
+    text = str(given).upper()
+    letters = {"NONE": "", "FALSE": "", "TRUE": "M", "ALL": "MNK"}.get(text, text)
+    if {*letters} - {*"BMNK"}:
+        raise UsageError(
+            "must be some of the letters B, M, N and K, as in dynamic=M or dynamic=MNK"
+        )
+    return "".join(each for each in "BMNK" if each in letters)
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,7 @@ class Matmul(MatmulProblem, Workload):
         Parameter("shift", integer(0, 31)),
         *quantised.PARAMETERS,
         Parameter("constant_b", boolean, ("constant", "const", "constant_weights")),
+        Parameter("dynamic", _dynamic),
     )
 
     @staticmethod
@@ -68,6 +80,7 @@ class Matmul(MatmulProblem, Workload):
             "shift": DEFAULT_SHIFT if given.get("out") == "i8" else 0,
             **quantised.DEFAULTS,
             "constant_b": is_quantised,
+            "dynamic": "",
         }
 
     @classmethod
@@ -89,6 +102,7 @@ class Matmul(MatmulProblem, Workload):
             raise UsageError("shift needs out=i8")
         if op.acc == "f16" and op.K > MAX_K_FOR_F16_SUMS:
             raise UsageError(f"acc=f16 is too inexact to check past K={MAX_K_FOR_F16_SUMS}")
+        _require_open_sizes(op)
         return op
 
     @property
@@ -100,8 +114,9 @@ class Matmul(MatmulProblem, Workload):
     @property
     def needs(self) -> frozenset[str]:
         marks = {
-            "constant weights (constant_b=true)": self.constant_b,
+            "constant weights": self.constant_b,
             "quantised weights": self.is_quantised,
+            "dynamic sizes": bool(self.dynamic),
         }
         return frozenset(filter(marks.get, marks))
 
@@ -109,8 +124,23 @@ class Matmul(MatmulProblem, Workload):
     def compute_type(self) -> str:
         return self.dtype if not self.is_quantised else "i8" if self.activations == "i8" else "f32"
 
+    @property
+    def _symbolic(self) -> Self:
+        symbols: dict[str, Any] = dict(zip(self.dynamic, SYMBOLS, strict=False))
+        return replace(self, **symbols)
+
+    @property
+    def declared(self) -> Signature:
+        return self._symbolic.signature
+
     def mlir(self, form: str | None = None) -> str:
-        return render_mlir("workloads/matmul", op=self)
+        return render_mlir("workloads/matmul", op=self._symbolic)
+
+    def at_other_sizes(self, switches: Sequence[int] | None) -> Iterator[tuple[str, Workload]]:
+        for name in self.dynamic:
+            for size in sizes_around((switches or ()) if name == "M" else ()):
+                change: dict[str, Any] = {name: size}
+                yield f"{name}={size}", replace(self, **change)
 
     def inputs(self, fill: Fill, rng: np.random.Generator) -> list[Array]:
         if self.is_quantised:
@@ -146,6 +176,15 @@ class Matmul(MatmulProblem, Workload):
 
     def baselines(self) -> list[Baseline]:
         return quantised_baselines(self) if self.is_quantised else matmul_baselines(self)
+
+
+def _require_open_sizes(op: MatmulProblem) -> None:
+    if op.dynamic and op.layout == "blocked":
+        raise UsageError("layout=blocked takes no dynamic size")
+    if "B" in op.dynamic and op.B == 1:
+        raise UsageError("dynamic=B needs a batch; give a B above 1")
+    if (op.constant_b or op.is_quantised) and op.dynamic not in ("", "M"):
+        raise UsageError("constant or quantised weights have fixed sizes, so only M can be dynamic")
 
 
 def _require_whole_blocks(values: Values) -> None:

@@ -30,6 +30,8 @@ class MatmulProblem:
     zero_points: bool
     activations: str
     constant_b: bool
+    # The letters of the sizes that the module leaves open.
+    dynamic: str
 
     @property
     def is_quantised(self) -> bool:
@@ -48,13 +50,13 @@ class MatmulProblem:
         """The loops, then the indices of A, B and C: a letter each, in capitals for blocks."""
         if self.layout == "blocked":
             return "MNKmnk", "MKmk", "NKkn", "NMmn"
-        batch = "b" if self.B > 1 else ""
+        batch = "b" if self.B > 1 or "B" in self.dynamic else ""
         a, b = ("km" if self.transpose_a else "mk"), ("nk" if self.transpose_b else "kn")
         return f"{batch}mnk", batch + a, batch + b, f"{batch}mn"
 
     def _tensor(self, indices: str, dtype: str) -> TensorType:
         m, n, k = self.M0 or self.M, self.N0 or self.N, self.K0 or self.K
-        sizes = (self.B, self.M // m, self.N // n, self.K // k, m, n, k)
+        sizes = (self.B, self.M // (m or 1), self.N // (n or 1), self.K // (k or 1), m, n, k)
         return TensorType(tuple(sizes["bMNKmnk".index(each)] for each in indices), dtype)
 
     @property

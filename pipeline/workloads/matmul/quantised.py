@@ -74,7 +74,7 @@ def inputs(op: MatmulProblem, fill: Fill, rng: np.random.Generator) -> list[Arra
     is_real = fill == "real"
     a = real_values(first, rng) if is_real else small_integers(first, rng, 3)
     if op.activations == "i8":
-        groups = a.reshape(op.M, -1, op.group)
+        groups = a.reshape(op.M, op.K // op.group, op.group)
         if is_real:
             # Libraries work the quotient out in other ways, and could round a tie differently.
             groups[np.abs(in_steps(groups)[0] % 1 - 0.5) < 1e-3] = 0
@@ -99,7 +99,7 @@ def in_steps(groups: Array) -> tuple[Array, Array]:
 def rounded_activations(op: MatmulProblem, a: Array) -> Array:
     if op.activations != "i8":
         return a.astype(np.float32)
-    quotients, scales = in_steps(a.reshape(op.M, -1, op.group))
+    quotients, scales = in_steps(a.reshape(op.M, op.K // op.group, op.group))
     rounded: Array = np.rint(quotients) * scales
     return rounded.reshape(a.shape)
 

@@ -19,7 +19,7 @@ ERROR_MARGIN = 6
 def matmul_reference(op: MatmulProblem, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
     slices, bias = _slices(op, *inputs[:2]), list(inputs[2:])
     if op.sums.element.is_integer:
-        return [_integer_reference(op, slices, bias)]
+        return [integer_reference(op, slices, bias)]
     return [float_reference(op, slices, bias, exact=fill == "integers")]
 
 
@@ -38,7 +38,7 @@ def _slices(op: MatmulProblem, a: Array, b: Array) -> Iterator[tuple[Array, Arra
         a = a.transpose(0, 2, 1, 3).reshape(op.M, op.K)
         b = b.transpose(1, 2, 0, 3).reshape(op.K, op.N)
     a, b = (a.mT if op.transpose_a else a), (b.mT if op.transpose_b else b)
-    step = min(max(2**23 // (op.B * (op.M + op.N)) // BLOCK, 1) * BLOCK, 2**18)
+    step = min(max(2**23 // (op.B * (op.M + op.N) or 1) // BLOCK, 1) * BLOCK, 2**18)
     return ((a[..., k : k + step], b[..., k : k + step, :]) for k in range(0, op.K, step))
 
 
@@ -49,7 +49,7 @@ def _as_stored(op: MatmulProblem, c: Array) -> Array:
     return np.ascontiguousarray(c.reshape(rows, m, columns, n).transpose(2, 0, 1, 3))
 
 
-def _integer_reference(
+def integer_reference(
     op: MatmulProblem, slices: Iterable[tuple[Array, Array]], bias: list[Array]
 ) -> Expected:
     def product(a: Array, b: Array) -> Array:

@@ -115,7 +115,7 @@ def test_linux_names_a_feature_its_own_way():
         (lambda x: x["entries"][0].update(folder="rows/none"), "lacks the folder"),
         (lambda x: x["entries"][0].update(variant="../../x"), "unknown variant"),
         (lambda x: x["entries"][0].update(config={"form": "../../x"}), "form"),
-        (lambda x: x["entries"][0].update(op="conv"), "unknown op"),
+        (lambda x: x["entries"][0].update(op="fft"), "unknown op"),
     ],
 )
 def test_a_manifest_that_does_not_fit_is_refused(bundle, change, message):

@@ -231,7 +231,7 @@ def test_more_threads_than_scratch_slots(kernel, threads):
         assert compare(output["c"], *op.reference(each, "real")).mismatch == ""
 
 
-@pytest.mark.parametrize("size", ["SIZE_M 41", "SIZE_N 22", "SIZE_K 10"])
+@pytest.mark.parametrize("size", ["SIZE_M 41", "SIZE_N 22", "CALL_K 10"])
 def test_the_guard_pages_bite(size):
     op, plan = plan_for("matmul M=40 N=21 K=9", BEST, kernel="packed")
     name, value = size.split()

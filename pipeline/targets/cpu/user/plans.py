@@ -10,7 +10,7 @@ from ....core.sizes import ceil_div, round_up
 from ....core.tensors import TensorType
 from ....ir.work.contraction import Contraction, Strides
 from ....ir.work.interface import Interface, LeftToCompilerError
-from ....ir.work.kinds import Work
+from ....ir.work.kinds import Dynamic, Work
 from ....ir.work.quantised import QuantisedContraction
 from ...rewriting import specialise
 from ..families import Family
@@ -168,6 +168,8 @@ def plan_user_kernel(
     work: Work, family: Family, threads: int, entries: Mapping[Contraction, Entry | str] | None
 ) -> UserPlan:
     """`entries` holds a reason where the file does not compile. Without them, any tile will do."""
+    if isinstance(work, Dynamic):
+        raise LeftToCompilerError("it has dynamic sizes")
     if isinstance(work, QuantisedContraction):
         raise LeftToCompilerError("a user's kernel takes no quantised weights")
     if not isinstance(work, Contraction):
