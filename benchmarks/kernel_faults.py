@@ -50,7 +50,8 @@ _PARTIAL = "PARTIAL_STRIDE_N, sums, count"
 _WEIGHTS = "sums[v] * rescale[v] + added[v]"
 _ADDED = "added[v] += scores"
 _TOTALS = "totals[i][v] = sums[i][v]"
-_STEPS = "CEIL_DIV(MIN(BLOCK_K, SIZE_K - k), DEPTH_GROUP)"
+_STEPS = "CEIL_DIV(MIN(BLOCK_K, CALL_K - (k)), DEPTH_GROUP)"
+_LAST_COLUMNS = "MAY_HAVE_REST(SIZE_N, TILE_N) && n < columns"
 _KEYS = "MIN(BLOCK_KEYS, limit - key)"
 _LAST_ROW = "row + MIN(v * LANES + lane, rows - 1)"
 
@@ -58,8 +59,8 @@ _LAST_ROW = "row + MIN(v * LANES + lane, rows - 1)"
 _EDITS = {
     PACKED: [
         (TAIL, "matmul_tile.h", "if (steps % PART_STEPS)", "if (0)"),
-        (TAIL, "matmul_tile.h", _STEPS, f"{_STEPS} - is_last_block(k)"),
-        (TAIL, "matmul_packed.c", "SIZE_N % TILE_N && n < columns", "0"),
+        (TAIL, "matmul_tile.h", _STEPS, f"({_STEPS} - IS_LAST_BLOCK(k))"),
+        (TAIL, "matmul.h", _LAST_COLUMNS, "0"),
         (TAIL, "matmul_packed.c", "m < rows; m += TILE_M", "m + TILE_M <= rows; m += TILE_M"),
         (INDEX, "matmul_packed.c", "b + k * B_STRIDE_K,", "b + (k - !!k) * B_STRIDE_K,"),
         (NARROW, "matmul_tile.h", _PRODUCT, rounded(_PRODUCT, 13)),
@@ -68,8 +69,8 @@ _EDITS = {
         (HARMLESS, "matmul_tile.h", "prefetch_tile(next_c, k, part);", ""),
     ],
     PACKED_BF16: [
-        (TAIL, "matmul_tile.h", _STEPS, f"{_STEPS} - is_last_block(k)"),
-        (INDEX, "matmul_sums.h", " + n * operand_strides[i][2]", ""),
+        (TAIL, "matmul_tile.h", _STEPS, f"({_STEPS} - IS_LAST_BLOCK(k))"),
+        (INDEX, "cursor.h", " + n * OPERAND_STRIDE(i, 2)", ""),
         (
             TAIL,
             "epilogue.h",
@@ -79,18 +80,18 @@ _EDITS = {
         (NARROW, "matmul_tile.h", _PRODUCT, rounded(_PRODUCT, 16)),
     ],
     PACKED_I8: [
-        (TAIL, "pack.h", "if (k < depth) pack_b_step", "if (0) pack_b_step"),
+        (TAIL, "pack.h", "if (k < depth)\n    pack_b_step", "if (0)\n    pack_b_step"),
         (NARROW, "matmul_tile.h", _PRODUCT, f"(vector_t)((ints_t){_PRODUCT} << 16 >> 16)"),
         (INDEX, "matmul_packed.c", "+ k * A_STRIDE_K;", "+ (k - !!k) * A_STRIDE_K;"),
     ],
     DOTS: [
-        (TAIL, "matmul_dots.c", "SIZE_K % VECTOR_DEPTH && k < depth", "0"),
-        (TAIL, "matmul_dots.c", "SIZE_N % TILE_N && n < columns", "0"),
-        (INDEX, "matmul_dots.c", "b + n * B_STRIDE_N, depth", "b + n / 2 * B_STRIDE_N, depth"),
+        (TAIL, "matmul_dots.c", "MAY_HAVE_REST(SIZE_K, VECTOR_DEPTH) && k < depth", "0"),
+        (TAIL, "matmul.h", _LAST_COLUMNS, "0"),
+        (INDEX, "matmul_dots.c", "b + n * lead, depth", "b + n / 2 * lead, depth"),
         (NARROW, "matmul_dots.c", _DOT, rounded(_DOT, 13)),
     ],
     ROWS: [
-        (TAIL, "matmul_rows.c", "if (SIZE_K % BLOCK_K)", "if (0)"),
+        (TAIL, "matmul_rows.c", "if (CALL_K % BLOCK_K)", "if (0)"),
         (INDEX, "matmul_rows.c", "a[first_row + m][step]", "a[first_row + m][step - !!step]"),
         (NARROW, "matmul_rows.c", _ROW_PRODUCT, rounded(_ROW_PRODUCT, 13)),
     ],
@@ -142,7 +143,7 @@ _EDITS = {
         (NARROW, "paged_softmax.c", "+= weight;", f"= {rounded('added[v] + weight', 16)};"),
     ],
     LONG_SUM: [
-        (TAIL, "matmul_rows.c", "if (SIZE_K % BLOCK_K)", "if (0)"),
+        (TAIL, "matmul_rows.c", "if (CALL_K % BLOCK_K)", "if (0)"),
         (NARROW, "matmul_rows.c", _ROW_PRODUCT, rounded(_ROW_PRODUCT, 13)),
     ],
     LONG_KEYS: [
