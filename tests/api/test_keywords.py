@@ -36,8 +36,9 @@ def test_the_keywords_are_the_options(name):
     function, not_in_the_api = COMMANDS[name]
     options = {option.name: option for option in cli.commands[name].params}
     keywords = inspect.signature(function).parameters
+    in_the_case = FILE_OPTIONS if "cases" in options else set()
     assert (
-        keywords.keys() - {"progress", "finished"} == options.keys() - FILE_OPTIONS - not_in_the_api
+        keywords.keys() - {"progress", "finished"} == options.keys() - in_the_case - not_in_the_api
     )
     for keyword in keywords.keys() & options.keys():
         if isinstance(default := options[keyword].default, int | float | str):
