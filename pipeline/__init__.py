@@ -19,13 +19,41 @@ _HOMES = {
     "api.tracking": ("ListedJob", "add_cases", "init", "list_jobs", "remove_cases"),
     "matrix.removing": ("Removal",),
     "matrix.starting": ("Setup",),
-    "api": ("bundle", "compare", "compile_mlir", "merge", "run", "tune"),
+    "diagnose.explain.evidence": ("Explanation",),
+    "diagnose.shrink.shrinking": ("Shrunk",),
+    "diagnose.bisect.bisecting": ("Bisection",),
+    "api": (
+        "bisect",
+        "bundle",
+        "compare",
+        "compile_mlir",
+        "explain",
+        "merge",
+        "run",
+        "shrink",
+        "tune",
+    ),
 }
 
 if TYPE_CHECKING:
-    from .api import add_cases, bundle, compare, compile_mlir, list_jobs, merge, run, tune
+    from .api import (
+        add_cases,
+        bisect,
+        bundle,
+        compare,
+        compile_mlir,
+        explain,
+        list_jobs,
+        merge,
+        run,
+        shrink,
+        tune,
+    )
     from .api.tracking import ListedJob, init, remove_cases
     from .core.errors import RowError, UsageError
+    from .diagnose.bisect.bisecting import Bisection
+    from .diagnose.explain.evidence import Explanation
+    from .diagnose.shrink.shrinking import Shrunk
     from .gate.findings import Comparison
     from .matrix.adding import Addition
     from .matrix.removing import Removal
@@ -49,8 +77,10 @@ else:
 __all__ = [
     "Addition",
     "Artifact",
+    "Bisection",
     "Case",
     "Comparison",
+    "Explanation",
     "Interrupted",
     "ListedJob",
     "Removal",
@@ -58,13 +88,16 @@ __all__ = [
     "Row",
     "RowError",
     "Setup",
+    "Shrunk",
     "Speedup",
     "Tuned",
     "UsageError",
     "add_cases",
+    "bisect",
     "bundle",
     "compare",
     "compile_mlir",
+    "explain",
     "init",
     "list_jobs",
     "load_results",
@@ -72,6 +105,7 @@ __all__ = [
     "parse_case",
     "remove_cases",
     "run",
+    "shrink",
     "speedup",
     "tune",
 ]

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import UsageError
+from ..diagnose.explain.explaining import with_causes
+from ..diagnose.explain.gathering import Prober
 from ..gate.comparing import Gate
 from ..gate.findings import Comparison, write_comparison
 from ..gate.merging import merge_results
-from ..gate.retiming import Retimer
 from ..matrix.rules import parse_threshold
 from ..matrix.tracked import load_matrix
 from ..results.file import COMPARISON_FILE, Results, load_results
@@ -52,9 +53,10 @@ def compare(
         open_context(Settings(), progress) as context,
         tempfile.TemporaryDirectory(prefix="ukbench-") as scratch,
     ):
-        retimer = Retimer(Path(scratch), context)
-        gate = Gate(before, after, tracked, context, retimer, threshold, budget, retime_identical)
-        comparison = gate.compare()
+        prober = Prober(Path(scratch), context)
+        options = (threshold, budget, retime_identical)
+        gate = Gate(before, after, tracked, context, prober.retimer, *options)
+        comparison = with_causes(gate.compare(), before, after, prober)
     write_comparison(comparison, Path(after.folder or "", COMPARISON_FILE))
     return comparison
 

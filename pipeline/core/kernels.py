@@ -1,6 +1,7 @@
 """A user's C kernel: how it is named, and a copy of its files that can be built anywhere."""
 
 import hashlib
+import json
 import os
 import re
 import shlex
@@ -12,6 +13,8 @@ from .errors import UsageError
 from .files import read_limited
 
 HEADER = "ukbench.h"
+# In a row's folder: the kernel's files, and its main file and flags.
+COPY, _RECORD = "kernel", "kernel.json"
 _MAX_FILES, _MAX_BYTES = 1000, 16 << 20
 _FOLDER_FLAGS = ("-I", "-iquote", "-isystem")
 _PATH_FLAGS = (*_FOLDER_FLAGS, "-include")
@@ -41,6 +44,19 @@ class KernelSource:
     def digests(self) -> dict[str, str]:
         contents = {**self.files, "flags": shlex.join(self.flags).encode()}
         return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+
+    def store(self, folder: Path) -> None:
+        for name, content in self.files.items():
+            (path := folder / COPY / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        (folder / _RECORD).write_text(json.dumps([self.main, self.flags]), encoding="ascii")
+
+    @classmethod
+    def load(cls, folder: Path) -> "KernelSource":
+        main, flags = json.loads(read_limited(folder / _RECORD, _MAX_BYTES))
+        root = folder / COPY
+        files = {str(x.relative_to(root)): x.read_bytes() for x in root.rglob("*") if x.is_file()}
+        return cls(str(root), main, files, tuple(flags))
 
     def flags_from(self, folder: str) -> list[str]:
         """The flags for a copy of the files in `folder`."""

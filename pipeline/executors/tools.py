@@ -5,9 +5,10 @@ import json
 import math
 import tempfile
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,16 @@ _TO_JSON = ("--benchmark_out=times.json", "--benchmark_out_format=json")
 _OVERRUN_S = 0.0005
 # Its files, its buffers and its temporaries, as a multiple of the tensors and the weights.
 _FOOTPRINT_FACTOR = 4
+
+
+class Profiled(NamedTuple):
+    call_us: float
+    # The longest first.
+    dispatches: list[DispatchTime]
+
+
+def _microseconds(run: Mapping[str, Any]) -> float:
+    return float(run["real_time"] * _MICROSECONDS[run["time_unit"]])
 
 
 def checked_calls(signature: Signature) -> dict[str, range]:
@@ -164,28 +175,28 @@ class ToolsExecutor(Executor):
         try:
             runs = json.loads((self._folder / "times.json").read_text())["benchmarks"]
             calls = [run for run in runs if run["run_type"] == "iteration"]
-            times = [call["real_time"] * _MICROSECONDS[call["time_unit"]] for call in calls]
+            times = [*map(_microseconds, calls)]
         except (OSError, ValueError, KeyError):
             times = []
         if len(times) != count or min(times) <= 0:
             raise RowError("run-error", f"iree-benchmark-module did not report {count} times")
         return times
 
-    def dispatch_times(self, dataset: Dataset, call_s: float) -> list[DispatchTime]:
-        """The longest first."""
+    def profile(self, dataset: Dataset, call_s: float, environment: Mapping[str, str]) -> Profiled:
         self._use(dataset)
         flags = [*self._flags, "--dispatch_statistics=true", "--benchmark_min_time=1s", *_TO_JSON]
-        self._invoke(self._benchmark_module, flags, 10 * call_s)
+        self._invoke(self._benchmark_module, flags, 10 * call_s, environment=environment)
+        whole, *runs = json.loads((self._folder / "times.json").read_text())["benchmarks"]
         times = [
             DispatchTime(
                 name=run["name"].rpartition("/")[2],
                 calls=round(run["calls"]),
-                time_us=run["real_time"] * _MICROSECONDS[run["time_unit"]],
+                time_us=_microseconds(run),
             )
-            for run in json.loads((self._folder / "times.json").read_text())["benchmarks"]
+            for run in runs
             if "calls" in run
         ]
-        return sorted(times, key=lambda each: -each.time_us)
+        return Profiled(_microseconds(whole), sorted(times, key=lambda each: -each.time_us))
 
     def _command(self, tool: Path, flags: Sequence[str], function: str | None = None) -> list[str]:
         """Also deletes the outputs of the last one, which must not pass for those of this."""
@@ -196,12 +207,17 @@ class ToolsExecutor(Executor):
         return [str(tool), *flags, *call_flags(self._signature, Path(), function)]
 
     def _invoke(
-        self, tool: Path, flags: Sequence[str], extra_time_s: float, function: str | None = None
+        self,
+        tool: Path,
+        flags: Sequence[str],
+        extra_time_s: float,
+        function: str | None = None,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
         command = self._command(tool, flags, function)
         timeout_s = self._context.settings.timeout + extra_time_s
         finished = self._context.processes.run(
-            command, timeout_s, cwd=self._folder, cpus=self._context.cpus
+            command, timeout_s, cwd=self._folder, cpus=self._context.cpus, environment=environment
         )
         self._output = finished.stdout + finished.stderr
         finished.require_success("run-error", timeout_s)

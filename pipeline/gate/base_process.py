@@ -29,6 +29,7 @@ from ..process.processes import Processes
 from ..results.file import RESULTS_FILE, Results, load_results
 from ..results.rows import Row
 from ..targets.user_flags import anchor_paths, named_files
+from ..toolchain.context import Context
 from ..workloads.cases import Case
 from ..workloads.imported import Imported
 from .checkout import Checkout
@@ -46,9 +47,37 @@ for options in json.loads(pathlib.Path(sys.argv[1]).read_bytes()):
 """
 # Each compile and each call in it has a limit of its own.
 _NO_LIMIT_S = 7 * 24 * 3600
+# The settings that bear on what is built, or on whether it passes.
+_PASSED_ON = (
+    "threads",
+    "seed",
+    "check_runs",
+    "timeout",
+    "cache",
+    "rebuild",
+    "tuning",
+    "check_only",
+)
+_FOLDERS = ("iree_dir", "peano_dir", "vitis_dir")
+# The gate times both binaries itself, so one call is enough here.
+BARELY_TIMED: dict[str, Any] = {
+    "loads": 1,
+    "loops": 1,
+    "warmup": 1,
+    "roofline": False,
+    "dispatches": False,
+}
 
 # The jobs of one call of `run`, and its results or why there are none.
 Part = tuple[list[Job], Results | RowError]
+
+
+def passed_on(context: Context) -> dict[str, Any]:
+    """The keywords that make `run` build and check as this context would."""
+    settings = dataclasses.asdict(context.settings)
+    folders = {name: settings[name] for name in _FOLDERS} | {"cache_dir": context.cache.folder}
+    options = {name: settings[name] for name in _PASSED_ON}
+    return options | {x: str(Path(y).expanduser().absolute()) for x, y in folders.items() if y}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,26 +28,12 @@ from ..targets.user_flags import named_files
 from ..toolchain.context import Context
 from ..toolchain.iree import find_toolchain, runtime_of
 from ..workloads.imported import Model
-from .base_process import BaseProcess
+from .base_process import BARELY_TIMED, BaseProcess, passed_on
 from .checkout import Checkout, find_commit
 from .findings import SHARED_CODE
 from .pairing import is_same_build
 
-# The settings that bear on what is built, or on whether it passes.
-_PASSED_ON = (
-    "threads",
-    "seed",
-    "check_runs",
-    "timeout",
-    "cache",
-    "rebuild",
-    "tuning",
-    "check_only",
-)
 _SHARED_DATA = "is not in git, so both sides used it as it is now."
-_FOLDERS = ("iree_dir", "peano_dir", "vitis_dir")
-# The gate times both binaries itself, so one call is enough here.
-_BARELY_TIMED = {"loads": 1, "loops": 1, "warmup": 1, "roofline": False, "dispatches": False}
 
 
 @contextlib.contextmanager
@@ -73,13 +59,9 @@ class Base:
     ) -> None:
         self._ref, self._process, self._checkout = ref, process, process.checkout
         self._selection, self._context = selection, context
-        settings = dataclasses.asdict(context.settings)
-        folders = {name: settings[name] for name in _FOLDERS} | {"cache_dir": context.cache.folder}
-        folders["iree_dir"] = iree_dir or folders["iree_dir"]
-        self._options: dict[str, Any] = {name: settings[name] for name in _PASSED_ON}
-        self._options |= {
-            name: str(Path(x).expanduser().absolute()) for name, x in folders.items() if x
-        }
+        self._options = passed_on(context)
+        if iree_dir:
+            self._options["iree_dir"] = str(iree_dir.expanduser().absolute())
         self._shares_iree = iree_dir is None
         if iree_dir:
             find_toolchain(iree_dir, context.processes)
@@ -217,7 +199,7 @@ class Base:
         out.mkdir()
         if jobs and self._is_whole and not self._context.settings.compile_only:
             self._context.report(f"checking {len(jobs)} of the base's rows")
-            checked = self._run(jobs, self._options | _BARELY_TIMED, out)
+            checked = self._run(jobs, self._options | BARELY_TIMED, out)
             self._rows |= {key_of(row): row for row in checked}
         failed = {x.case: x.message for x in self._rows.values() if x.status in FAILURES}
         self._notes += [f"In the base, {case} failed: {why:.300}" for case, why in failed.items()]

@@ -13,7 +13,7 @@ from ..core.errors import UsageError
 _SUBMODULE_MODE = "160000"
 
 
-def _git(folder: Path, *arguments: str, **environment: str) -> str:
+def git(folder: Path, *arguments: str, **environment: str) -> str:
     try:
         finished = subprocess.run(
             ["git", "--no-optional-locks", "-C", str(folder), *arguments],
@@ -23,31 +23,31 @@ def _git(folder: Path, *arguments: str, **environment: str) -> str:
             check=False,
         )
     except FileNotFoundError:
-        raise UsageError("--base-ref needs git, which is not installed") from None
+        raise UsageError("this needs git, which is not installed") from None
     if finished.returncode:
         raise UsageError(f"git {arguments[0]}: {os.fsdecode(finished.stderr).strip()}")
     return os.fsdecode(finished.stdout)
 
 
-def find_commit(ref: str) -> tuple[Path, str]:
+def find_commit(ref: str, option: str = "--base-ref") -> tuple[Path, str]:
     """The root of the repository that holds the current folder, and the hash of `ref` in it."""
     try:
-        root = Path(_git(Path(), "rev-parse", "--show-toplevel").removesuffix("\n"))
+        root = Path(git(Path(), "rev-parse", "--show-toplevel").removesuffix("\n"))
     except UsageError as error:
-        raise UsageError(f"--base-ref must be run in a git checkout; {error}") from None
+        raise UsageError(f"{option} {ref}: this must be run in a git checkout; {error}") from None
     try:
-        commit = _git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        commit = git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
     except UsageError:
         advice = _how_to_fetch(root, ref)
-        raise UsageError(f"--base-ref {ref}: this clone has no such commit{advice}") from None
+        raise UsageError(f"{option} {ref}: this clone has no such commit{advice}") from None
     return root, commit.strip()
 
 
 def _how_to_fetch(root: Path, ref: str) -> str:
-    remotes = _git(root, "remote").split()
+    remotes = git(root, "remote").split()
     if not remotes:
         return ""
-    is_shallow = _git(root, "rev-parse", "--is-shallow-repository").strip() == "true"
+    is_shallow = git(root, "rev-parse", "--is-shallow-repository").strip() == "true"
     name = re.split("[~^]", ref)[0]
     steps = sum(int(n or 1) for n in re.findall("~([0-9]*)", ref)) + ref.count("^")
     remote, _, branch = name.removeprefix("refs/remotes/").partition("/")
@@ -69,6 +69,13 @@ def _how_to_fetch(root: Path, ref: str) -> str:
             is_tag = re.fullmatch("v?[0-9]+([.].*)?", name)
             words = [*depth, remote, *(("tag", name) if is_tag else (f"{name}:{name}",))]
     return f". Fetch it with: {shlex.join(['git', 'fetch', *words])}"
+
+
+def submodules_at(root: Path, commit: str) -> dict[Path, str]:
+    """The commit that each is pinned to."""
+    entries = git(root, "ls-tree", "-r", "-z", commit).split("\0")
+    links = (x.partition("\t") for x in entries if x.startswith(_SUBMODULE_MODE))
+    return {Path(name): fields.split()[2] for fields, _, name in links}
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,7 @@ class Checkout:
 
     @cached_property
     def _untracked(self) -> list[str]:
-        names = _git(self.root, "ls-files", "--others", "--directory", "-z").split("\0")
+        names = git(self.root, "ls-files", "--others", "--directory", "-z").split("\0")
         return [*filter(None, names)]
 
     def place_of(self, path: Path) -> Path:
@@ -121,9 +128,7 @@ class Checkout:
 
     @cached_property
     def _submodules(self) -> dict[Path, str]:
-        entries = _git(self.root, "ls-tree", "-r", "-z", self.commit).split("\0")
-        links = (x.partition("\t") for x in entries if x.startswith(_SUBMODULE_MODE))
-        return {Path(name): fields.split()[2] for fields, _, name in links}
+        return submodules_at(self.root, self.commit)
 
     def _with_submodule(self, relative: Path) -> Path:
         """A submodule may be all of LLVM, so it is written only once a path leads into it."""
@@ -145,6 +150,6 @@ def _export(repository: Path, commit: str, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     # A split index would leave its shared part in the user's repository.
     own = {"GIT_INDEX_FILE": str(index), "GIT_CONFIG_PARAMETERS": "'core.splitIndex=false'"}
-    _git(repository, "read-tree", commit, **own)
-    _git(repository, "checkout-index", "--all", "--force", f"--prefix={folder}/", **own)
+    git(repository, "read-tree", commit, **own)
+    git(repository, "checkout-index", "--all", "--force", f"--prefix={folder}/", **own)
     index.unlink()

@@ -54,6 +54,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     changes: list[Change] = []
     # What differs between the two builds, as sentences.
     differences: list[str] = []
+    # Of a confirmed slowdown: the first line of what `explain --against` says.
+    cause: str = ""
 
 
 class Comparison(Struct, frozen=True, kw_only=True):

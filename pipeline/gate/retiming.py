@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from ..core.errors import RowError, UsageError
 from ..core.files import digest_file
 from ..core.tensors import Signature
-from ..executors import Executor
 from ..importing.kept import load_kept
 from ..process.host import choose_cpus
 from ..process.locks import hold_host
@@ -61,7 +60,7 @@ def choose_toolchains(base: Results, new: Results, context: Context) -> tuple[li
     if {runtime_id(base), runtime_id(new)} == {runtime_of(own)["id"]}:
         return [own, own], ""
     # Python can load only one runtime, and the tools' times are not those of the bindings.
-    found = {"base": _find_tools(base, context), "new": _find_tools(new, context)}
+    found = {"base": find_tools(base, context), "new": find_tools(new, context)}
     usable = [toolchain for toolchain in found.values() if toolchain]
     if len(usable) != 1:
         return usable, "" if usable else "the runtimes of both runs are gone"
@@ -69,7 +68,7 @@ def choose_toolchains(base: Results, new: Results, context: Context) -> tuple[li
     return usable * 2, f"the {gone} run's runtime is gone, so both binaries ran on the other's"
 
 
-def _find_tools(results: Results, context: Context) -> Toolchain | None:
+def find_tools(results: Results, context: Context) -> Toolchain | None:
     if runtime_id(results) == runtime_of(own := context.toolchain)["id"]:
         return dataclasses.replace(own, folder=own.runtime_folder, is_bundled=False)
     with contextlib.suppress(UsageError):
@@ -97,23 +96,30 @@ class Retimer:
             cpus=choose_cpus(row.threads),
             settings=self._context.settings.allowing(op.time_allowance),
         )
-        data = self._generated(op, sides) if isinstance(op, Workload) else [*map(_kept, sides)]
+        reopened = self.reopen(sides)
         with contextlib.ExitStack() as stack:
             stack.enter_context(runner.hold(context))
             stack.enter_context(hold_host(context.report, exclusive=True))
             entrants = []
-            for side, (dataset, signature), toolchain in zip(sides, data, toolchains, strict=True):
+            for side, (binary, dataset), toolchain in zip(sides, reopened, toolchains, strict=True):
                 own = dataclasses.replace(context, toolchain=toolchain)
-                executor = stack.enter_context(contextlib.closing(_executor(side, signature, own)))
+                executor = stack.enter_context(contextlib.closing(runner.executor(binary, own)))
                 stored_s = (side.row.time_us or 0) * executor.runs_per_call / 1e6
-                entrants.append(Entrant(executor, dataset, signature, stored_s))
+                entrants.append(Entrant(executor, dataset, binary.signature, stored_s))
             return judge.compare(sample_loads(entrants, row.cache == "cold", judge.budget_s))
+
+    def reopen(self, sides: list[Side]) -> list[tuple[Binary, Dataset]]:
+        """The binaries of rows of one case, each with data to call it on."""
+        row = sides[-1].row
+        op = Case(row.case, row.op, row.params).spec
+        data = self._generated(op, sides) if isinstance(op, Workload) else [*map(_kept, sides)]
+        return [(_binary(x, y[1]), y[0]) for x, y in zip(sides, data, strict=True)]
 
     def _generated(self, workload: Workload, sides: list[Side]) -> list[tuple[Dataset, Signature]]:
         # The wider bound, if either needs it. Each run has checked its binary in full.
         is_block_float = any(side.row.arithmetic == "bfp16" for side in sides)
         arithmetic: Arithmetic = "bfp16" if is_block_float else "ieee"
-        if (key := (sides[1].row.case, arithmetic)) not in self._datasets:
+        if (key := (sides[-1].row.case, arithmetic)) not in self._datasets:
             self._datasets, folder = {}, self._scratch / "data"
             shutil.rmtree(folder, ignore_errors=True)
             require_memory(workload)
@@ -135,14 +141,17 @@ def _kept(side: Side) -> tuple[Dataset, Signature]:
     return load_kept(folder, cast(Fill, samples.fill), samples.seed)
 
 
-def _executor(side: Side, signature: Signature, context: Context) -> Executor:
-    row, folder = side.row, side.folder
-    binary = folder / BINARY_FILE
-    if row.build is None or not binary.is_file():
+def stored_binary(side: Side) -> Path:
+    build, binary = side.row.build, side.folder / BINARY_FILE
+    if build is None or not binary.is_file():
         raise RowError("unavailable", f"{binary} is missing")
-    if digest_file(binary) != row.build.binary_sha256:
+    if digest_file(binary) != build.binary_sha256:
         raise RowError("unavailable", f"{binary} is not the binary that was timed")
+    return binary
+
+
+def _binary(side: Side, signature: Signature) -> Binary:
+    row, folder = side.row, stored_binary(side).parent
+    assert row.build is not None
     artifact = Artifact(build=row.build, ukernels_used=row.ukernels_used, ukernel_kind=None)
-    return find_target(row.target).runner.executor(
-        Binary(artifact, row.config, folder, signature), context
-    )
+    return Binary(artifact, row.config, folder, signature)

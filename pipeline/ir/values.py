@@ -125,3 +125,16 @@ def constant(value: Any) -> float | None:
 
 def yielded(block: Any) -> Any:
     return list(block.operations)[-1].operands[0]
+
+
+def line_of(location: Any) -> int | None:
+    location = ir.Location.from_attr(location.attr)
+    if isinstance(location, ir.FileLineColLoc):
+        return int(location.start_line)
+    if isinstance(location, ir.CallSiteLoc):
+        return line_of(location.callee)
+    if isinstance(location, ir.NameLoc):
+        return line_of(location.child_loc)
+    if isinstance(location, ir.FusedLoc):
+        return next(filter(None, map(line_of, location.locations)), None)
+    return None

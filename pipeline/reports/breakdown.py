@@ -1,26 +1,15 @@
 """Where the time of a case goes, by kind of op, for each of its rows side by side."""
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..results.dispatches import kind_of
 from ..results.formatting import format_time
 from ..results.rows import Row
 
 NOTE = "Each dispatch counts for its main op, with whatever is fused into it."
-# IREE starts a dispatch's name with its main op, as we do.
-_KINDS = {
-    "packing and copies": r"pack|transpose|encoding|memcpy|broadcast",
-    "attention": r"attention|paged",
-    "convolution": r"conv|depthwise",
-    "pooling": r"pool",
-    "matmul": r"matmul|mmt4d|matvec|vecmat|contract|quantised|grouped",
-    "softmax": r"softmax",
-    "norms and reductions": r"norm|reduc",
-}
-_OTHER = "elementwise and other"
 
 
 class Breakdown(NamedTuple):
@@ -28,13 +17,6 @@ class Breakdown(NamedTuple):
     headings: list[str]
     # A line for each kind of op, the slowest first, and one for the total.
     lines: list[list[str]]
-
-
-def kind_of(dispatch: str) -> str:
-    # What comes before is the user's name for the function.
-    words = re.sub(r"^ukbench_|^.*?_dispatch_\d+_?", "", dispatch)
-    found = [(x.start(), kind) for kind, y in _KINDS.items() if (x := re.search(y, words))]
-    return min(found, default=(0, _OTHER))[1]
 
 
 def breakdowns(rows: Sequence[Row]) -> Iterator[Breakdown]:

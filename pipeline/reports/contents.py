@@ -9,7 +9,7 @@ from ..history.steps import find_steps
 from ..matrix.identity import Identity, identity_of
 from ..results.file import Results
 from ..results.rows import Row
-from .labels import has_failed, ordered_findings, short_commit
+from .labels import bisect_command, has_failed, ordered_findings, short_commit
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,10 @@ class Contents:
     def commit_of(self, step: Step) -> str:
         assert self.history is not None
         return short_commit(self.history.runs[step.run].commit)
+
+    def command_of(self, step: Step) -> str:
+        assert self.history is not None
+        return bisect_command(step, self.history)
 
     def op_of(self, identity: Identity) -> str:
         """A row that is no longer run has only its case, which begins with its op."""

@@ -9,9 +9,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..core.parameters import format_value
+from ..core.variants import BASELINE_NAMES
 from ..gate.findings import OUTCOMES, Change, Comparison, Finding, Outcome
-from ..history.series import Series, Step
+from ..history.series import History, Series, Step
+from ..matrix.identity import is_host
 from ..results import rows as stored
+from ..results.columns import BUILD, THREADS
 from ..results.file import DIRTY, Results
 from ..results.formatting import (
     describe_tiling,
@@ -31,6 +35,9 @@ INTERRUPTED = "The run was interrupted, so rows are missing."
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_HASH = re.compile("[0-9a-f]{7,64}")
+# The default threshold, which a small step would not pass.
+_GATE_PERCENT = 5
 _TIMES = {"time_us": "device wall", "host_total_us": "host total"}
 
 
@@ -183,6 +190,28 @@ def step_size(step: Step) -> str:
     before, after = (value_of(step.series, value) for value in (step.before, step.after))
     percent = f" ({step.after / step.before - 1:+.1%})" if step.before else ""
     return f"{before} to {after}{percent}"
+
+
+def bisect_command(step: Step, history: History) -> str:
+    """Empty unless it is a measured slowdown between two commits."""
+    series, row = step.series, step.series.row
+    good, bad = (
+        history.runs[x].commit or "" for x in (max(series.runs[series.runs < step.run]), step.run)
+    )
+    is_slowdown = series.timing == "measured" and is_time(series) and step.after > step.before
+    is_ours = not re.fullmatch(BASELINE_NAMES, row.variant) and not {"mlir", BUILD} & {*row.config}
+    if not (is_slowdown and is_ours and good != bad and all(map(_HASH.fullmatch, (good, bad)))):
+        return ""
+    words = [good[:12], bad[:12], *row.case.split(), f"--ukernels={row.variant}"]
+    words += [f"--target={row.target}", f"--runtime={row.runtime}", f"--cache={row.cache}"]
+    words += [f"--threads={row.threads}"] * is_host(row.target)
+    options = {x: y for x, y in row.config.items() if x not in ("flags", THREADS)}
+    words += [f"--config={name}={format_value(x)}" for name, x in options.items()]
+    words += [f"--compile-flag={flag}" for flag in row.config.get("flags", ())]
+    if (half := 50 * (step.after / step.before - 1)) < _GATE_PERCENT:
+        words.append(f"--threshold={half:.2g}")
+    defaults = ("--target=cpu", "--runtime=prebuilt", "--cache=warm") * is_host(row.target)
+    return shlex.join(["ukbench", "bisect", *(x for x in words if x not in defaults)])
 
 
 def step_direction(step: Step) -> str:

@@ -60,9 +60,7 @@ def _table(title: str, *headings: str) -> str:
 
 
 def _finding(contents: Contents, finding: Finding) -> str:
-    why = [
-        text for text in (finding.message, labels.advice_of(finding), *finding.differences) if text
-    ]
+    told = (finding.cause, finding.message, labels.advice_of(finding), *finding.differences)
     return _line(
         (
             f"**{finding.outcome}**",
@@ -71,7 +69,7 @@ def _finding(contents: Contents, finding: Finding) -> str:
             "<br>".join(f"{x.metric} {_code(labels.size_of(x))}" for x in finding.changes),
             "<br>".join(map(labels.detectable_of, finding.changes)),
             labels.checked_of(contents.rows.get(finding.row)),
-            "<br>".join(map(_code, why)),
+            "<br>".join(map(_code, filter(None, told))),
         )
     )
 
@@ -131,7 +129,14 @@ def _sections(contents: Contents) -> Iterator[_Section]:
             (
                 labels.step_direction(step),
                 _code(contents.commit_of(step)),
-                f"{_code(step.series.row)}<br>{_code(step.series.machine)}",
+                "<br>".join(
+                    map(
+                        _code,
+                        filter(
+                            None, [step.series.row, step.series.machine, contents.command_of(step)]
+                        ),
+                    )
+                ),
                 _code(labels.metric_of(step.series)),
                 _code(labels.step_size(step)),
                 labels.checked_of(contents.rows.get(step.series.row)),

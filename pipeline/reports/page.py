@@ -9,6 +9,7 @@ from importlib.resources import files
 
 import jinja2
 
+from ..diagnose.explain.keeping import explanations_of
 from ..history.series import Series, Step
 from ..matrix.identity import Identity, identity_of
 from . import breakdown, charts, labels, roofline, sweeps
@@ -65,6 +66,7 @@ def render_page(contents: Contents) -> str:
         results=contents.results,
         comparison=contents.comparison,
         grids=arrange(contents.results.rows, contents.results.over_name),
+        explanations=explanations_of(contents.results),
         sweeps=sweeps,
         breakdowns=[*breakdown.breakdowns(contents.results.rows)],
         breakdown_note=breakdown.NOTE,

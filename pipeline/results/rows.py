@@ -109,6 +109,8 @@ class Rewrite(Struct, frozen=True, kw_only=True):
     taken: int
     # The place of each op that was left to IREE, and the reason.
     left: list[str]
+    # The place of each op that was taken, and its kernel.
+    places: list[str] = []
 
 
 class DispatchTime(Struct, frozen=True, kw_only=True):

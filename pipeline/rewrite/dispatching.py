@@ -47,7 +47,7 @@ def rewrite(content: bytes, choose: Callable[[Work], K], generic_form: bool) -> 
         module.operation.verify()
         text = module.operation.get_asm(print_generic_op_form=generic_form)
     kernels = {symbol: kernel for (_, kernel), symbol in rewriter.symbols.items()}
-    return Rewritten(text, kernels, rewriter.left, len(rewriter.dispatches))
+    return Rewritten(text, kernels, rewriter.left, rewriter.taken)
 
 
 class _Rewriter(Generic[K]):
@@ -55,6 +55,7 @@ class _Rewriter(Generic[K]):
         self._module, self._choose = module, choose
         self.symbols: dict[tuple[Any, K], str] = {}
         self.left: list[str] = []
+        self.taken: list[str] = []
         self.dispatches: list[tuple[Any, set[int]]] = []
         # What is packed so far, so that ops which share weights share their packing.
         self._loads: dict[tuple[Any, ...], Any] = {}
@@ -64,12 +65,14 @@ class _Rewriter(Generic[K]):
         pending = dict.fromkeys(find_ops(self._module, step.is_candidate)[::-1])
         while pending:
             op, _ = pending.popitem()
+            place = f"{op.name} (source.mlir{line_suffix(op.location)})"
             try:
                 kernel, match = self._first_kernel(op, step)
             except LeftToCompilerError as reason:
                 if step.is_reported(op):
-                    self.left.append(f"{op.name} (source.mlir{line_suffix(op.location)}): {reason}")
+                    self.left.append(f"{place}: {reason}")
                 continue
+            self.taken.append(f"{place}: {kernel.name}")
             if packer := cast(K | None, kernel.interface.packer):
                 match = self._packed(match, packer)
             wrapper = self._wrapper_of(kernel, op)

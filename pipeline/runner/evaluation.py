@@ -1,16 +1,17 @@
 """From jobs to rows. Every command that needs a verdict or a time comes through here."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..matrix.jobs import Job
 from ..results.rows import Row
 from ..toolchain.context import Context, Report
 from .checking import check_rows
 from .compiling import compile_rows, count_compilers
 from .planning import RunPlan, plan_rows
 from .reproducer import write_reproducers
-from .rows import failed_rows, finish_rows, keep_log
+from .rows import failed_rows, finish_rows, keep_log, row_of
 from .session import open_session
 from .stages import OnFailure
 from .timing import can_be_timed, time_rows
@@ -46,3 +47,11 @@ def evaluate_in_scratch(plan: RunPlan, context: Context) -> list[Row]:
     """For a caller that needs only the rows, and none of their files."""
     with tempfile.TemporaryDirectory(prefix="ukbench-") as out:
         return [row for rows in evaluate(plan, Path(out), context) for row in rows]
+
+
+def evaluate_together(jobs: Sequence[Job], out: Path, context: Context) -> list[Row]:
+    """Times jobs of different cases in turns, as the rows of one case are."""
+    group = [row for job in jobs for row in plan_rows([job], RunPlan(jobs), out, context)]
+    (compiled,) = compile_rows([group], context)
+    with open_session(compiled) as session:
+        return [*map(row_of, time_rows(check_rows(compiled, group, session), group, session))]

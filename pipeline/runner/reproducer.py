@@ -16,6 +16,7 @@ from ..importing.kept import keep
 from ..importing.opened import UserProgram
 from ..process.locks import hold_host
 from ..targets.artifact import BINARY_FILE, BUILD_SCRIPT, REBUILT_BINARY
+from ..toolchain.iree import Toolchain
 from ..verify.checking import Checker, widest_range
 from ..verify.datasets import Dataset, write_tensor
 from .stages import Checked, Timed
@@ -43,6 +44,11 @@ def export_data(dataset: Dataset, signature: Signature, folder: Path) -> None:
         write_tensor(folder / f"expected{index}.bin", rounded)
 
 
+def tool_folders(toolchain: Toolchain) -> list[str]:
+    folders = (toolchain.compiler.parent, toolchain.runtime_folder, sysconfig.get_path("scripts"))
+    return [*dict.fromkeys(map(str, folders))]
+
+
 def write_reproducers(group: Sequence[Timed]) -> None:
     with hold_host(group[0].checked.plan.context.report):
         for row in group:
@@ -54,8 +60,6 @@ def write_reproducer(row: Checked) -> None:
         return
     plan = row.plan
     toolchain = plan.context.toolchain
-    folders = (toolchain.compiler.parent, toolchain.runtime_folder, sysconfig.get_path("scripts"))
-    tool_folders = dict.fromkeys(map(str, folders))
     lines = [
         "#!/bin/sh",
         f"# {plan.job.case}: {plan.job.target}, {plan.job.variant}",
@@ -66,7 +70,7 @@ def write_reproducer(row: Checked) -> None:
         '  IREE_BIN=$(realpath "$IREE_BIN")',
         "fi",
         'cd "$(dirname "$0")"',
-        f'PATH="${{IREE_BIN:+$IREE_BIN:}}"{shlex.quote(":".join(tool_folders))}":$PATH"',
+        f'PATH="${{IREE_BIN:+$IREE_BIN:}}"{shlex.quote(":".join(tool_folders(toolchain)))}":$PATH"',
         *(
             f'[ -n "$IREE_BIN" ] || export {name}={shlex.quote(value)}'
             for name, value in toolchain.linker_environment.items()
@@ -86,7 +90,7 @@ def write_reproducer(row: Checked) -> None:
 
 
 def _run_lines(row: Checked, dataset: Dataset) -> list[str]:
-    plan, artifact = row.plan, row.compiled.artifact
+    plan = row.plan
     signature, runner = plan.module.signature, plan.target.runner
     data, is_imported = (
         data_folder(dataset.fill, dataset.seed),
@@ -99,27 +103,45 @@ def _run_lines(row: Checked, dataset: Dataset) -> list[str]:
     regenerate = ["ukbench", "data", plan.job.case.id, f"--fill={dataset.fill}"]
     regenerate += [f"--seed={dataset.seed}", "-o", str(data)]
     call = call_flags(signature, data)
-    run = [f"--module={REBUILT_BINARY}", *runner.run_flags(plan.job.config, plan.context)]
-    run += artifact.build.runtime_flags if artifact else []
     # Rows share the folder, and one that allocates its results leaves no poison in it.
     ensure_data = f"[ -f {call[-1].partition('@')[2]} ] || {shlex.join(regenerate)}"
     lines = [ensure_data] * (not is_imported)
-    recheck = [
-        _command("iree-run-module", *run, *call_flags(signature, data, x), *output_flags(y))
-        for x, y in checked_calls(signature).items()
-    ]
+    recheck = _writing_outputs(row, signature, data)
     recheck.append(shlex.join([sys.executable, "-m", "ukbench.importing.recheck", str(data)]))
-    if signature.labels or not all(map(_tool_compares, signature.results)):
+    if not _tool_checks(signature):
         lines += recheck
     else:
         if is_imported:
             # The tool's one threshold may be far wider than most elements' own bounds.
             has_ukbench = shlex.join([sys.executable, "-c", "import ukbench"])
             lines += [f"if {has_ukbench} 2> /dev/null; then", *recheck, "fi"]
-        lines.append(_command("iree-run-module", *run, *call, *_expect(signature, dataset, data)))
+        lines += stock_commands(row, signature, data)
     if timed := runner.benchmark_flags(plan.job.config, plan.context):
         lines.append(f"chrt --batch 0 {_command('iree-benchmark-module', *timed, *call)}")
     return lines
+
+
+def stock_commands(row: Checked, signature: Signature, data: Path) -> list[str]:
+    """They check the results if IREE's tool can, and otherwise only write them."""
+    if row.dataset is None or not _tool_checks(signature):
+        return _writing_outputs(row, signature, data)
+    return [_run_module(row, *call_flags(signature, data), *_expect(signature, row.dataset, data))]
+
+
+def _writing_outputs(row: Checked, signature: Signature, data: Path) -> list[str]:
+    calls = checked_calls(signature).items()
+    return [_run_module(row, *call_flags(signature, data, x), *output_flags(y)) for x, y in calls]
+
+
+def _run_module(row: Checked, *flags: str) -> str:
+    plan, artifact = row.plan, row.compiled.artifact
+    device = plan.target.runner.run_flags(plan.job.config, plan.context)
+    device += artifact.build.runtime_flags if artifact else []
+    return _command("iree-run-module", f"--module={REBUILT_BINARY}", *device, *flags)
+
+
+def _tool_checks(signature: Signature) -> bool:
+    return not signature.labels and all(map(_tool_compares, signature.results))
 
 
 def _tool_compares(tensor: TensorType) -> bool:

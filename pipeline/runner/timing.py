@@ -124,7 +124,7 @@ def _with_dispatch_times(timed: Timed) -> Timed:
     if not (plan.context.settings.dispatches and timed.samples and binary and row.dataset):
         return timed
     try:
-        times = runner.dispatch_times(binary, row.dataset, row.call_s or 0, plan.context)
+        _, times = runner.profile(binary, row.dataset, row.call_s or 0, plan.context, {})
     except RowError as error:
         plan.context.report(f"{plan.job.variant} has no times for its dispatches: {error}")
         return timed

@@ -59,7 +59,7 @@ def lower(
         raise RowError(status, f"the ukernel rewrite failed: {error}") from None
     if kernels:
         (steps.folder / LOWERED_FILE).write_text(text, encoding="utf-8")
-    return Rewrite(taken=taken, left=left), kernels
+    return Rewrite(taken=len(taken), left=left, places=taken), kernels
 
 
 def what_was_left(rewrite: Rewrite) -> str:

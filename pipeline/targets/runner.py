@@ -1,6 +1,7 @@
 """The part of a target that runs binaries on its device."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,8 @@ from ..core.errors import RowError
 from ..core.parameters import Values
 from ..core.tensors import Signature
 from ..executors import Executor
-from ..results.rows import CheckLevel, Device, DispatchTime
+from ..executors.tools import Profiled
+from ..results.rows import CheckLevel, Device
 from ..toolchain.context import Context
 from ..toolchain.settings import Settings
 from ..verify.datasets import Dataset
@@ -98,7 +100,13 @@ class DeviceRunner(ABC):
         """The device's model, if the target's name and the host's CPU do not imply it."""
         return None
 
-    def dispatch_times(
-        self, binary: Binary, dataset: Dataset, call_s: float, context: Context
-    ) -> list[DispatchTime]:
+    def profile(
+        self,
+        binary: Binary,
+        dataset: Dataset,
+        call_s: float,
+        context: Context,
+        environment: Mapping[str, str],
+    ) -> Profiled:
+        """Times each dispatch, in a process that has `environment` added to its own."""
         raise RowError("unsupported", "the target does not time its dispatches")

@@ -50,17 +50,23 @@ def write_tensor(path: Path, array: Array) -> None:
     path.write_bytes(to_buffer(array).data)
 
 
+def create_inputs(workload: Workload, dataset: Dataset) -> list[Array]:
+    dataset.folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng([dataset.seed, FILLS.index(dataset.fill)])
+    inputs = workload.inputs(dataset.fill, rng)
+    for index, array in enumerate(inputs):
+        write_tensor(dataset.input_file(index), array)
+    return inputs
+
+
 def create_dataset(
     workload: Workload, fill: Fill, seed: int, folder: Path, arithmetic: Arithmetic = "ieee"
 ) -> Dataset:
     """Write the inputs and the reference results. `arithmetic` affects only the error bounds."""
-    folder.mkdir(parents=True, exist_ok=True)
     signature = workload.signature
     labels = (*signature.labels.items(),)
     dataset = Dataset(folder, fill, seed, signature.inputs, workload.signed_zeros, labels)
-    inputs = workload.inputs(fill, np.random.default_rng([seed, FILLS.index(fill)]))
-    for index, array in enumerate(inputs):
-        write_tensor(dataset.input_file(index), array)
+    inputs = create_inputs(workload, dataset)
     reference = workload.block_float_reference if arithmetic == "bfp16" else workload.reference
     for index, expected in enumerate(reference(inputs, fill)):
         np.save(folder / f"values{index}.npy", widened(np.asarray(expected.values)))

@@ -27,6 +27,9 @@ COMMANDS = {
     "init": (ukbench.init, set()),
     "compile": (ukbench.compile_mlir, set()),
     "compare": (ukbench.compare, set()),
+    "explain": (ukbench.explain, {"as_json"}),
+    "shrink": (ukbench.shrink, set()),
+    "bisect": (ukbench.bisect, set()),
     "merge": (ukbench.merge, {"reports"}),
 }
 
@@ -34,7 +37,7 @@ COMMANDS = {
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_keywords_are_the_options(name):
     function, not_in_the_api = COMMANDS[name]
-    options = {option.name: option for option in cli.commands[name].params}
+    options = {option.name: option for option in cli.commands[name].params if option.expose_value}
     keywords = inspect.signature(function).parameters
     in_the_case = FILE_OPTIONS if "cases" in options else set()
     assert (

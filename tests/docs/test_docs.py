@@ -44,7 +44,7 @@ SMALL_CASE = f"matmul M={LARGEST_SIZE} N={LARGEST_SIZE} K={LARGEST_SIZE}"
 QUICK = ["--loads=2", "--loops=2", "--check-runs=2"]
 # These take too long. `make test` at most parses them, and `make test-full` runs them.
 SLOW = re.compile(
-    r"^ukbench (doctor|roofline|tune (?!--list))|^dask |--scheduler|--shapes"
+    r"^ukbench (doctor|roofline|bisect|shrink|tune (?!--list))|^dask |--scheduler|--shapes"
     r"|iree-install|export npu4|form=fused,decomposed|case=Case0 |--base-ref HEAD --matrix"
     r"|case=CaseVarSeq4|pipeline=4-level"
 )
@@ -192,6 +192,8 @@ class Reader:
 
     def _shell(self, text):
         environment = {**os.environ, "PATH": f"{TOOLS}{os.pathsep}{os.environ['PATH']}"}
+        for role in ("AUTHOR", "COMMITTER"):
+            environment |= {f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.com"}
         finished = subprocess.run(
             text, shell=True, env=environment, capture_output=True, text=True, check=False
         )

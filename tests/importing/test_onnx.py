@@ -11,7 +11,7 @@ from onnx import numpy_helper, parser
 import ukbench
 from support import TOOLS, check, command, reproduce
 from support.networks import export
-from ukbench.reports.breakdown import kind_of
+from ukbench.results.dispatches import kind_of
 
 TEXT = """
 <ir_version: 8, opset_import: ["": OPSET]>

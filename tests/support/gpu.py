@@ -13,7 +13,7 @@ import numpy as np
 
 import ukbench
 from ukbench.core.assets import UKERNELS
-from ukbench.targets.cpu.kernels import zig
+from ukbench.toolchain.zig import zig
 
 _SOURCES = Path(__file__).with_name("cuda")
 LAUNCH_US = 7.0

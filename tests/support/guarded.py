@@ -16,8 +16,9 @@ from ukbench.core.assets import UKERNELS
 from ukbench.core.dynamic import factors_of, with_sizes
 from ukbench.process.host import cpu_identity
 from ukbench.targets.cpu.families import FAMILIES, choose_family
-from ukbench.targets.cpu.kernels import compile_flags, zig
+from ukbench.targets.cpu.kernels import compile_flags
 from ukbench.targets.cpu.planning import plan_kernel
+from ukbench.toolchain.zig import zig
 
 HOST_FEATURES = frozenset(
     name.replace("amx_", "amx-").replace("_", "").replace("asimddp", "dotprod")

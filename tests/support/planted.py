@@ -7,9 +7,9 @@ from pathlib import Path
 import ukbench
 from ukbench.ir.work.contraction import from_loops
 from ukbench.targets.cpu.families import choose_family
-from ukbench.targets.cpu.kernels import zig
 from ukbench.targets.cpu.matmul_blocking import Blocking
 from ukbench.targets.cpu.matmul_plan import MatmulPlan
+from ukbench.toolchain.zig import zig
 
 _KERNEL = """
 #include <stddef.h>

@@ -2,12 +2,14 @@
 
 from . import (
     add,
+    bisect,
     bundle,
     compare,
     compile,
     completion,
     data,
     doctor,
+    explain,
     export,
     history,
     init,
@@ -17,17 +19,20 @@ from . import (
     report,
     roofline,
     run,
+    shrink,
     tune,
 )
 
 COMMANDS = (
     add.add,
+    bisect.bisect,
     bundle.bundle,
     compare.compare,
     compile.compile_command,
     completion.completion,
     data.data,
     doctor.doctor,
+    explain.explain,
     export.export,
     history.history,
     init.init,
@@ -37,5 +42,6 @@ COMMANDS = (
     report.report,
     roofline.roofline,
     run.run,
+    shrink.shrink,
     tune.tune,
 )

@@ -15,7 +15,7 @@ from ...history.steps import find_steps
 from ...history.store import DEFAULT_FOLDER, import_runs, load_history, store_run
 from ...interop.amd_aie.history_file import read_upstream_history
 from ...matrix.identity import is_host
-from ...reports.labels import short_commit
+from ...reports.labels import bisect_command, printable, short_commit
 from ...reports.series import RENDERERS
 from ...results.file import load_results
 from ..options import PATH
@@ -84,6 +84,8 @@ def steps(as_json: bool, metric: str | None, folder: Path) -> None:
         click.echo(f"{short_commit(run.commit, 12)} ({when})")
         for step in together:
             click.echo(_describe(step))
+            if command := bisect_command(step, loaded):
+                click.echo(f"    {printable(command)}")
     extent = f"{len(loaded.series)} series over {_count(len(loaded.runs), 'run')}"
     click.echo(f"{_count(len(found), 'step')} in {extent}")
 

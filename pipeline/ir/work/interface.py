@@ -56,4 +56,4 @@ class Rewritten(NamedTuple, Generic[K]):
     kernels: dict[str, K]
     # The reason for each piece of work that was left to the compiler.
     left: list[str]
-    taken: int
+    taken: list[str]

@@ -31,7 +31,7 @@ def render_comparison(comparison: Comparison) -> str:
 
 def _lines(finding: Finding) -> Iterator[str]:
     yield click.style(f"{finding.outcome:<12}  {finding.row}", fg=_COLOURS.get(finding.outcome))
-    details = [finding.message, *map(_change, finding.changes), advice_of(finding)]
+    details = [finding.cause, finding.message, *map(_change, finding.changes), advice_of(finding)]
     details += finding.differences if finding.outcome != "same" else ()
     yield from (f"{'':16}{detail}" for detail in details if detail)
 

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...core.packages import package_folder
+from ...toolchain.zig import zig, zig_environment
 from ..rewriting import keep_kernel_source
 from ..steps import BuildSteps
 from .families import Family
@@ -16,10 +16,6 @@ _FREESTANDING = (
     *("-fno-sanitize=all", "-fno-stack-protector", "-fno-unwind-tables"),
     *("-fvisibility=hidden", "-fomit-frame-pointer", "-Wall", "-Wextra"),
 )
-
-
-def zig() -> str:
-    return str(package_folder("ziglang") / "zig")
 
 
 def compile_flags(family: Family) -> list[str]:
@@ -36,7 +32,7 @@ def build_kernels(
     if sources:
         shutil.copytree(library, steps.folder / "ukernels")
     with tempfile.TemporaryDirectory(prefix="ukbench-") as zig_cache:
-        environment = {"ZIG_GLOBAL_CACHE_DIR": zig_cache, "ZIG_LOCAL_CACHE_DIR": zig_cache}
+        environment = zig_environment(zig_cache)
         for symbol, text in sources.items():
             arguments = ["cc", *compile_flags(family), "-Iukernels"]
             arguments += ["-c", f"{symbol}.c", "-o", f"{symbol}.o"]

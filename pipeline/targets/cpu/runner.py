@@ -2,6 +2,7 @@
 
 import contextlib
 import platform
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ...core.errors import RowError
@@ -10,8 +11,8 @@ from ...core.tensors import Signature
 from ...executors import Executor, ToolsExecutor, WorkerExecutor
 from ...executors.bindings import ModuleProgram
 from ...executors.library import BaselineProgram
+from ...executors.tools import Profiled
 from ...process.host import cache_bytes, cpu_digest, cpu_identity
-from ...results.rows import DispatchTime
 from ...toolchain.context import Context
 from ...verify.datasets import Dataset
 from ...workloads import Baseline, Workload
@@ -71,8 +72,13 @@ class CpuRunner(DeviceRunner):
     def cache_bytes(self, context: Context) -> int | None:
         return cache_bytes(context.cpus)
 
-    def dispatch_times(
-        self, binary: Binary, dataset: Dataset, call_s: float, context: Context
-    ) -> list[DispatchTime]:
+    def profile(
+        self,
+        binary: Binary,
+        dataset: Dataset,
+        call_s: float,
+        context: Context,
+        environment: Mapping[str, str],
+    ) -> Profiled:
         with contextlib.closing(self._tools(binary, context)) as tools:
-            return tools.dispatch_times(dataset, call_s)
+            return tools.profile(dataset, call_s, environment)

@@ -135,7 +135,9 @@ def _build_kernels(
             (folder / f"{symbol}.ptx").write_bytes(ptx)
             logs += log
     found = {name: re.findall(pattern, logs) for name, pattern in _COUNTS.items()}
-    return {name: max(map(int, numbers)) for name, numbers in found.items() if numbers}
+    shared = max(launch.shared_bytes for plan in plans.values() for launch in plan.launches)
+    counts = {name: max(map(int, numbers)) for name, numbers in found.items() if numbers}
+    return counts | {"shared bytes": shared}
 
 
 def _run_compiler(

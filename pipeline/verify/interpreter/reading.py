@@ -11,6 +11,7 @@ from iree.compiler.dialects import linalg
 
 from ...core.errors import UsageError
 from ...ir.modules import first_diagnostic, open_module
+from ...ir.values import line_of
 from .attributes import read_attribute, read_attributes, read_type
 from .calls import Lacking, Summary
 from .conversion import convert_input
@@ -59,7 +60,7 @@ def _op(op: Any, numbers: dict[Any, int]) -> Op:
         attributes=attributes,
         regions=regions,
         successors=tuple(list(op.block.region.blocks).index(each) for each in op.successors),
-        line=_line(op.location),
+        line=line_of(op.location),
         reads=frozenset(operands).union({x for each in inner for x in each.reads} - defined),
     )
 
@@ -74,16 +75,3 @@ def _block(block: Any, numbers: dict[Any, int], is_alone: bool) -> Block:
             op.frees = [*unseen.intersection([*op.reads, *op.results])]
             unseen.difference_update(op.frees)
     return Block(arguments, tuple(read_type(each.type) for each in block.arguments), ops)
-
-
-def _line(location: Any) -> int | None:
-    location = ir.Location.from_attr(location.attr)
-    if isinstance(location, ir.FileLineColLoc):
-        return int(location.start_line)
-    if isinstance(location, ir.CallSiteLoc):
-        return _line(location.callee)
-    if isinstance(location, ir.NameLoc):
-        return _line(location.child_loc)
-    if isinstance(location, ir.FusedLoc):
-        return next(filter(None, map(_line, location.locations)), None)
-    return None

@@ -14,21 +14,21 @@ import msgspec
 from ....core.assets import UKERNELS
 from ....core.dtypes import ELEMENT_TYPES
 from ....core.errors import RowError
-from ....core.kernels import HEADER, KernelSource
+from ....core.kernels import COPY, HEADER, KernelSource
 from ....ir.sources import Source
 from ....ir.work.contraction import Contraction
 from ....results.rows import Rewrite
 from ....toolchain.context import Context
+from ....toolchain.zig import zig, zig_environment
 from ...rewriting import keep_kernel_source, lower, what_was_left
 from ...steps import BuildSteps
 from ..families import Family
-from ..kernels import compile_flags, zig
+from ..kernels import compile_flags
 from ..processor import Processor
 from .guarding import GUARDS_FILE, Guarded
 from .objects import PROBES, KernelObject, lacking_instructions, read_object
 from .plans import UserPlan, case_macros, plan_user_kernel
 
-_COPY = "kernel"
 _MAX_DIAGNOSTIC_LINES = 16
 # Unlike our own kernels, a user's gets the C library's headers, and clang may inline from them.
 _HOSTED = ("-fhosted", "-fno-math-errno", "-Werror=incompatible-pointer-types")
@@ -81,12 +81,10 @@ class _Builder:
 
     def copy_sources(self) -> None:
         shutil.copytree(UKERNELS / "cpu", self.steps.folder / "ukernels")
-        files = {f"{_COPY}/{name}": content for name, content in self.kernel.files.items()}
+        self.kernel.store(self.steps.folder)
         # Apart from our other headers, whose names the user's may have too.
-        files[f"include/{HEADER}"] = (UKERNELS / "cpu" / HEADER).read_bytes()
-        for name, content in files.items():
-            (path := self.steps.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+        (self.steps.folder / "include").mkdir()
+        shutil.copyfile(UKERNELS / "cpu" / HEADER, self.steps.folder / "include" / HEADER)
 
     def compile_for(self, works: Sequence[Contraction]) -> dict[Contraction, KernelObject | str]:
         """A file that compiles for some of a module's contractions is left out of the others."""
@@ -132,7 +130,7 @@ class _Builder:
             [*own, "-o", parts[1]],
             ["ld.lld", "-r", *parts, "-o", f"{symbol}.o"],
         ]
-        others = [f"{symbol}.user.c", *(f"{_COPY}/{name}" for name in self.kernel.files)]
+        others = [f"{symbol}.user.c", *(f"{COPY}/{name}" for name in self.kernel.files)]
         rebuild = [["python-zig", *command] for command in commands]
         keep_kernel_source(f"{symbol}.c", plan.c_source(symbol), rebuild, self.steps, others)
         for command in [*commands, ["ld.lld", "-shared", f"{symbol}.o", "-o", f"{symbol}.so"]]:
@@ -148,7 +146,7 @@ class _Builder:
         lines += [f"#pragma redefine_extname {old} {new}" for old, new in names.items()]
         # The guarded calls look the entry point up by its name.
         lines += ["#pragma GCC visibility push(protected)", f"#include <{HEADER}>"]
-        lines += ["#pragma GCC visibility pop", f'#include "{_COPY}/{self.kernel.main}"', PROBES]
+        lines += ["#pragma GCC visibility pop", f'#include "{COPY}/{self.kernel.main}"', PROBES]
         file = f"{stem}.user.c"
         (self.steps.folder / file).write_text("\n".join(lines), "utf-8", "surrogateescape")
         flags = [x.replace("-linux-none", "-linux-musl") for x in compile_flags(self.family)]
@@ -157,7 +155,7 @@ class _Builder:
         flags += [
             x for name in features for x in ("-Xclang", "-target-feature", "-Xclang", f"+{name}")
         ]
-        given = self.kernel.flags_from(_COPY)
+        given = self.kernel.flags_from(COPY)
         return [
             "cc",
             *flags,
@@ -172,15 +170,14 @@ class _Builder:
         ]
 
     def _run(self, command: Sequence[str]) -> None:
-        environment = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), self.zig_cache)
-        finished = self.steps.attempt([zig(), *command], environment)
+        finished = self.steps.attempt([zig(), *command], zig_environment(self.zig_cache))
         if finished.returncode:
             raise RowError("compile-error", self._diagnostics(finished.stderr))
 
     def _diagnostics(self, output: str) -> str:
         """clang's lines from its first error on, naming the user's files and not their copies."""
         root = "" if self.kernel.root == "." else f"{self.kernel.root}/"
-        text = re.sub(rf"(?<![\w/])(\./)?{_COPY}/", lambda _: root, output)
+        text = re.sub(rf"(?<![\w/])(\./)?{COPY}/", lambda _: root, output)
         lines = [
             x for x in text.splitlines() if not re.match(r"In file included from \w+\.user", x)
         ]

@@ -1,0 +1,1 @@
+"""Finds the first commit at which a row broke or slowed."""
