@@ -6,6 +6,9 @@
 data/aie_timings.csv holds medians over the CI runs of nod-ai/iree-amd-aie, from the history files
 on its gh-pages branch at 1ba11348. Tier A is the tests alive in June 2026, over all runs since July
 2025. Tier B is tests that were dropped in May 2025, over their last six runs; it is never fitted.
+
+data/aie_other_timings.csv holds times of other software on the same devices, each with its source.
+Their tilings are their own, so they test only the lower bound.
 """
 
 import argparse
@@ -27,10 +30,16 @@ from ukbench.targets.aie import calibration
 from ukbench.targets.aie.devices import DEVICES, Device
 from ukbench.targets.aie.options import Options, options_of
 from ukbench.targets.aie.planning import ArrayPlan, Planner
-from ukbench.targets.aie.time_model import Parameters, TimeModel, kernel_name
+from ukbench.targets.aie.time_model import (
+    Parameters,
+    TimeModel,
+    kernel_name,
+    least_time,
+    lower_bound,
+)
 
 DATA = Path(__file__).with_name("data") / "aie_timings.csv"
-GOALS = {"npu1": 0.12, "npu4": 0.25}
+OTHERS = DATA.with_name("aie_other_timings.csv")
 
 Shape = tuple[int, int, int]
 
@@ -52,6 +61,10 @@ class Run:
     @property
     def is_single_core(self) -> bool:
         return bool(self.options.rows * self.options.cols == 1)
+
+    @property
+    def tensor_bytes(self) -> int:
+        return self.plan.products[0].tiling.op.signature.nbytes
 
     def error(self, parameters: Parameters) -> float:
         """Of the modelled time, as a share of the published one."""
@@ -113,6 +126,41 @@ def median_error(errors: Sequence[float]) -> float:
     return statistics.median(map(abs, errors))
 
 
+def rival_errors(runs: Sequence[Run], name: str) -> tuple[list[float], list[float]]:
+    """Of the guess and of the roofline, each of which sees only the device's other shapes."""
+    own = [run for run in runs if run.device.name == name and not run.is_single_core]
+    guesses, rooflines = [], []
+    for run in own:
+        others = [each for each in own if each.shape != run.shape]
+        guesses.append(statistics.median(each.time_us for each in others) / run.time_us - 1)
+        rate = statistics.median(each.tensor_bytes / each.time_us for each in others)
+        compute_us = lower_bound(run.plan, run.device, run.options).compute_us or 0
+        rooflines.append(max(compute_us, run.tensor_bytes / rate) / run.time_us - 1)
+    return guesses, rooflines
+
+
+def times_over_bounds(runs: Sequence[Run]) -> dict[str, list[float]]:
+    """Each published time as a multiple of its lower bound, by device and software."""
+    ratios: dict[str, list[float]] = {}
+    for run in runs:
+        bound = lower_bound(run.plan, run.device, run.options)
+        ratios.setdefault(f"{run.device.name}, iree-amd-aie", []).append(
+            run.time_us / bound.time_us
+        )
+    for line in csv.DictReader(OTHERS.read_text().splitlines()):
+        device, op = DEVICES[line["device"]], ukbench.parse_case(line["case"]).workload
+        options = options_of(device, {name: int(line[name]) for name in ("rows", "cols")})
+        sizes = (
+            sum(x.nbytes for x in each) for each in (op.signature.inputs, op.signature.results)
+        )
+        bound = least_time(
+            op.flops // 2, op.params["dtype"], next(sizes), next(sizes), device, options
+        )
+        name = f"{device.name}, {line['software']}"
+        ratios.setdefault(name, []).append(float(line["time_us"]) / bound.time_us)
+    return dict(sorted(ratios.items()))
+
+
 def calibrate(published: Sequence[Run]) -> calibration.Calibration:
     runs = [run for run in published if run.tier == "A"]
     members: dict[str, list[Run]] = {}
@@ -130,7 +178,16 @@ def calibrate(published: Sequence[Run]) -> calibration.Calibration:
         seen = [run.error(parameters) for run in published if run.device.name == name]
         ratios = [1 / (1 + error) for error in (*seen, *of_device(errors, name))]
         bands[name] = (math.floor(100 * min(ratios)) / 100, math.ceil(100 * max(ratios)) / 100)
-    return calibration.Calibration(parameters, regions, bands)
+    scores = {
+        name: calibration.Score(
+            *(
+                round(median_error(x), 3)
+                for x in (of_device(errors, name), *rival_errors(runs, name))
+            )
+        )
+        for name in DEVICES
+    }
+    return calibration.Calibration(parameters, regions, bands, scores)
 
 
 def print_line(device: str, what: str, errors: Sequence[float]) -> None:
@@ -138,7 +195,7 @@ def print_line(device: str, what: str, errors: Sequence[float]) -> None:
     print(f"| {device} | {what} | {len(errors)} | {median_error(errors):.1%} | {spread} |")
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -157,9 +214,18 @@ def main() -> int:
             if device == name:
                 print_line(name, ", ".join(map(str, shape)), each)
         print_line(name, "all", of_device(errors, name))
+        for rival, each in zip(("guess", "roofline"), rival_errors(fitted, name), strict=True):
+            print_line(name, f"all, by the {rival}", each)
     print_line("npu4", "tier B", [x.error(result.parameters) for x in runs if x.tier == "B"])
-    return int(any(median_error(of_device(errors, x)) > goal for x, goal in GOALS.items()))
+    print(
+        "\n| Device, software | Times | Over their bound: least | Median | Most |",
+        "|---" * 5 + "|",
+        sep="\n",
+    )
+    for name, ratios in times_over_bounds(runs).items():
+        figures = (f"{x(ratios):.1f}x" for x in (min, statistics.median, max))
+        print(f"| {name} | {len(ratios)} | {' | '.join(figures)} |")
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()

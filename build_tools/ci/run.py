@@ -2,30 +2,22 @@
 """The CPU comparison for CI: runs the `ci` suite, checks every target against the reference, and
 writes the reports. With --base-ref it also runs the gate, and with --history it adds to a history.
 
-Takes the options of `ukbench run`, or with --target_device those of iree-amd-aie's script of the
-same name. Without ukbench installed, it first runs `make setup-ci`.
+Takes the options of `ukbench run`, or with --target_device those of cpu_comparison/run.py.
+Without ukbench installed, it first runs `make setup-ci`.
 """
 
 import contextlib
 import importlib.util
-import os
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
 SCRIPT = Path(__file__).resolve()
-CHECKOUT = SCRIPT.parents[2]
-ENVIRONMENT = CHECKOUT / ".venv"
 
 
 def main() -> None:
     arguments = sys.argv[1:]
-    if importlib.util.find_spec("ukbench") is None and Path(sys.prefix) != ENVIRONMENT:
-        setup = ["make", "--silent", "-C", str(CHECKOUT), "setup-ci", f"PYTHON={sys.executable}"]
-        if subprocess.run(setup, check=False).returncode:
-            sys.exit(2)
-        python = str(ENVIRONMENT / "bin/python")
-        os.execv(python, [python, str(SCRIPT), *arguments])
+    runpy.run_path(str(SCRIPT.with_name("bootstrap.py")))["restart_if_needed"](SCRIPT)
 
     from ukbench.cli.amd_aie import is_upstream_line, upstream_command
     from ukbench.cli.app import main as ukbench_main
@@ -35,7 +27,7 @@ def main() -> None:
 
     own = SCRIPT.with_name("tracked.toml")
     if is_upstream_line(arguments):
-        run_command(upstream_command, SCRIPT.name, arguments, {"matrix": own})
+        run_command(upstream_command, SCRIPT.name, arguments, {})
     matrix = find_own_matrix() or own
     defaults = {"suite": ["ci"], "require_targets": True, "reports": True, "matrix": matrix}
     # If the matrix is bad, the run will say so.

@@ -13,7 +13,7 @@ from ..diagnose.bisect.bisecting import Bisection, Bisector
 from ..diagnose.bisect.building import Builder, IreeBuilder, RepositoryBuilder
 from ..diagnose.bisect.commits import require_order
 from ..diagnose.bisect.judging import Timer
-from ..diagnose.bisect.progress import Progress
+from ..diagnose.bisect.progress import PROGRESS_FILE, Progress
 from ..gate.checkout import find_commit
 from ..gate.retiming import Retimer
 from ..matrix.kernels import Kernels
@@ -98,7 +98,7 @@ def bisect(
         # A file that is not in git is used as it is now, so an edit to it starts a new search.
         key = [Path.cwd(), first, last, selection, settings, build, iree_dir, threshold, budget]
         key += [context.toolchain.fingerprint, *(digest_file(x) for x in files if x.is_file())]
-        with _state_folder(repr(key), context) as folder:
+        with _state_folder(repr(key), bool(build), context) as folder:
             builder: Builder = RepositoryBuilder(root, selection, context)
             if build:
                 within = Path(iree_dir).expanduser() if iree_dir else None
@@ -108,8 +108,8 @@ def bisect(
 
 
 @contextlib.contextmanager
-def _state_folder(key: str, context: Context) -> Iterator[Path]:
-    """It stays only after an interrupt."""
+def _state_folder(key: str, has_builds: bool, context: Context) -> Iterator[Path]:
+    """It stays after an interrupt. So do builds of IREE after an error, since they take long."""
 
     def refuse() -> None:
         raise UsageError("the same bisection is already running")
@@ -123,6 +123,10 @@ def _state_folder(key: str, context: Context) -> Iterator[Path]:
             context.report(f"interrupted; the same command resumes, from {folder}")
             raise
         except Exception:
-            shutil.rmtree(folder)
+            if has_builds:
+                (folder / PROGRESS_FILE).unlink(missing_ok=True)
+                context.report(f"the clone and each commit's build.log stay in {folder}")
+            else:
+                shutil.rmtree(folder)
             raise
         shutil.rmtree(folder)

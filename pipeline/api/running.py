@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from ..core.errors import UsageError
 from ..core.files import open_for_reading
+from ..diagnose.soak.drawing import require_drawable, with_soak_defaults
+from ..diagnose.soak.soaking import SHRUNK_FOLDER, Soak
 from ..gate.base_side import open_base
 from ..matrix.kernels import Kernels
 from ..matrix.selection import Selection
@@ -51,6 +53,8 @@ def run(
     compile_only: bool = False,
     seed: int = Settings.seed,
     check_runs: int | None = None,
+    flakes: int | None = None,
+    soak: int | str | None = None,
     budget: float = Settings.budget,
     loads: int | None = None,
     warmup: int | None = None,
@@ -98,10 +102,11 @@ def run(
     counts = parse_threads(threads)
     settings = Settings(
         baselines=baselines,
-        check_only=check_only,
+        check_only=check_only or (soak is not None and not compile_only),
         compile_only=compile_only,
         seed=seed,
         check_runs=check_runs,
+        flakes=flakes,
         budget=budget,
         loads=loads,
         warmup=warmup,
@@ -121,7 +126,17 @@ def run(
     if base_ref is None and (base_iree_dir or time_unchanged):
         raise UsageError("--base-iree-dir and --time-unchanged are for a run with --base-ref")
     base = None if base_ref is None else _BaseRef(base_ref, _path(base_iree_dir), time_unchanged)
-    request = _Request(_path(out), _path(mlir), resume, scheduler, base, builds, counts, over)
+    soaking = None if soak is None else Soak.parse(soak)
+    if soaking:
+        others: dict[str, object] = {"--mlir": mlir, "--resume": resume, "--scheduler": scheduler}
+        others |= {"--base-ref": base_ref, "--baselines": baselines, "--shard": shard}
+        others["a bundle"] = bundle_named(cases)
+        if other := next(filter(others.get, others), None):
+            raise UsageError(f"--soak and {other} exclude each other")
+        selection = with_soak_defaults(selection)
+    request = _Request(
+        _path(out), _path(mlir), resume, scheduler, base, builds, counts, over, soaking
+    )
     return _run(selection, settings, request, progress)
 
 
@@ -141,6 +156,7 @@ class _Request(NamedTuple):
     builds: Mapping[str, Path]
     thread_counts: Sequence[int]
     over: str | None
+    soak: Soak | None
 
 
 def _path(given: PathLike | None) -> Path | None:
@@ -150,7 +166,7 @@ def _path(given: PathLike | None) -> Path | None:
 def _run(
     selection: Selection, settings: Settings, request: _Request, progress: Report | None
 ) -> Results:
-    out, module, resume, scheduler, base_ref, builds, thread_counts, over = request
+    out, module, resume, scheduler, base_ref, builds, thread_counts, over, soak = request
     file = bundle_named(selection.cases)
     if is_newest := resume and not out:
         out = newest_folder()
@@ -182,14 +198,17 @@ def _run(
         plan = with_threads(with_builds(plan, builds, context), thread_counts)
         plan = plan if scheduler else with_over(plan, over, settings.baselines)
         spread = stack.enter_context(connect(scheduler, context)) if scheduler else None
+        if soak:
+            require_drawable(plan.jobs)
         # The gate may be all that is left.
         if is_newest and out and (not base or (out / COMPARISON_FILE).exists()):
             require_work_left(out, plan, context)
         earlier = earlier_run(out, plan, context) if resume and out else None
         inputs = [file] if file else plan.input_files
-        folder = stack.enter_context(claim_folder(out, context.report, inputs, resume=resume))
+        also = [SHRUNK_FOLDER] * bool(soak)
+        folder = stack.enter_context(claim_folder(out, context.report, inputs, also, resume))
         if not (base and base_ref):
-            return run_plan(plan, folder, context, earlier, spread)
+            return run_plan(plan, folder, context, earlier, soak.evaluate if soak else spread)
         base.build(plan)
         if not base_ref.time_unchanged:
             plan = dataclasses.replace(plan, due_for_timing=base.due_for_timing)

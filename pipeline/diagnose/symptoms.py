@@ -26,7 +26,9 @@ def symptoms_of(row: Row) -> frozenset[str]:
     if fault := _CALLS.split(row.message)[0].partition("; ")[0]:
         return frozenset({f"{_gist(fault)}, {'seen' if _WRONG.search(row.message) else 'unseen'}"})
     wrong, not_finite = (sum(map(int, x.findall(row.message))) for x in (_WRONG, _NOT_FINITE))
-    kinds = {"not finite": not_finite, "wrong values": wrong > not_finite or not wrong}
+    # As a kernel leaves the edges that it was not written for.
+    finite = "zeros" if "; all are 0" in row.message else "wrong values"
+    kinds = {"not finite": not_finite, finite: wrong > not_finite or not wrong}
     shares = [check.max_share_of_bound for check in row.checks if check.wrong_calls]
     kinds["near the bound"] = not not_finite and any(1 <= x < _CLEAR_SHARE for x in shares)
     return frozenset(filter(kinds.get, kinds))

@@ -5,7 +5,7 @@ import dataclasses
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import cast, get_args
 
 from msgspec.structs import replace
 
@@ -117,8 +117,8 @@ class Retimer:
 
     def _generated(self, workload: Workload, sides: list[Side]) -> list[tuple[Dataset, Signature]]:
         # The wider bound, if either needs it. Each run has checked its binary in full.
-        is_block_float = any(side.row.arithmetic == "bfp16" for side in sides)
-        arithmetic: Arithmetic = "bfp16" if is_block_float else "ieee"
+        used = {side.row.arithmetic for side in sides}
+        arithmetic: Arithmetic = next(x for x in get_args(Arithmetic)[::-1] if x in used)
         if (key := (sides[-1].row.case, arithmetic)) not in self._datasets:
             self._datasets, folder = {}, self._scratch / "data"
             shutil.rmtree(folder, ignore_errors=True)

@@ -12,9 +12,12 @@ from ..core.errors import UsageError
 from ..core.files import decode_stored, read_limited
 from ..matrix.identity import Identity, identity_of, machine_class, metrics_of
 from ..results.file import Results
+from ..results.rows import CORE_SHARE, RECONFIGURE
 
 FORMAT = 1
-TIMES = ("time_us", "host_total_us")
+TIMES = ("time_us", "host_total_us", RECONFIGURE)
+# Those that have noise, if they are measured.
+NOISY = (*TIMES, CORE_SHARE)
 _MAX_BYTES = 256 << 20
 
 
@@ -47,7 +50,7 @@ def record_of(results: Results) -> Record:
         metrics = {
             name: float(value)
             for name, value in metrics_of(row).items()
-            if math.isfinite(value) and (value > 0 or name not in TIMES)
+            if math.isfinite(value) and (value > 0 or name not in NOISY)
         }
         if metrics and row.status in ("ok", "compiled"):
             machine = ", ".join(filter(None, [machine_class(results, row), tree]))
@@ -66,6 +69,6 @@ def read_record(file: Path) -> Record:
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UsageError(f"{file} is damaged: {error}") from None
     for entry in record.rows:
-        if any(entry.metrics.get(name, 1) <= 0 for name in TIMES):
+        if any(entry.metrics.get(name, 1) <= 0 for name in NOISY):
             raise UsageError(f"{file} is damaged: a time of {entry.row} is not above 0")
     return record

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .records import TIMES
+from .records import NOISY
 from .series import History, Series, Step
 
 # A model's arithmetic may round differently on another machine.
@@ -21,7 +21,7 @@ def find_steps(history: History) -> list[Step]:
 
 def _changes(series: Series) -> list[tuple[int, float, float]]:
     values = series.values
-    if series.metric in TIMES and series.timing != "modelled":
+    if series.metric in NOISY and series.timing != "modelled":
         # Imported here, so that other commands do not wait for SciPy.
         from .change_points import level_changes
 

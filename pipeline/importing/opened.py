@@ -116,8 +116,11 @@ class UserProgram(Workload):
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
         return self.expected_from(self.compute(inputs), fill)
 
+    def truncating_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        return self.block_float_reference(inputs, fill)
+
     def block_float_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
-        """The interpreter knows no block floating point, so the tolerance stands in."""
+        """The interpreter knows only IEEE arithmetic, so the tolerance stands in."""
         return self.expected_from(replace(self.compute(inputs), has_bounds=False), fill)
 
     def expected_from(self, answer: Answer, fill: Fill) -> list[Expected]:

@@ -86,11 +86,12 @@ def machine_class(results: Results, row: Row) -> str:
 
 
 def metrics_of(row: Row) -> dict[str, float]:
-    """The figures that are tracked. Lower is better for each."""
+    """The figures that are tracked. Lower is better for each but a share of the peak."""
     figures = {
         "time_us": row.time_us,
         "host_total_us": row.host_total_us,
         **{f"{name} bytes": usage.used for name, usage in row.resources.items()},
         **row.counts,
+        **row.figures,
     }
     return {name: value for name, value in figures.items() if value is not None}

@@ -26,7 +26,7 @@ from ..results.formatting import (
     format_time,
     format_usage,
 )
-from ..results.rows import FAILURES, NOT_INDEPENDENT, Row
+from ..results.rows import CORE_SHARE, FAILURES, NOT_INDEPENDENT, RECONFIGURE, Row
 from ..runner.reproducer import SCRIPT
 
 INTERRUPTED = "The run was interrupted, so rows are missing."
@@ -38,7 +38,7 @@ _UNPRINTABLE = re.compile(
 _HASH = re.compile("[0-9a-f]{7,64}")
 # The default threshold, which a small step would not pass.
 _GATE_PERCENT = 5
-_TIMES = {"time_us": "device wall", "host_total_us": "host total"}
+_TIMES = {"time_us": "device wall", "host_total_us": "host total", RECONFIGURE: "reconfiguration"}
 
 
 def printable(text: str) -> str:
@@ -170,6 +170,8 @@ def detectable_of(change: Change) -> str:
 def metric_of(series: Series) -> str:
     if is_modelled(series):
         return "modelled time"
+    if series.metric == CORE_SHARE:
+        return f"{'modelled ' * (series.timing == 'modelled')}percent of one core's peak"
     return _TIMES.get(series.metric, series.metric)
 
 
@@ -216,4 +218,6 @@ def bisect_command(step: Step, history: History) -> str:
 
 def step_direction(step: Step) -> str:
     better, worse = ("faster", "slower") if is_time(step.series) else ("less", "more")
+    if step.series.metric == CORE_SHARE:
+        better, worse = "slower", "faster"
     return worse if step.after > step.before else better

@@ -14,6 +14,9 @@ from ..core.variants import STANDARD_VARIANTS, KernelParameters, Role
 FAILURES: tuple[Status, ...] = ("wrong", "compile-error", "run-error", "timeout")
 NOT_INDEPENDENT = "not independently checked"
 
+# The names in a row's `figures`.
+CORE_SHARE, RECONFIGURE = "core_percent_of_peak", "reconfigure_us"
+
 CheckLevel = Literal["binary", "simulation", "tiling"]
 
 
@@ -130,6 +133,15 @@ class Check(Struct, frozen=True, kw_only=True):
     relative_error: float | None = None
 
 
+class Flakes(Struct, frozen=True, kw_only=True):
+    """Of the calls that --flakes added: those that were wrong or crashed."""
+
+    calls: int
+    failures: int
+    # For the share of calls that fail, at 95%.
+    interval: tuple[float, float]
+
+
 class Phases(Struct, frozen=True, kw_only=True):
     """The parts of a host total, in microseconds."""
 
@@ -233,6 +245,9 @@ class Row(Struct, frozen=True, kw_only=True):
     # Short digests of what it was made from, by name.
     sources: dict[str, str] = {}
     labels: tuple[Label, ...] = ()
+    # What follows from its time, for the history.
+    figures: dict[str, float] = {}
+    flakes: Flakes | None = None
 
     def __post_init__(self) -> None:
         # The first release stored no roles, and had only baselines beside the standard variants.

@@ -15,6 +15,7 @@ from ..executors.pairing import LONG_CALL_S
 from ..process.locks import hold_host
 from ..verify.datasets import create_dataset
 from ..workloads.base import Arithmetic
+from .flakes import count_flakes
 from .resizing import check_other_sizes
 from .session import Session
 from .stages import Checked, Compiled, RowPlan
@@ -85,7 +86,8 @@ def _check_case(
                     else:
                         rows[row.plan], _ = session.load(row, request)
                 _discard_unused(scratch, rows.values())
-    return [check_other_sizes(_inspected(row, session), session) for row in rows.values()]
+    repeated = (count_flakes(row, session) for row in rows.values())
+    return [check_other_sizes(_inspected(row, session), session) for row in repeated]
 
 
 def _inspected(row: Checked, session: Session) -> Checked:

@@ -52,6 +52,8 @@ class RunPlan:
     precompiled: Mapping[Job, Precompiled] = dataclasses.field(default_factory=dict)
     # The builds of IREE that jobs name in their config.
     builds: Mapping[str, Toolchain] = dataclasses.field(default_factory=dict)
+    # What single jobs have in place of the run's settings.
+    own_settings: Mapping[Job, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     # Picks the rows of a group that are to be timed.
     due_for_timing: Callable[[Sequence[Compiled]], list[RowPlan]] = _every_row
 
@@ -170,7 +172,8 @@ def plan_rows(jobs: Sequence[Job], plan: RunPlan, out: Path, context: Context) -
 def _context_of(job: Job, plan: RunPlan, context: Context) -> Context:
     toolchain = plan.builds.get(job.config.get(BUILD, ""), context.toolchain)
     cpus = context.cpus[: job.config.get(THREADS)]
-    return dataclasses.replace(context, toolchain=toolchain, cpus=cpus)
+    settings = dataclasses.replace(context.settings, **plan.own_settings.get(job, {}))
+    return dataclasses.replace(context, toolchain=toolchain, cpus=cpus, settings=settings)
 
 
 def _settings_for(op: Op, settings: Settings) -> Settings:

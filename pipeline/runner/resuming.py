@@ -63,7 +63,7 @@ def _require_same_run(earlier: Results, header: Results, jobs: Sequence[Job]) ->
         return own | machine | results.tools | settings
 
     ours = aspects(header)
-    for name, theirs in aspects(earlier).items():
+    for name, theirs in ({"--flakes": None} | aspects(earlier)).items():
         if ours.get(name) != theirs:
             change = f"{name} was {theirs!s:.80}, not {ours.get(name)!s:.80}"
             raise UsageError(f"cannot resume {earlier.folder}: its {change}")

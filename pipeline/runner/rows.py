@@ -13,13 +13,14 @@ from ..matrix.jobs import Job
 from ..matrix.known_failures import KnownFailure, apply_known_failures
 from ..results.columns import BUILD, Aspects
 from ..results.formatting import describe_rewrite, format_bytes
-from ..results.rows import Phases, Row, Samples
+from ..results.rows import CORE_SHARE, RECONFIGURE, Phases, Row, Samples
 from ..results.speedups import with_comparisons
 from ..targets import Artifact, find_target
 from ..targets.artifact import SOURCE_FILE
 from ..toolchain.context import Context
 from ..toolchain.iree import runtime_of
 from ..workloads import OPS
+from .flakes import describe_flakes
 from .stages import Checked, RowPlan, Timed
 
 _IMPORT_LOG = "import.log"
@@ -65,6 +66,9 @@ def row_of(timed: Timed) -> Row:
         sources=checked.compiled.sources,
         folder=plan.job.folder if checked.compiled.has_folder else None,
     )
+    if flakes := checked.flakes:
+        message = "; ".join(filter(None, [row.message, describe_flakes(flakes)]))
+        row = replace(row, flakes=flakes, message=message)
     if BUILD in plan.job.config:
         toolchain = plan.context.toolchain
         row = replace(row, iree={"version": toolchain.version, **runtime_of(toolchain)})
@@ -143,7 +147,15 @@ def _with_time(row: Row, timed: Timed) -> Row:
     elif artifact and (model := artifact.estimate) and not plan.context.settings.check_only:
         row = replace(row, timing="modelled", time_us=model.total_us, model=model)
     flops = row.flops * (artifact.replication if artifact else 1)
-    return replace(row, gflops=flops / row.time_us / 1e3) if flops and row.time_us else row
+    row = replace(row, gflops=flops / row.time_us / 1e3) if flops and row.time_us else row
+    return replace(row, figures=_figures(row, artifact)) if artifact else row
+
+
+def _figures(row: Row, artifact: Artifact) -> dict[str, float]:
+    if artifact.is_reconfiguration and row.time_us:
+        return {RECONFIGURE: row.time_us}
+    peak = artifact.core_peak_gflops
+    return {CORE_SHARE: 100 * row.gflops / peak} if peak and row.gflops else {}
 
 
 def _with_samples(row: Row, samples: Samples) -> Row:

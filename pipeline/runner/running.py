@@ -67,7 +67,7 @@ def run_plan(
                 write_results(replace(header, rows=rows), out)
                 save_after = began + (time.monotonic() - began) / _SAVING_SHARE
         header = replace(header, complete=True)
-        rows.sort(key=lambda row: places[row.case, row.target])
+        rows.sort(key=lambda row: places.get((row.case, row.target), len(places)))
     except KeyboardInterrupt:
         raise Interrupted(replace(header, rows=rows)) from None
     finally:

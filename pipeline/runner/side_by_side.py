@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..core.errors import UsageError
@@ -14,7 +14,7 @@ from ..core.variants import BASELINE_NAMES, OFF
 from ..matrix.selection import split_list
 from ..process.host import MAX_THREADS, choose_cpus
 from ..results.columns import BUILD, THREADS, aspects, choose_over, differing
-from ..targets import find_target
+from ..targets import TARGETS, find_target
 from ..toolchain.context import Context
 from ..toolchain.iree import find_toolchain
 from .planning import RunPlan
@@ -75,6 +75,11 @@ def with_builds(plan: RunPlan, builds: Mapping[str, Path], context: Context) -> 
     return dataclasses.replace(plan, jobs=jobs, builds=toolchains)
 
 
+def default_aspects(targets: Iterable[str]) -> dict[str, str]:
+    defaults = (TARGETS[name].defaults for name in {*targets} & {*TARGETS})
+    return {x: format_value(y) for own in defaults for x, y in own.items() if x != "flags"}
+
+
 def with_over(plan: RunPlan, text: str | None, has_baselines: bool) -> RunPlan:
     """By default `off`. Configs of a single variant are held against the first."""
     columns = [aspects(job.variant.name, job.runtime, job.config) for job in plan.jobs]
@@ -82,9 +87,7 @@ def with_over(plan: RunPlan, text: str | None, has_baselines: bool) -> RunPlan:
     if text and has_baselines and re.fullmatch(BASELINE_NAMES, text.lower()):
         over = {"variant": text.lower()}
     elif text and columns:
-        targets = map(find_target, {job.target for job in plan.jobs})
-        defaults = {x: format_value(y) for target in targets for x, y in target.defaults.items()}
-        over = choose_over(text, columns, {x: y for x, y in defaults.items() if x != "flags"})
+        over = choose_over(text, columns, default_aspects(job.target for job in plan.jobs))
     elif len({job.variant for job in plan.jobs}) == 1 and not has_baselines:
         first = columns[: len(plan.groups[0])]
         over = {name: first[0].get(name, "") for name in differing(first) if name != "runtime"}

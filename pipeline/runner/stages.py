@@ -12,7 +12,7 @@ from ..core.tensors import Outputs
 from ..ir.sources import SourceModule
 from ..matrix.jobs import Job
 from ..matrix.known_failures import KnownFailure
-from ..results.rows import Check, DispatchTime, Samples
+from ..results.rows import Check, DispatchTime, Flakes, Samples
 from ..targets import Artifact, Target, find_target
 from ..targets.runner import Binary
 from ..toolchain.context import Context
@@ -92,6 +92,7 @@ class Checked:
     engine: str | None = None
     # The other dynamic sizes that it has passed at, such as M=0.
     other_sizes: tuple[str, ...] = ()
+    flakes: Flakes | None = None
 
     @classmethod
     def before_any_call(cls, compiled: Compiled) -> "Checked":
@@ -103,8 +104,9 @@ class Checked:
 
     @property
     def is_intermittent(self) -> bool:
-        """Whether the input that it was wrong on has also given another output."""
-        return bool(self.first_mismatch) and len(self.verdicts) > 1
+        """Whether the input that it failed on has also given another output."""
+        is_flaky = bool(self.flakes and 0 < self.flakes.failures < self.flakes.calls / 2)
+        return is_flaky or (bool(self.first_mismatch) and len(self.verdicts) > 1)
 
 
 @dataclass(frozen=True)

@@ -33,3 +33,7 @@ class Artifact(Struct, frozen=True, kw_only=True):
     estimate: Estimate | None = None
     # How many times a timed call repeats the case's arithmetic.
     replication: int = 1
+    # Of the one core that it runs on.
+    core_peak_gflops: float | None = None
+    # Whether what is timed is the device's reconfiguration.
+    is_reconfiguration: bool = False

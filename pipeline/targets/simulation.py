@@ -25,7 +25,10 @@ def stack_flag(stack_bytes: int) -> str:
 def workload_of(source: Source, target: str) -> Workload:
     """For a compiler that plans from a case's parameters, and does not read its MLIR."""
     if source.workload is None:
-        raise RowError("unsupported", f"{target} plans a case, so it takes no MLIR file")
+        raise RowError(
+            "unsupported",
+            f"{target} plans a case, so it takes no MLIR file and does not model this one",
+        )
     return source.workload
 
 

@@ -12,7 +12,7 @@ from ..core.runtimes import RUNTIMES
 from ..core.variants import BUILTIN, CUSTOM, OFF, ON, STANDARD_VARIANTS, Variant
 from ..toolchain.context import Context
 from ..toolchain.iree import bundled_toolchain
-from ..workloads import Op
+from ..workloads import Op, Workload
 from .compiler import Compiler
 from .runner import DeviceRunner
 
@@ -34,7 +34,7 @@ class Target(ABC):
     options: tuple[Parameter, ...] = ()
     defaults: Values = MappingProxyType({})
     # A small case that `doctor` runs in each variant.
-    smoke_case: ClassVar[str] = "matmul M=40 N=40 K=40 dtype=f32"
+    smoke_case: str = "matmul M=40 N=40 K=40 dtype=f32"
 
     @abstractmethod
     def describe(self, context: Context) -> dict[str, str]:
@@ -89,6 +89,10 @@ class Target(ABC):
     def implied_config(self, op: Op, config: Values) -> Values:
         """Defaults that depend on the case, or on other options."""
         return {}
+
+    def fitted(self, op: Workload, variant: Variant, config: Values) -> Workload | None:
+        """The op, or the nearest whose sizes the target takes. None if there is none."""
+        return op
 
     def canonical_config(self, config: Values) -> Values:
         names = [option.name for option in (*self.options, FORM) if option.name in config]

@@ -28,6 +28,7 @@ class Settings:
     threads: int | None = None
     seed: int = 0
     check_runs: int | None = None
+    flakes: int | None = None
     budget: float = 0.4
     loads: int | None = None
     warmup: int | None = None
@@ -50,7 +51,10 @@ class Settings:
     def __post_init__(self) -> None:
         if self.check_only and self.compile_only:
             raise UsageError("--check-only and --compile-only exclude each other")
-        for name, low in {"check_runs": 2, "loads": 1, "warmup": 0, "loops": 1}.items():
+        if self.flakes and self.compile_only:
+            raise UsageError("--flakes and --compile-only exclude each other")
+        lowest = {"check_runs": 2, "flakes": 2, "loads": 1, "warmup": 0, "loops": 1}
+        for name, low in lowest.items():
             value = getattr(self, name)
             if value is not None and not low <= value <= _MAX_COUNT:
                 option = name.replace("_", "-")

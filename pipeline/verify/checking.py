@@ -57,6 +57,10 @@ def allowed_range(expected: Expected, dtype: np.dtype[np.generic]) -> tuple[Arra
     rounding = np.dtype(np.float64) if dtype.kind in "iub" else dtype
     with np.errstate(over="ignore"):
         low, high = (_rounded(end, rounding) for end in ends)
+    if expected.rounds_down and dtype.name == "bfloat16":
+        with np.errstate(over="ignore", invalid="ignore"):
+            below = np.nextafter(low.astype(dtype), dtype.type(-np.inf)).astype(np.float64)
+        low = np.where(low > ends[0], below, low)
     return low, high
 
 
@@ -86,13 +90,16 @@ def _chunks(expected: Expected) -> Iterator[tuple[slice, Expected]]:
     bounds = None if expected.bound is None else expected.bound.reshape(-1)
     for start in range(0, values.size, _CHUNK):
         part = slice(start, start + _CHUNK)
-        yield part, Expected(values[part], None if bounds is None else bounds[part])
+        yield (
+            part,
+            Expected(values[part], None if bounds is None else bounds[part], expected.rounds_down),
+        )
 
 
 def widest_range(expected: Expected, dtype: np.dtype[np.generic]) -> float:
     widest = 0.0
     for _, chunk in _chunks(expected):
-        if chunk.bound is not None and chunk.bound.any():
+        if chunk.rounds_down or (chunk.bound is not None and chunk.bound.any()):
             low, high = allowed_range(chunk, dtype)
             with np.errstate(invalid="ignore"):
                 widest = max(widest, np.max(high - low, where=np.isfinite(high - low), initial=0))
@@ -177,6 +184,8 @@ def _describe(output: Array, expected: Expected, wrong: Array, max_error: float)
     not_finite = 0 if _is_integral(output) else np.count_nonzero(wrong & ~np.isfinite(output))
     if not_finite < count:
         text += f"; the largest error is {max_error:.3g}"
+    if not output[wrong].any():
+        text += "; all are 0"
     if not_finite:
         text += f"; {not_finite} are NaN or infinite (an element never written stays NaN)"
     return text

@@ -9,6 +9,9 @@ from ..core.buffers import from_buffer, to_buffer, widened
 from ..core.tensors import Array, TensorType
 from ..workloads.base import FILLS, Arithmetic, Expected, Fill, Workload
 
+# An empty file, for results that may be rounded down.
+_ROUNDS_DOWN = "rounds-down"
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -37,6 +40,7 @@ class Dataset:
         return Expected(
             np.load(values, mmap_mode="r"),
             np.load(bound, mmap_mode="r") if bound.exists() else None,
+            (self.folder / _ROUNDS_DOWN).exists(),
         )
 
 
@@ -67,7 +71,13 @@ def create_dataset(
     labels = (*signature.labels.items(),)
     dataset = Dataset(folder, fill, seed, signature.inputs, workload.signed_zeros, labels)
     inputs = create_inputs(workload, dataset)
-    reference = workload.block_float_reference if arithmetic == "bfp16" else workload.reference
+    references = {
+        "truncating": workload.truncating_reference,
+        "bfp16": workload.block_float_reference,
+    }
+    reference = references.get(arithmetic, workload.reference)
+    if arithmetic != "ieee":
+        (folder / _ROUNDS_DOWN).touch()
     for index, expected in enumerate(reference(inputs, fill)):
         np.save(folder / f"values{index}.npy", widened(np.asarray(expected.values)))
         if expected.bound is not None:

@@ -23,6 +23,8 @@ _NAMES = ("batch", "M", "N", "matmul_batch", "add_batch")
 class AlternatingMatmulAdd(TaskGraph):
     name = "alternating_matmul_add"
     family = "graph"
+    soak_sizes = ("batch", "M", "N")
+    soak_defaults = "batch=4 M=4 N=4"
     aliases = ("alternating",)
     parameters = (
         Parameter("batch", integer(), ("B",)),

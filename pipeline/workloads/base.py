@@ -19,8 +19,9 @@ Fill = Literal["integers", "real", "special", "given"]
 FILLS: tuple[Fill, ...] = get_args(Fill)
 # Where the expected results come from.
 Reference = Literal["numpy", "torch", "onnxruntime", "iree", "given", "checks"]
-# How a kernel multiplies: its operands as they are, or rounded to block floating point first.
-Arithmetic = Literal["ieee", "bfp16"]
+# How a device computes. `truncating` may drop the low bits of a sum's terms, and rounds a narrowed
+# result down. `bfp16` does both, and first rounds its operands to block floating point.
+Arithmetic = Literal["ieee", "truncating", "bfp16"]
 
 # Writes into a library's output tensors, or else returns results of its own.
 BaselineCall = Callable[[Sequence[Any]], Sequence[Any] | None]
@@ -33,6 +34,8 @@ class Expected:
     values: Array
     # The absolute error allowed in each element before that rounding; None means none.
     bound: Array | None = None
+    # Whether that rounding may be downwards, and not only to the nearest.
+    rounds_down: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,10 @@ class Workload(Op):
 
     @abstractmethod
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]: ...
+
+    def truncating_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        """The same values, with a bound that allows for sums whose terms are truncated."""
+        return self.reference(inputs, fill)
 
     def block_float_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
         """The same values, with a bound that allows for products in block floating point."""

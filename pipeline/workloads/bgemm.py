@@ -21,6 +21,8 @@ from .tile_graphs import BASELINE_CHUNK_BYTES, random_tiles, summed_products
 class Bgemm(TaskGraph):
     name = "bgemm"
     family = "graph"
+    soak_sizes = ("tasks", "T", "L")
+    soak_defaults = "tasks=16 T=128 L=4"
     aliases = ("benchmark_bgemm",)
     parameters = (
         Parameter("tasks", integer(), ("matmul_add_task_num",)),

@@ -23,6 +23,9 @@ class Op(ABC):
     has_forms: ClassVar[bool] = False
     # Whether each of its dispatches is timed, unless the user says otherwise.
     times_dispatches: ClassVar[bool] = False
+    # The sizes that a soak draws, and the parameters that it takes where the user gives too few.
+    soak_sizes: ClassVar[tuple[str, ...]] = ()
+    soak_defaults: ClassVar[str] = ""
 
     @classmethod
     def from_named_case(cls, name: str | None, given: Values) -> Self:

@@ -32,6 +32,8 @@ _METHODS = {
 class Stream(Workload):
     name = "stream"
     family = "stream"
+    soak_sizes = ("size",)
+    soak_defaults = "kernel=copy,scale,add,triad size=1048576"
     aliases = ("gpu-stream",)
     measures_bandwidth = True
     fills = ("integers",)

@@ -57,6 +57,7 @@ def test_every_setting_reaches_the_run():
         "threads": 1,
         "seed": 3,
         "check_runs": 4,
+        "flakes": None,
         "budget": 0.5,
         "loads": 5,
         "warmup": 6,

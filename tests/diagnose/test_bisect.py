@@ -197,3 +197,51 @@ def test_a_step_in_a_history_has_the_command_for_its_row():
         "--config=cpu=generic '--compile-flag=--a=b c' --threshold=3"
     )
     assert bisect_command(Step(series, 2, 106, 100), history) == ""
+
+
+WRONG = NAIVE.replace("sum = 0", "sum = 1")
+
+
+def merge(branch):
+    git("merge", "--no-gpg-sign", "--no-ff", "--message=Merge it", branch)
+    return git("rev-parse", "HEAD")
+
+
+def test_a_commit_that_lacks_good_is_never_blamed():
+    commit(WRONG)
+    git("checkout", "-b", "fix")
+    good = commit(NAIVE)
+    git("checkout", "main")
+    for text in "abc":
+        commit(text, "README")
+    merge("fix")
+    bad = commit(WRONG + "\n")
+    assert ukbench.bisect(good, bad, CASE, **MINE).first_bad == bad
+
+
+def test_another_fault_that_was_reverted_is_not_blamed():
+    stray = NAIVE.replace("{\n", "{\n  c[UK_M * UK_N] = 0;\n", 1)
+    commits = [commit(x) for x in (NAIVE, NAIVE + "\n", stray, NAIVE, WRONG)]
+    assert ukbench.bisect(commits[0], commits[-1], CASE, **MINE).first_bad == commits[-1]
+
+
+def test_a_branch_is_searched_though_its_tip_does_not_build():
+    good = commit(NAIVE)
+    git("checkout", "-b", "side")
+    bad = commit(WRONG)
+    commit(WRONG + '#include "later.h"\n')
+    git("checkout", "main")
+    commit("", "later.h")
+    assert ukbench.bisect(good, merge("side"), CASE, **MINE).first_bad == bad
+
+
+def test_a_modelled_slowdown_is_followed():
+    matrix = """[suites.default]
+    targets = ["npu1-sim"]
+    variants = ["off"]
+    configs = [{{ cols = {} }}]
+    cases = ["matmul M=N=K=128 dtype=bf16"]
+    """
+    commits = [commit(matrix.format(cols), "m.toml") for cols in (4, 4, 1, 1)]
+    found = ukbench.bisect(commits[0], commits[-1], matrix="m.toml")
+    assert (found.first_bad, found.whole.metric) == (commits[2], "modelled time")

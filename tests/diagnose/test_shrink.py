@@ -205,3 +205,12 @@ def test_the_best_case_so_far_is_kept(ended, monkeypatch):
 def test_a_case_that_passes_is_refused_and_nothing_is_written(capsys):
     refused = command(f"shrink {SMALL} --ukernels off -o out", capsys)
     assert (refused.status, "passes" in refused.err, Path("out").exists()) == (2, True, False)
+
+
+def test_an_edge_that_the_kernel_never_handled_is_another_failure():
+    options = dropping_a_term("UK_K > 32")
+    whole_tiles = "for (int n = 0; n < UK_N; ++n) if (n >= UK_N / 4 * 4) c[m * UK_N + n] = 0; else"
+    text = Path("mine.c").read_text().replace("for (int n = 0; n < UK_N; ++n)", whole_tiles)
+    Path("mine.c").write_text(text)
+    (row,) = ukbench.shrink("matmul M=2 N=8 K=40", **options).results.rows
+    assert row.case == "matmul M=1 N=4 K=33 dtype=f32"

@@ -139,7 +139,7 @@ def test_a_new_floor_is_applied_to_rows_that_did_not_change(repository, gate):
 
 
 def test_a_base_that_fails_for_no_fault_of_a_file_is_no_repair(repository, gate, monkeypatch):
-    monkeypatch.setattr("ukbench.gate.base_side._BARELY_TIMED", {"loads": -1})
+    monkeypatch.setattr("ukbench.gate.base_side.BARELY_TIMED", {"loads": -1})
     track(SMALL, OTHER, more='configs = [{}, {cpu = "generic"}]\n')
     commit()
     track(SMALL, OTHER, more="configs = [{}, {data_tiling = true}]\n")

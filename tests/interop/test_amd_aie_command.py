@@ -2,6 +2,8 @@
 
 import csv
 import json
+import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +11,9 @@ from pathlib import Path
 import pytest
 
 import ukbench
-from support import CHECKOUT, command
+from support import CHECKOUT, command, full
 from support.npu import StandInMachine
+from ukbench.interop.amd_aie.catalogue import other_tests
 from ukbench.interop.amd_aie.names import UpstreamTest
 
 MATRIX = """
@@ -120,3 +123,76 @@ def test_a_run_that_cannot_test_anything_exits_2(arguments, told, monkeypatch):
     StandInMachine(monkeypatch, npu=None)
     finished = run_script(*arguments)
     assert (finished.returncode, told in finished.stderr) == (2, True), finished.stderr
+
+
+def upstream(*arguments, **options):
+    line = [sys.executable, CHECKOUT / "build_tools/ci/cpu_comparison/run.py", *arguments]
+    return subprocess.run(line, capture_output=True, text=True, check=False, **options)
+
+
+def statuses(finished):
+    lines = (line.split() for line in finished.stdout.splitlines())
+    return [x[0] for x in lines if len(x) > 1 and Path("out", x[1].rstrip(":")).stem in ALL]
+
+
+ALL = {test.name for device in ("npu1", "npu4") for test in other_tests(device)}
+
+
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [
+        # Counted from Tests() in iree-amd-aie's run.py at fddfec1b.
+        ([], 136),
+        (["--tests=Performance"], 34),
+        (["--tests=MultipleDispatches,air"], 20),
+        (["--target_device=npu1_4col"], 91),
+        (["out", "iree", "--target_device=npu4"], 45),
+        (["--target_device=npu4", "--tests=Peano", "--skip_tests=Performance"], 10),
+    ],
+)
+def test_it_lists_upstreams_tests(options, count):
+    names = upstream("--list_tests", *options).stdout.splitlines()
+    assert len({*names}) == len(names) == count
+
+
+def test_a_build_on_the_python_path_does_not_hide_our_iree():
+    Path("packages/iree").mkdir(parents=True)
+    Path("packages/iree/__init__.py").write_text("raise ImportError('another build')")
+    environment = {**os.environ, "PYTHONPATH": str(Path("packages").absolute())}
+    finished = upstream("out", "-", "--target_device=cpu", "--tests=Reduction", env=environment)
+    assert (finished.returncode, statuses(finished)) == (0, ["ok"]), finished.stderr
+
+
+def test_the_programs_pass_on_the_cpu_and_a_simulation_says_that_it_lacks_them():
+    tests = "--tests=MultipleDispatches,Convolution,ReprogramDmas"
+    assert statuses(upstream("out", "-", "--target_device=cpu", tests)) == ["ok"] * 22
+    rows = ukbench.load_results("out").rows
+    assert {row.reference for row in rows} == {"numpy"} and len(rows) == 8
+    finished = upstream("out", "-", "--target_device=npu1-sim", tests)
+    assert statuses(finished) == ["ok"] + ["unsupported"] * 11
+    assert "reprogram_dma_ctrlpkt: simulated without its flags" in finished.stdout
+
+
+def test_a_chain_is_checked_and_only_benchmarks_are_timed(monkeypatch):
+    machine = StandInMachine(monkeypatch, "RyzenAI-npu4")
+    chain = "three_matmuls_OneCore_npu4_cmd_chain_ctrlpkt"
+    load = "matmul_1024_1024_1024_i32_i32_npu4_pdi_load_only_benchmark"
+    options = ["--target_device=npu4", "--peano_dir=peano", f"--tests={chain},{load}"]
+    finished = upstream("out", "build dir", *options)
+    assert (finished.returncode, statuses(finished)) == (0, ["ok"] * 2), finished.stderr
+    assert any("--amdxdna_cmd_chain=1" in call for call in machine.calls("iree-run-module"))
+    # run.py:2434, for the benchmark of PDI loads.
+    counts = {"--amdxdna_n_kernel_runs=0", "--amdxdna_n_pdi_loads=100", "--batch_size=100"}
+    assert {counts <= {*call} for call in machine.calls("iree-benchmark-module")} == {True}
+    assert Path("out", chain, "module.vmfb").exists()
+    # What performance_summarizer.py looks for.
+    assert re.findall(r"Performance benchmark: (\S+)", finished.stdout) == [load]
+    assert re.findall(r"real_time_mean +(\S+) (\w+)", finished.stdout) == [("3000.0", "us")]
+    assert json.loads(Path("out/results_npu4.json").read_text())["tests"][0]["name"] == load
+
+
+@full
+@pytest.mark.parametrize(("device", "count"), [("cpu", 136), ("npu1-sim", 77), ("npu4-sim", 35)])
+def test_all_of_upstreams_tests_run(device, count):
+    finished = upstream("out", "-", f"--target_device={device}")
+    assert (finished.returncode, len(re.findall("^ok ", finished.stdout, re.M))) == (0, count)

@@ -248,4 +248,4 @@ def test_a_rewritten_module_has_nothing_left_to_rewrite():
     text = ukbench.parse_case("batch_paged_attention case=CaseSmall1").workload.mlir()
     once, kernels, left, _ = rewrite(text.encode(), CHOOSE, False)
     assert (len(kernels), left, "linalg" in once) == (4, [], False)
-    assert rewrite(once.encode(), CHOOSE, False) == (once, {}, [], 0)
+    assert rewrite(once.encode(), CHOOSE, False) == (once, {}, [], [])

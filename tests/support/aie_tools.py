@@ -46,7 +46,29 @@ COMPILER_FLAGS = {
     "iree-hal-target-backends": "amd-aie",
     "iree-hal-dump-executable-files-to": TEXT,
 }
-RUNTIME_FLAGS = ("n_core_rows", "n_core_cols", "n_kernel_runs", "n_reconfigure_runs")
+REPEATS = ("n_kernel_runs", "n_reconfigure_runs", "n_pdi_loads")
+RUNTIME_FLAGS = dict.fromkeys(("n_core_rows", "n_core_cols", "cmd_chain", *REPEATS), COUNT)
+RUNTIME_FLAGS["power_mode"] = "default|low|medium|high|turbo"
+# The first call creates a hardware context (direct_command_buffer.cc:1001).
+CONTEXT_US = 75_000
+# The neighbour below, wherever the nearest lies above (run.py:1728).
+ROUNDED_DOWN = r"""
+    %near = arith.truncf \2 : f32 to bf16
+    %bits = arith.bitcast %near : bf16 to i16
+    %wide_bits = arith.extui %bits : i16 to i32
+    %places = arith.constant 16 : i32
+    %high_bits = arith.shli %wide_bits, %places : i32
+    %back = arith.bitcast %high_bits : i32 to f32
+    %is_above = arith.cmpf ogt, %back, \2 : f32
+    %none = arith.constant 0 : i16
+    %up = arith.constant 1 : i16
+    %down = arith.constant -1 : i16
+    %is_negative = arith.cmpi slt, %bits, %none : i16
+    %step = arith.select %is_negative, %up, %down : i16
+    %moved = arith.addi %bits, %step : i16
+    %below = arith.bitcast %moved : i16 to bf16
+    \1 = arith.select %is_above, %below, %near : bf16"""
+NARROWING = r"(%\w+) = arith.truncf (%\w+) : f32 to bf16"
 GRIDS = {"npu1_4col": (4, 4), "npu4": (4, 8)}
 
 
@@ -80,7 +102,10 @@ def compile_for_the_host(source, arguments, output):
     kept = Path(os.environ["UKBENCH_CACHE_DIR"], "stand-in", key)
     if not kept.exists():
         host = ["--iree-hal-target-backends=llvm-cpu", "--iree-llvmcpu-target-cpu=host"]
-        stock("iree-compile", [*arguments, *host])
+        with tempfile.NamedTemporaryFile("w", suffix=".mlir") as file:
+            file.write(source)
+            file.flush()
+            stock("iree-compile", [file.name, *arguments, *host])
         kept.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(output, kept.with_suffix(f".{os.getpid()}")).replace(kept)
     shutil.copy(kept, output)
@@ -92,6 +117,19 @@ def core_elf(code_sizes):
     header = b"\x7fELF\1\1\1".ljust(16, b"\0")
     header += struct.pack("<HHIIIIIHHHHHH", 2, 264, 1, 0, 52, 0, 0, 52, 32, len(segments), 40, 0, 0)
     return header + b"".join(struct.pack("<8I", 1, 0, 0, 0, 0, n, x, 16) for n, x in segments)
+
+
+def require_lowering(source, device, has_ukernels, is_transposed):
+    # AMDAIELowerToUKernels.cpp:78
+    if has_ukernels and "batch_matmul" in source:
+        os.abort()
+    # VectorToAIEVecConversions.cpp:117-126 and 1038
+    is_generated = not has_ukernels or is_transposed
+    if "xf16>" in source or (device == "npu4" and "xbf16>" in source and is_generated):
+        sys.exit("error: failed to legalize operation 'vector.contract'")
+    # AIEVecToLLVM.cpp:476, 723 and 744
+    if device == "npu4" and (re.search(NARROWING, source) or (is_transposed and "xi8>" in source)):
+        os.abort()
 
 
 def compile_module(knobs, arguments):
@@ -124,8 +162,10 @@ def compile_module(knobs, arguments):
         )
     if knobs["compile_error"]:
         sys.exit(knobs["compile_error"])
-    compile_for_the_host(source, rest, output)
-    has_matmul = has_ukernels and not re.search(r"-> \((k, m|n, k)\)", source)
+    is_transposed = bool(re.search(r"-> \((k, m|n, k)\)", source))
+    has_matmul = has_ukernels and not is_transposed
+    require_lowering(source, flags["target-device"], has_ukernels, is_transposed)
+    compile_for_the_host(re.sub(NARROWING, ROUNDED_DOWN, source), rest[1:], output)
     types = "bf16_bf16_f32" if "bf16" in source else "i8_i8_i32"
     if knobs["dumps"] and (dumps := flags.get("dump-executable-files-to")):
         Path(dumps).mkdir(exist_ok=True)
@@ -166,7 +206,7 @@ def run_module(knobs, tool, arguments, scratch, calls):
     prefix = knobs["driver"].replace("-", "_")
     if "--device=local-task" in arguments:
         return stock(tool, arguments)
-    own = {f"{prefix}_{name}": COUNT for name in RUNTIME_FLAGS} | {"module": TEXT, "device": TEXT}
+    own = {f"{prefix}_{x}": y for x, y in RUNTIME_FLAGS.items()} | {"module": TEXT, "device": TEXT}
     flags, rest = take(arguments, own | ({"batch_size": COUNT} if "benchmark" in tool else {}))
     header, _, binary = Path(flags["module"]).read_bytes().partition(b"\n")
     built = json.loads(header)
@@ -195,10 +235,13 @@ def run_module(knobs, tool, arguments, scratch, calls):
         # The tool divides the time of all the runs by the batch size.
         report = json.loads(Path(files["benchmark_out"]).read_text())
         kernel_us = knobs["kernel_us"] / (1 if built["enable-ukernels"] == "none" else 2)
-        for each in report["benchmarks"]:
-            each.update(
-                real_time=kernel_us * runs / int(flags.get("batch_size", 1)), time_unit="us"
-            )
+        call_us = kernel_us * runs
+        if not runs:
+            reconfigurations, loads = (int(flags.get(f"{prefix}_{x}", 1)) for x in REPEATS[1:])
+            call_us = 90 * reconfigurations or 3000 * loads
+        for index, each in enumerate(report["benchmarks"]):
+            total_us = call_us + CONTEXT_US * (index == 0)
+            each.update(real_time=total_us / int(flags.get("batch_size", 1)), time_unit="us")
         Path(files["benchmark_out"]).write_text(json.dumps(report))
     return None
 

@@ -48,6 +48,8 @@ WHOLE_TILES = {
     "attention": "attention H=2 Sq=256 Sk=128 D=64 dtype=bf16 mask=bool",
     "bgemm": "bgemm tasks=6 T=64 L=2 Gk=3",
 }
+# npu4 multiplies bf16 only in its ukernels.
+ON_NPU4 = WHOLE_TILES | {"matmul": "matmul M=256 N=256 K=256 dtype=i8"}
 
 # As in the graphs-small suite, which other tests compile for Ascend too.
 SMALL_GRAPHS = {
@@ -67,6 +69,8 @@ class Support(NamedTuple):
     examples: dict[str, str] | None = None
     # The libraries' rows that it may add.
     baselines: str = ""
+    # The ops and variants that it has, but not for their example's types.
+    refused: tuple = ()
 
     def variants(self, op):
         return self.ops.get(op, self.ops.get("*", "")).split()
@@ -82,9 +86,9 @@ CUDA = {"*": "off"} | dict.fromkeys(("matmul", "stream", "mlir", "model", "onnx"
 SUPPORT = {
     "cpu": Support({"*": "off builtin custom"}),
     "npu1": Support(AIE, may_be_absent=True, examples=WHOLE_TILES),
-    "npu4": Support(AIE, may_be_absent=True, examples=WHOLE_TILES),
+    "npu4": Support(AIE, may_be_absent=True, examples=ON_NPU4),
     "npu1-sim": Support(AIE_SIM, examples=WHOLE_TILES),
-    "npu4-sim": Support(AIE_SIM, examples=WHOLE_TILES),
+    "npu4-sim": Support(AIE_SIM, examples=ON_NPU4, refused=(("attention", "off"),)),
     "a2a3-sim": Support(ASCEND, may_be_absent=not has_ascend_compiler(), examples=SMALL_GRAPHS),
     "a5-sim": Support(ASCEND, may_be_absent=not has_ascend_compiler(), examples=SMALL_GRAPHS),
     "cuda": Support(CUDA, may_be_absent=True, baselines="torch"),
@@ -157,6 +161,7 @@ def test_another_target_passes_what_it_must_and_refuses_the_rest(target):
         allowed = ["ok", *["unavailable"] * support.may_be_absent]
         if row in own and row.variant not in support.variants(row.op):
             allowed = ["unsupported"]
+        allowed = ["unsupported"] if (row.op, row.variant) in support.refused else allowed
         told = f"{row.case} in {row.variant} on {target} is {row.status}: {row.message}; {MEND}"
         assert row.status in allowed, told
         assert (row.target, row.time_us) == (target, None)

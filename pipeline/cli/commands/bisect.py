@@ -58,7 +58,8 @@ def bisect(**options: Any) -> int:
 
 
 def _lines(found: Bisection) -> Iterator[str]:
-    yield str(found.row)
+    is_modelled = found.whole is not None and found.whole.metric == "modelled time"
+    yield f"{found.row}{', by its modelled time' * is_modelled}"
     yield (
         f"From GOOD to BAD: {size_of(found.whole)}"
         if found.whole

@@ -15,7 +15,7 @@ from ...history.steps import find_steps
 from ...history.store import DEFAULT_FOLDER, import_runs, load_history, store_run
 from ...interop.amd_aie.history_file import read_upstream_history
 from ...matrix.identity import is_host
-from ...reports.labels import bisect_command, printable, short_commit
+from ...reports.labels import bisect_command, printable, short_commit, step_direction
 from ...reports.series import RENDERERS
 from ...results.file import load_results
 from ..options import PATH
@@ -151,7 +151,7 @@ def _fields(step: Step, loaded: History) -> dict[str, Any]:
 def _describe(step: Step) -> str:
     series = step.series
     is_time = series.metric in TIMES
-    word = (("less", "more"), ("faster", "slower"))[is_time][step.after > step.before]
+    word = step_direction(step)
     percent = f" ({step.after / step.before - 1:+.1%})" if step.before else ""
     metric = (
         f"modelled {series.metric}" if is_time and series.timing == "modelled" else series.metric

@@ -60,6 +60,14 @@ _WATCH_BUDGET = 0.3
 @click.option("--warmup", type=int, help="Untimed calls in each load. Default: from the budget.")
 @click.option("--loops", type=int, help="Timed calls in each load. Default: from the budget.")
 @click.option("--check-runs", type=int, help="Checked calls before timing. Default: up to 10.")
+@click.option(
+    "--flakes", type=int, metavar="N", help="Repeat until a failure of 1 call in N would show."
+)
+@click.option(
+    "--soak",
+    metavar="COUNT|TIME",
+    help="Check random shapes up to those of CASES, as in 200 or 10m.",
+)
 @click.option("--seed", default=Settings.seed, show_default=True, help="For the inputs.")
 @click.option("--watch", is_flag=True, help="Run again at each save, and show the change.")
 @click.option("--resume", is_flag=True, help="Finish the run in --out, or else the newest.")
@@ -99,14 +107,17 @@ def run(require_targets: bool, optional_targets: str, phases: bool, **options: A
     ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --baselines
     ukbench run attention B=1 H=12 Sq=512 Sk=512 D=64 causal=true
     ukbench run bgemm case=Case1 --runtime prebuilt,streamed
-    ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --target cpu,npu1-sim,npu4-sim
+    ukbench run matmul M=512 N=512 K=4096 dtype=bf16 --target cpu,npu1-sim
+    ukbench run matmul --soak 10m --target npu4-sim
     ukbench run matmul M=256 N=256 K=256 --kernel mine=my.c --watch
     ukbench run file.mlir --input 8x4 --input b.npy
     ukbench run model.py:build --baselines
     ukbench run --base-ref origin/main
     ukbench run gpu.ukb
     """
-    if options["cases"] and click.get_current_context().get_parameter_source("suite") == _PRESET:
+    if (options["cases"] or options["soak"]) and click.get_current_context().get_parameter_source(
+        "suite"
+    ) == _PRESET:
         options["suite"] = ()
     optional = [find_target(name).name for name in split_list(optional_targets)]
     later = {x: options.pop(x) for x in ("base", "history", "reports", "threshold", "gate_budget")}
@@ -121,7 +132,7 @@ def run(require_targets: bool, optional_targets: str, phases: bool, **options: A
 
 
 def _watch(options: dict[str, Any], later: dict[str, Any]) -> int:
-    others = ("base", "base_ref", "history", "reports", "resume", "scheduler")
+    others = ("base", "base_ref", "history", "reports", "resume", "scheduler", "soak")
     if given := [name for name in others if {**options, **later}[name]]:
         raise UsageError(f"--watch and --{given[0].replace('_', '-')} exclude each other")
     context = click.get_current_context()

@@ -30,6 +30,10 @@ _IGNORED = (
     "loops",
     "roofline",
     "dispatches",
+    "phases",
+    "cache",
+    "reports",
+    "over",
 )
 
 
@@ -67,7 +71,7 @@ shrink.params += [
 
 def _lines(shrunk: Shrunk) -> Iterator[str]:
     (row,) = shrunk.results.rows
-    yield f"{_ENDINGS[shrunk.ended]}, after {shrunk.trials} trials."
+    yield f"{_ENDINGS[shrunk.ended]}, after {shrunk.trials} trial{'s' * (shrunk.trials != 1)}."
     yield f"From: {identity_of(shrunk.original)}"
     yield f"To:   {identity_of(row)}, on {row.threads} thread{'s' * (row.threads != 1)}"
     if shrunk.ops_before is not None:

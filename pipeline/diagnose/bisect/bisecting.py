@@ -109,9 +109,13 @@ class Bisector:
             outcome: Outcome = next((y for x, y in _OUTCOMES.items() if x in span.within), "noise")
             return self._answer(outcome, good, bad)
         # If its branch was good to its end, the merge itself is at fault.
-        branch = merged_branch(self._root, bad)
-        if branch and self._level(branch[-1]) == "bad" and self._level(branch[0]) == "good":
-            return self._narrowed(branch)
+        branch = merged_branch(self._root, bad, good)
+        if (
+            branch
+            and (tip := self._level(branch[-1])) != "good"
+            and self._level(branch[0]) == "good"
+        ):
+            return self._narrowed(branch if tip == "bad" else [*branch, bad])
         return self._answer("found", good, bad)
 
     def _confirmed(self) -> Bisection | None:

@@ -7,8 +7,14 @@ from ...gate.checkout import git, submodules_at
 
 
 def line_of_commits(root: Path, good: str, bad: str) -> list[str]:
-    """From `good` to `bad` along first parents, so that a merge stands for its branch."""
-    return [good, *git(root, "rev-list", "--first-parent", "--reverse", bad, f"^{good}").split()]
+    """From `good` to `bad`, along the first parents that have `good` in them. So a merge stands
+    for its branch."""
+    listed = git(root, "rev-list", "--parents", "--ancestry-path", bad, f"^{good}").splitlines()
+    parents = {commit: own for commit, *own in map(str.split, listed)}
+    line = [bad]
+    while line[-1] != good:
+        line.append(next(x for x in parents[line[-1]] if x == good or x in parents))
+    return line[::-1]
 
 
 def require_order(root: Path, good: str, bad: str) -> None:
@@ -23,10 +29,12 @@ def require_order(root: Path, good: str, bad: str) -> None:
         )
 
 
-def merged_branch(root: Path, merge: str) -> list[str]:
+def merged_branch(root: Path, merge: str, before: str) -> list[str]:
     """The commits that it brought in, after the one that they began from. Empty if it is none."""
-    parents = git(root, "rev-parse", f"{merge}^@").split()
-    own = line_of_commits(root, parents[0], parents[1])[1:] if len(parents) == 2 else []
+    tips = [x for x in git(root, "rev-parse", f"{merge}^@").split() if x != before]
+    if len(tips) != 1:
+        return []
+    own = git(root, "rev-list", "--first-parent", "--reverse", tips[0], f"^{before}").split()
     start = git(root, "rev-parse", f"{own[0]}^@").split()[:1] if own else []
     return [*start, *own] if start else []
 

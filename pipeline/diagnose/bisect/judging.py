@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from ...core.errors import RowError, UsageError
 from ...gate.deciding import Judge
-from ...gate.findings import Change, Metric
+from ...gate.findings import Change, Direction, Metric
 from ...gate.pairing import pair_rows
 from ...gate.retiming import Retimer, Side, runtime_id
 from ...gate.sampling import NewFailureError
 from ...matrix.identity import Identity, key_of
 from ...results.file import Results
 from ...results.rows import FAILURES
-from ..symptoms import fails_alike
+from ..symptoms import symptoms_of
 from .building import Builder
 from .progress import Quarry
 from .search import Level
@@ -30,6 +30,17 @@ class Timer(NamedTuple):
     budget_s: float
 
     def changes(self, base: Side, new: Side, threshold: float, tests: int = 1) -> list[Change]:
+        if base.row.model and new.row.model:
+            percent = 100 * (new.row.model.total_us / base.row.model.total_us - 1)
+            verdict: Direction = "slower" if percent > threshold else "same"
+            return [
+                Change(
+                    metric="modelled time",
+                    verdict=verdict,
+                    percent=percent,
+                    interval=(percent, percent),
+                )
+            ]
         toolchains = [self.builder.toolchain_of(side.results) for side in (base, new)]
         try:
             return self.retimer.retime(
@@ -55,7 +66,7 @@ def _log(percent: float) -> float:
 def binary_of(side: Side) -> str:
     build = side.row.build
     digests = (build.binary_sha256, build.timing_binary_sha256) if build else ()
-    return " ".join(map(str, (*digests, runtime_id(side.results))))
+    return " ".join(map(str, (*digests, runtime_id(side.results), side.row.model)))
 
 
 def side_for(results: Results, wanted: Identity) -> Side:
@@ -80,7 +91,7 @@ def find_quarry(good: Results, bad: Results, threshold: float, timer: Timer) -> 
     due = [
         (x, y)
         for x, y in passed
-        if x.row.samples and y.row.samples and binary_of(x) != binary_of(y)
+        if x.row.timing and x.row.timing == y.row.timing and binary_of(x) != binary_of(y)
     ]
     if not due:
         raise UsageError("the two ends do not differ: no row that can be timed has another binary")
@@ -105,8 +116,7 @@ def level_by_status(side: Side, bad: Side) -> Level:
     """A commit that fails in another way hides whether it has the fault."""
     if side.row.status in ("ok", "compiled"):
         return "good"
-    is_alike = side.row.status == bad.row.status == "wrong" or fails_alike(side.row, bad.row)
-    return "bad" if is_alike else "skipped"
+    return "bad" if symptoms_of(side.row) & symptoms_of(bad.row) else "skipped"
 
 
 def level_by_time(side: Side, good: Side, bad: Side, whole: Change, timer: Timer) -> Level:

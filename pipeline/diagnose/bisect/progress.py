@@ -15,7 +15,7 @@ from ...results.file import RESULTS_FILE, Results, load_results, write_results
 from .building import Builder
 from .search import Level
 
-_FILE = "progress.json"
+PROGRESS_FILE = "progress.json"
 _MAX_BYTES = 64 << 20
 
 
@@ -42,10 +42,12 @@ class Progress:
         self._folder, self.builder = folder, builder
         self.found = _Found()
         with contextlib.suppress(UsageError, msgspec.DecodeError):
-            self.found = msgspec.json.decode(read_limited(folder / _FILE, _MAX_BYTES), type=_Found)
+            self.found = msgspec.json.decode(
+                read_limited(folder / PROGRESS_FILE, _MAX_BYTES), type=_Found
+            )
 
     def save(self) -> None:
-        write_atomically(self._folder / _FILE, msgspec.json.encode(self.found))
+        write_atomically(self._folder / PROGRESS_FILE, msgspec.json.encode(self.found))
 
     def results_at(
         self, commit: str, only: Identity | None, calls: int | None = None, is_fresh: bool = False

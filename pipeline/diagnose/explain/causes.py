@@ -45,12 +45,20 @@ def dispatch_share(evidence: Evidence) -> float:
     return 1 - max(min(outside, max(waking, sampled)), 0)
 
 
-def packing_share(row: Row, evidence: Evidence) -> float:
-    """Of the time in dispatches. Our kernels pack in their own, which only samples can show."""
+def _packing_shares(row: Row, evidence: Evidence) -> tuple[float, float]:
+    """In dispatches that pack, and within our kernels, which only samples can show. Elsewhere a
+    loop that only moves data may be a sort or a gather."""
     dispatches = dispatches_of(row, evidence)
+    total = sum(each.time_us for each in dispatches) or 1
     whole = sum(each.time_us for each in dispatches if kind_of(each.name) == PACKING)
-    within = sum(each.share or 0 for each in evidence.loops if each.only_moves)
-    return max(whole / (sum(each.time_us for each in dispatches) or 1), within if row.flops else 0)
+    ours = sum(each.time_us for each in dispatches if each.name.startswith("ukbench_"))
+    moving = sum(each.share or 0 for each in evidence.loops if each.only_moves)
+    return whole / total, min(moving, ours / total) if row.flops else 0
+
+
+def packing_share(row: Row, evidence: Evidence) -> float:
+    """Of the time in dispatches."""
+    return max(_packing_shares(row, evidence))
 
 
 def _fallback(row: Row, evidence: Evidence) -> Iterator[Cause]:
@@ -84,7 +92,8 @@ def _packing(row: Row, evidence: Evidence) -> Iterator[Cause]:
     if not row.flops or (share := inside * dispatch_share(evidence)) < _LEAST_SHARE:
         return
     own = [x for x in dispatches_of(row, evidence) if kind_of(x.name) == PACKING]
-    where = f"above all in {own[0].name}" if own else "in loops that only move data"
+    is_apart = inside == _packing_shares(row, evidence)[0]
+    where = f"above all in {own[0].name}" if is_apart else "in loops that only move data"
     remedy = ""
     if row.role != "custom" and row.build and row.build.data_tiling:
         remedy = " --config data_tiling=false does without it."
@@ -117,7 +126,7 @@ def _of_loops(row: Row, evidence: Evidence) -> Iterator[Cause]:
 
 def _allows(loop: Loop) -> str:
     share = loop.allowed_share
-    return f", which allows at most {100 * share:.2g}% of the peak" if share else ""
+    return f", which allows at most {100 * share:.2g}% of the peak{loop.proviso}" if share else ""
 
 
 def _stride(loop: Loop, _row: Row, evidence: Evidence) -> str:

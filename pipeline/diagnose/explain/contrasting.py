@@ -8,8 +8,8 @@ from ...gate.differences import explain as build_differences
 from ...gate.retiming import Side
 from ...matrix.identity import identity_of
 from ...results.dispatches import PACKING, kind_of
-from ...results.formatting import format_speedup, format_time
-from ...results.rows import Row, Speedup
+from ...results.formatting import format_figure, format_speedup, format_time
+from ...results.rows import Estimate, Row, Speedup
 from .causes import dispatch_share, dispatches_of, find_causes, packing_share
 from .describing import mix_of
 from .evidence import Cause, Evidence, Explanation, Loop
@@ -33,7 +33,9 @@ def contrast(
     """`slowdown` is the new row's time over the base's, from calls in turns."""
     ends = slowdown.interval if slowdown else None
     causes, sentences = list[Cause](), ["They were not timed in turns, so they have no ratio."]
-    if slowdown:
+    if base.side.row.model and new.side.row.model:
+        sentences = [*_modelled(base.name, base.side.row.model, new.name, new.side.row.model)]
+    elif slowdown:
         is_clear = ends and not ends[0] <= 1 <= ends[1]
         sentences = [f"{new.name} takes {format_speedup(slowdown)} the time of {base.name}."]
         if is_clear:
@@ -43,7 +45,7 @@ def contrast(
             effects = _effects(slow, fast, max(slowdown.ratio, 1 / slowdown.ratio), causes)
             sentences += [*effects] or ["No cause of the difference was found."]
         else:
-            sentences.append("That is within the noise.")
+            sentences.append("That is within the noise." if ends else "The noise is not known.")
     sections = {
         "The hot loop": [*_loop_changes(base.evidence, new.evidence)],
         "The builds": build_differences(base.side, new.side),
@@ -58,6 +60,19 @@ def contrast(
         sections={title: lines for title, lines in sections.items() if lines},
         evidence=new.evidence,
     )
+
+
+def _modelled(base_name: str, base: Estimate, new_name: str, new: Estimate) -> Iterator[str]:
+    ratio = format_figure(new.total_us / base.total_us)
+    yield f"Modelled, {new_name} takes {ratio}x the time of {base_name}."
+    parts = {
+        "arithmetic": (base.compute_us, new.compute_us),
+        "DMA": (base.dma_us, new.dma_us),
+        "fixed costs": (base.fixed_us, new.fixed_us),
+    }
+    for name, (before, after) in sorted(parts.items(), key=lambda x: -abs(x[1][1] - x[1][0])):
+        if before != after:
+            yield f"It spends {format_time(after)} on {name}, against {format_time(before)}."
 
 
 def _parts(row: Row, evidence: Evidence) -> dict[str, float]:

@@ -40,7 +40,8 @@ def describe(row: Row, evidence: Evidence) -> Explanation:
 
 def _opening(row: Row) -> Iterator[str]:
     if row.status in FAILURES:
-        yield f"It has no time, since it is {row.status}: {row.message}"
+        first_line = row.message.partition("\n")[0]
+        yield f"It has no time, since it is {row.status}: {first_line}"
         yield "`ukbench shrink`, with the words that ran it, finds its smallest failing case."
     elif model := row.model:
         time = format_time(model.total_us)
@@ -51,6 +52,8 @@ def _opening(row: Row) -> Iterator[str]:
         limit = "arithmetic" if (bound.compute_us or 0) > bound.memory_us else "memory"
         time = format_time(bound.time_us)
         yield f"It was not timed. The limit that binds is {limit}, which needs at least {time}."
+    elif row.status == "ok":
+        yield "It was checked, and not timed."
     else:
         yield f"It has no time: it is {row.status}{f' ({row.message})' * bool(row.message)}."
     if spilled := row.counts.get("spilled bytes"):
@@ -111,11 +114,13 @@ def _loop(loop: Loop, evidence: Evidence) -> Iterator[str]:
         yield f"{place}, with {loop.share:.0%} of {evidence.profile.samples} samples."
     width = f"Vectors of {loop.vector_bits} bits" if loop.vector_bits else "Scalar"
     yield f"{width}. In each pass:"
-    yield "  " + ", ".join(f"{count} {name}" for name, count in mix_of(loop).items())
+    yield "  " + ", ".join(
+        f"{count} {name.removesuffix('s' * (count == 1))}" for name, count in mix_of(loop).items()
+    )
     if loop.allowed_share:
         yield (
             f"Modelled, this mix allows at most {format_figure(100 * loop.allowed_share)}% of the "
-            f"peak. Its {loop.bound} bind{'s' * (not loop.bound.endswith('s'))}."
+            f"peak{loop.proviso}. Its {loop.bound} bind{'s' * (not loop.bound.endswith('s'))}."
         )
     if stride := loop.stride:
         yield f"A stride of {stride.bytes} bytes keeps it to {stride.sets} of L1's {L1_SETS} sets."

@@ -63,6 +63,11 @@ class Loop(Struct, frozen=True, kw_only=True):
     def only_moves(self) -> bool:
         return not self.has_arithmetic and bool(self.loads and self.stores)
 
+    @property
+    def proviso(self) -> str:
+        """A core overlaps the end of a short loop with the start of the next."""
+        return " if the loop is long" * (self.bound == "latency")
+
 
 class Profile(Struct, frozen=True, kw_only=True):
     """One more run of the binary, on IREE's benchmark tool."""

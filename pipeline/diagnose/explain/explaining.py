@@ -16,6 +16,8 @@ from ...results.columns import aspects_of, choose_over, differing, label
 from ...results.file import Results
 from ...results.rows import Row, Speedup
 from ...results.speedups import speedup
+from ...runner.side_by_side import default_aspects
+from ...targets import TARGETS
 from ...workloads import OPS
 from ...workloads.cases import Case, split_words
 from .contrasting import Examined, contrast
@@ -62,7 +64,7 @@ def explain_against_column(
     """`column` is named as for --over."""
     columns = [*map(aspects_of, results.rows)]
     try:
-        over = choose_over(column, columns, {})
+        over = choose_over(column, columns, default_aspects(row.target for row in results.rows))
     except UsageError as error:
         raise UsageError(str(error).replace("--over", "--against is no folder, so")) from None
     pairs = [
@@ -75,8 +77,8 @@ def explain_against_column(
     if not pairs:
         raise UsageError(f"none of these rows has another beside it that is {column}")
     for pair in pairs:
-        aspects = [*map(aspects_of, pair)]
-        names = [label(each, differing(aspects)) for each in aspects]
+        own = [*map(aspects_of, pair)]
+        names = [label(each, differing(own)) for each in own]
         sides = [Side.of(results, row) for row in pair]
         yield _against(sides, names, speedup(pair[0], over=pair[1]), prober)
 
@@ -123,7 +125,9 @@ def _against(
     sides: Sequence[Side], names: Sequence[str], slowdown: Speedup | None, prober: Prober
 ) -> Explanation:
     parting = None
-    if all(side.row.build for side in sides):
+    # A simulation's binary is the host's, and says nothing of the device's compiler.
+    simulated = [name for name, target in TARGETS.items() if target.runner.is_simulated]
+    if all(side.row.build and side.row.target not in simulated for side in sides):
         try:
             parting = find_parting(sides, names, prober.context)
         except RowError as error:

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 from iced_x86 import (
@@ -93,7 +94,8 @@ def _step(instruction: Instruction, factory: InstructionInfoFactory) -> _Step:
     operands = map(instruction.op_register, range(instruction.op_count))
     sizes = [RegisterExt.size(x) for x in operands if RegisterExt.is_vector_register(x)]
     width = max(sizes, default=0)
-    if width and _ARITHMETIC.match(name) and name[-2:] in ("ss", "sd", "sh"):
+    # Packed integer instructions, such as vpmaxsd, only end alike.
+    if width and name[-2:] in ("ss", "sd", "sh") and not re.match("v?(p|broadcast)", name):
         width = 8 if name.endswith("d") else 4
     rate = next((x for pattern, x in _MULTIPLIES.items() if re.fullmatch(pattern, name)), 0)
 
@@ -229,7 +231,8 @@ def _worst_stride(
         sets = {line % L1_SETS for line in lines}
         if len(lines) > _FEWEST_WAYS * len(sets) and 2 * len(sets) <= L1_SETS:
             # An unrolled loop takes several strides in a pass.
-            starts = (x - min(offsets) for x in offsets)
-            stride = math.gcd(step * (passes > 1), *(x - x % _LEAST_STRIDE for x in starts))
+            starts = (y for x, y in pairwise(sorted(offsets)) if y - x > LINE_BYTES)
+            apart = (x - min(offsets) for x in starts)
+            stride = math.gcd(step * (passes > 1), *(x - x % LINE_BYTES for x in apart))
             found.append(Stride(bytes=stride, sets=len(sets)))
     return min(found, key=lambda each: each.sets, default=None)

@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
@@ -161,12 +162,16 @@ def _dumps(side: Side, context: Context) -> Iterator[Iterator[_Dump]]:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
         )
+        deadline = time.monotonic() + timeout_s
         timer = threading.Timer(timeout_s, processes.stop, [process])
 
         def whole(stream: IO[bytes]) -> Iterator[_Dump]:
             yield from _changes(stream)
-            if process.wait():
-                raise RowError("timeout", f"the passes did not end well within {timeout_s:g} s")
+            status = process.wait()
+            if status and time.monotonic() > deadline:
+                raise RowError("timeout", f"the passes did not end within {timeout_s:g} s")
+            if status:
+                raise RowError("compile-error", f"iree-compile ended with status {status}")
 
         assert process.stderr is not None
         try:

@@ -60,7 +60,8 @@ def try_script(folder: Path, context: Context) -> tuple[bool, str]:
     lines = [
         x[:_COLUMNS] for x in f"{finished.stdout}\n{finished.stderr}".splitlines() if x.strip()
     ]
-    return finished.returncode != 0, "\n".join(lines[:_LONGEST_OUTPUT_LINES])
+    ending = [f"(stopped after {context.settings.timeout:g} s)"] * (finished.returncode is None)
+    return finished.returncode != 0, "\n".join([*lines[:_LONGEST_OUTPUT_LINES], *ending])
 
 
 def _block(text: str) -> str:

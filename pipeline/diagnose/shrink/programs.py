@@ -218,7 +218,7 @@ class ProgramShrinker:
             self._program, self.ops = self._with_own_weights(program), self._ops_of(program)
             count = sum(x.size for x in program.arguments if isinstance(x, np.ndarray))
             self._context.report(
-                f"it still fails with {len(self.ops)} of its ops, on {count} values"
+                f"it still fails with {len(self.ops)} of its ops; input values: {count}"
             )
         return found
 

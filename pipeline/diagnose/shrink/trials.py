@@ -160,7 +160,7 @@ class Trials:
     def _opened(self, job: Job, has_files: bool, context: Context) -> Iterator[RunPlan]:
         """A known failure is shrunk as any other, so the plan has none."""
         if not has_files:
-            yield RunPlan([job], module=self.plan.module, programs=self.plan.programs)
+            yield dataclasses.replace(self.plan, jobs=[job], known_failures=())
             return
         with open_cases([job], dataclasses.replace(context, report=lambda _: None)) as programs:
-            yield RunPlan([job], programs=programs)
+            yield RunPlan([job], programs=programs, builds=self.plan.builds)

@@ -197,6 +197,7 @@ def _config(parts: re.Match[str]) -> Values:
         "control_packets": bool(parts["control"]),
         "packet_flow": "inputs" if parts["packets"] else None,
         "call_replication": calls,
+        "stack_size": 1024 if calls > 1 and parts["ukernel"] == "peano" else None,
         # From the name, since some runs' n_rows and n_cols are those of another test.
         **(dict.fromkeys(("rows", "cols", "repeats"), 1) if calls > 1 else {}),
     }

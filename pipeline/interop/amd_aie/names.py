@@ -6,16 +6,47 @@ from ...core.parameters import Values
 from ...core.variants import Role
 from ...targets import find_target
 from ...targets.aie.devices import DEVICES, Device
-from ...targets.aie.options import FOUR_LEVEL, Options, options_of
+from ...targets.aie.options import (
+    FOUR_LEVEL,
+    KERNEL,
+    OBJECT_FIFO,
+    PDI_LOAD,
+    RECONFIGURATION,
+    Options,
+    options_of,
+)
 from ...workloads.cases import Case
 from ...workloads.matmul import Matmul
 
 BENCHMARK_SUFFIX = "_benchmark"
-# Upstream's, for tests that have no counterpart here.
-UNMATCHED_LABELS = (
-    *("air", "BatchMatmul", "Convolution", "MatmulFullBias", "MatmulScaleTrunci"),
-    *("MatmulThinBias", "MatmulTruncf", "MultipleDispatches", "Reduction", "Soak", "Softmax"),
-)
+_STEPS = {RECONFIGURATION: "reconfigure_only", PDI_LOAD: "pdi_load_only"}
+
+
+def name_of(stem: str, variant: Role, options: Options, is_timed: bool) -> str:
+    endings = {
+        _STEPS.get(options.measures): options.measures in _STEPS,
+        "4_level_tiling": options.pipeline == FOUR_LEVEL,
+        "chess": options.core_compiler == "chess",
+        f"ukernel_{options.ukernel_compiler}": variant == "builtin",
+        "ctrlpkt": options.control_packets,
+    }
+    words = [stem, *(word for word, holds in endings.items() if holds and word)]
+    return "_".join(words) + BENCHMARK_SUFFIX * is_timed
+
+
+def labels_of(variant: Role, options: Options, is_timed: bool, is_tracked: bool) -> set[str]:
+    """A test that is not tracked keeps Chess as its ukernels' compiler even if it calls none, and
+    is labelled by that."""
+    is_chess = options.needs_chess(variant) or (variant == "off" and not is_tracked)
+    labels = {
+        "All": True,
+        "Performance" if is_timed else "Correctness": True,
+        "Chess" if is_chess else "Peano": True,
+        "UKernel": variant == "builtin",
+        "CtrlPkt": options.control_packets,
+        "CorePerformance": options.call_replication > 1,
+    }
+    return {label for label, holds in labels.items() if holds}
 
 
 @dataclass(frozen=True)
@@ -35,7 +66,7 @@ class UpstreamTest:
     def _kind(self) -> list[str]:
         op = self.op
         words = {
-            "batch": op.B > 1,
+            "batch": op.has_batch,
             "matmul4d" if op.layout == "blocked" else "matmul": True,
             "transpose_a": op.transpose_a,
             "transpose_b": op.transpose_b,
@@ -45,21 +76,25 @@ class UpstreamTest:
         }
         return [word for word, holds in words.items() if holds]
 
+    @property
+    def stem(self) -> str:
+        op = self.op
+        is_square_truncf = self._kind[-1] == "truncf" and op.M == op.N
+        sizes = [*[op.B] * op.has_batch, op.M, *[op.N] * (not is_square_truncf), op.K]
+        return "_".join(map(str, [*self._kind, *sizes, op.dtype, op.acc]))
+
     def name(self, is_timed: bool) -> str:
-        op, options = self.op, self.options
-        sizes = [op.B] * (op.B > 1) + [op.M, op.N, op.K]
-        suffixes = {
+        """As a tracked test."""
+        options = self.options
+        words = {
+            self.stem: True,
+            f"O{options.peano_level}": options.measures == KERNEL,
+            self.device.plugin_name: True,
             f"callrepl_{options.call_replication}": options.call_replication != 1,
-            "outline": options.outline != "none",
+            "outline": options.outline != "none" and options.measures == KERNEL,
             "packet_flow": options.packet_flow == "inputs",
-            "4_level_tiling": options.pipeline == FOUR_LEVEL,
-            "chess": options.core_compiler == "chess",
-            f"ukernel_{options.ukernel_compiler}": self.variant == "builtin",
-            "ctrlpkt": options.control_packets,
         }
-        words = [*self._kind, *sizes, op.dtype, op.acc, f"O{options.peano_level}"]
-        words += [self.device.plugin_name, *(word for word, holds in suffixes.items() if holds)]
-        return "_".join(map(str, words)) + BENCHMARK_SUFFIX * is_timed
+        return name_of("_".join(filter(words.get, words)), self.variant, options, is_timed)
 
     @property
     def unnamed(self) -> Values:
@@ -77,19 +112,14 @@ class UpstreamTest:
             "ukernel_set": (options.ukernel_set, "all"),
             "hal": (options.hal, "amdxdna"),
             "flags": (list(options.flags), []),
+            "lowering": (options.lowering, OBJECT_FIFO),
+            "cmd_chain": (options.cmd_chain, False),
+            "power_mode": (options.power_mode, None),
         }
         return {name: ours for name, (ours, theirs) in usual.items() if ours != theirs}
 
     def labels(self, is_timed: bool) -> set[str]:
-        options = self.options
+        """Those that a matmul has beyond `labels_of`."""
         kind = "".join(word.capitalize() for each in self._kind for word in each.split("_"))
-        labels = {
-            "Performance" if is_timed else "Correctness": True,
-            f"{kind}Benchmark": is_timed,
-            "Chess" if options.needs_chess(self.variant) else "Peano": True,
-            "UKernel": self.variant == "builtin",
-            "CtrlPkt": options.control_packets,
-            "CorePerformance": options.call_replication > 1,
-        }
-        always = {"All", "BaseMatmul", kind, options.pipeline, "objectFifo"}
-        return always | {label for label, holds in labels.items() if holds}
+        timed = [f"{kind}Benchmark"] * is_timed
+        return {"BaseMatmul", kind, self.options.pipeline, self.options.lowering, *timed}

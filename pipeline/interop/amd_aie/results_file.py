@@ -10,7 +10,9 @@ from ...core.ownership import Output
 from ...results.file import Results
 from ...results.rows import Row, Samples
 from ...targets.aie.devices import DEVICES
+from ...targets.aie.options import KERNEL, options_of
 from ...workloads.cases import parse_case
+from ...workloads.matmul import Matmul
 from .names import UpstreamTest
 
 SIGNATURE = rb'\{\s*"commit_hash":'
@@ -22,7 +24,8 @@ def has_npu_times(results: Results) -> bool:
 
 def write_upstream_results(results: Results, output: Output) -> int:
     """Returns the number of tests. The format cannot mark a time as modelled, so those stay out."""
-    tests = [_entry(x, x.samples) for x in results.rows if x.target in DEVICES and x.samples]
+    rows = [row for row in results.rows if row.target in DEVICES and row.op == Matmul.name]
+    tests = [_entry(row, row.samples) for row in rows if row.samples]
     if not tests:
         raise UsageError(f"there is no time measured on {' or '.join(DEVICES)} to export")
     name, count = Counter(test["name"] for test in tests).most_common(1)[0]
@@ -47,11 +50,18 @@ def _entry(row: Row, samples: Samples) -> dict[str, str]:
     # Another experiment must not join a tracked test's history.
     if unnamed := {**test.unnamed, **{key: x for key, x in row.config.items() if key == "mlir"}}:
         name += f"_{hashlib.sha256(json.dumps(unnamed).encode()).hexdigest()[:8]}"
+    return {"name": name, **times_of(row, samples)}
+
+
+def times_of(row: Row, samples: Samples) -> dict[str, str]:
+    options = options_of(DEVICES[row.target], row.config)
+    work = {
+        "total_ops": str(row.flops * options.call_replication),
+        "n_cols": str(options.cols),
+        "n_rows": str(options.rows),
+    }
     return {
-        "name": name,
         "time_mean": f"{statistics.fmean(x for load in samples.device_us for x in load):.1f}",
         "time_mean_unit": "us",
-        "total_ops": str(row.flops * test.options.call_replication),
-        "n_cols": str(test.options.cols),
-        "n_rows": str(test.options.rows),
+        **(work if options.measures == KERNEL else {}),
     }

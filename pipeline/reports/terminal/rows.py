@@ -23,7 +23,7 @@ from ...results.formatting import (
     format_time,
     format_usage,
 )
-from ...results.rows import FAILURES, NOT_INDEPENDENT, Estimate, Row
+from ...results.rows import CORE_SHARE, FAILURES, NOT_INDEPENDENT, Estimate, Row
 from ...runner.reproducer import SCRIPT
 from ...targets import HOST, find_target
 from ...workloads import WORKLOADS
@@ -79,6 +79,10 @@ def _time(time_us: float | None) -> str:
     return "-" if time_us is None else format_time(time_us)
 
 
+def _bound(row: Row) -> str:
+    return f">= {_time(row.lower_bound.time_us)}" if row.lower_bound else "-"
+
+
 def _band(model: Estimate) -> str:
     return " to ".join(map(format_time, model.band_us)) if model.band_us else "extrapolated"
 
@@ -97,7 +101,7 @@ _MEASURED: Columns = {
 }
 _SIMULATED: Columns = {
     "variant": _label,
-    "modelled time": lambda row: f"~{_time(row.time_us)}" if row.model else "-",
+    "modelled time": lambda row: f"~{_time(row.time_us)}" if row.model else _bound(row),
     "error band": lambda row: _band(row.model) if row.model else "",
     "limited by": lambda row: _LIMITS[row.model.limit] if row.model else "",
     "vs off": lambda row: f"~{format_figure(row.speedup.ratio)}x" if row.speedup else "",
@@ -106,7 +110,7 @@ _SIMULATED: Columns = {
 }
 _TILED: Columns = {
     "variant": _label,
-    "lower bound": lambda row: f">= {_time(row.lower_bound.time_us)}" if row.lower_bound else "-",
+    "lower bound": _bound,
     "compile": lambda row: format_time(row.build.compile_s * 1e6) if row.build else "",
     "check": _check,
     "ukernel": _ukernel,
@@ -151,9 +155,11 @@ def _device_notes(row: Row) -> Iterator[str]:
         yield ", ".join(facts)
     if row.counts:
         yield ", ".join(f"{name} {count}" for name, count in row.counts.items() if count)
+    if share := row.figures.get(CORE_SHARE):
+        yield f"{'~' * bool(model)}{share:.0f}% of one core's peak"
     if model and model.extrapolated:
         yield f"extrapolated: {model.outside_data}"
-    if row.arithmetic != "ieee" and row.checks:
+    if row.arithmetic == "bfp16" and row.checks:
         error = row.checks[-1].relative_error or 0
         yield f"block floating point ({row.arithmetic}): relative error {error:.2%}"
 

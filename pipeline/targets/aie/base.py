@@ -2,22 +2,23 @@
 
 from ...core.parameters import Parameter, Values
 from ...core.runtimes import STREAMED
-from ...core.variants import BUILTIN, OFF
-from ...workloads import Op
+from ...core.variants import BUILTIN, OFF, Variant
+from ...workloads import Op, Workload
 from ..target import Target
 from .devices import Device
-from .options import FOUR_LEVEL, default_config
+from .options import FOUR_LEVEL, default_config, options_of
+from .planning import PLANNED_OPS, Planner
 
 
 class AieTarget(Target):
     variants = (OFF, BUILTIN)
     # The plugin's HAL cannot replay a command buffer.
     runtimes = (STREAMED,)
-    # The smallest square for which both devices have every ukernel.
-    smoke_case = "matmul M=256 N=256 K=256 dtype=bf16"
+    provides = frozenset({"multiplier", "batch of one"})
 
     def __init__(self, device: Device, options: tuple[Parameter, ...]) -> None:
         self.device, self.options, self.defaults = device, options, default_config(device)
+        self.smoke_case = device.smoke_case
 
     @property
     def device_name(self) -> str:
@@ -26,3 +27,8 @@ class AieTarget(Target):
     def implied_config(self, op: Op, config: Values) -> Values:
         is_blocked = op.params.get("layout") == "blocked"
         return {"pipeline": FOUR_LEVEL} if is_blocked else {}
+
+    def fitted(self, op: Workload, variant: Variant, config: Values) -> Workload | None:
+        if op.name not in PLANNED_OPS:
+            return None
+        return Planner(self.device, options_of(self.device, config), variant.role).fitted(op)

@@ -15,9 +15,10 @@ from ...results.rows import Estimate
 from .devices import Device
 from .options import Options
 from .planning import ArrayPlan, Product
-from .time_model import Parameters, TimeModel, kernel_name
+from .time_model import NoFigureError, Parameters, TimeModel, kernel_name
 
 CALIBRATION_FILE = Path(__file__).with_name("calibration.json")
+_GOAL = 0.1
 
 
 class Region(Struct, frozen=True):
@@ -29,11 +30,26 @@ class Region(Struct, frozen=True):
     largest: list[int]
 
 
+class Score(Struct, frozen=True):
+    """Median errors on shapes that were left out of the fit."""
+
+    model: float
+    # Of guessing the median time of the other shapes.
+    guess: float
+    # Of the larger of the arithmetic at the peak, and the tensors' bytes at a fitted bandwidth.
+    roofline: float
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.model <= min(_GOAL, self.guess, self.roofline)
+
+
 class Calibration(Struct, frozen=True):
     parameters: Parameters
     regions: dict[str, Region]
     # For each device, the least and the most that a published time was of its prediction.
     bands: dict[str, tuple[float, float]]
+    scores: dict[str, Score]
 
 
 @cache
@@ -72,6 +88,10 @@ def extent_of(product: Product) -> list[int]:
 def estimate_time(plan: ArrayPlan, device: Device, options: Options) -> Estimate:
     """Raises NoFigureError where nothing supports one."""
     calibration = load_calibration()
+    if not (score := calibration.scores[device.name]).is_trusted:
+        raise NoFigureError(
+            f"on {device.name} the model errs by {score.model:.0%} and a guess by {score.guess:.0%}"
+        )
     model = TimeModel(device, options, calibration.parameters)
     cost = model.cost(plan)
     parts: dict[Literal["compute", "dma", "fixed"], float] = {

@@ -24,7 +24,7 @@ from . import presence
 from .devices import PROGRAM_BYTES, Device
 from .evidence import program_sizes, ukernels_called
 from .install import Install, find_install
-from .options import Options, options_of
+from .options import KERNEL, RECONFIGURATION, Options, options_of
 from .planning import Planner, caveats
 
 TIMING_BINARY = "timing.vmfb"
@@ -35,7 +35,7 @@ _COMPILE_ALLOWANCE = 10
 
 def needs_timing_binary(options: Options) -> bool:
     """Cores stop after one pass, so a second run of the checked binary would stall."""
-    return options.repeats > 1 or options.call_replication != 1
+    return options.repeats > 1 or options.kernel_calls != 1
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,12 @@ class NpuCompiler(Compiler):
         return _build(request.source, planner, install, request.folder, patient)
 
     def _require_possible(self, options: Options, will_run: bool) -> None:
+        driven = {"cmd_chain": options.cmd_chain, "power_mode": options.power_mode}
+        driven["measures"] = options.measures != KERNEL
+        if options.hal == "xrt" and (name := next(filter(driven.get, driven), None)):
+            raise RowError("unsupported", f"the xrt HAL has no flag for the option {name}")
+        if options.measures == RECONFIGURATION and not options.control_packets:
+            raise RowError("unsupported", "only control packets reconfigure the NPU")
         if will_run and options.hal == "xrt" and options.repeats > 1:
             raise RowError(
                 "unsupported", "the xrt HAL cannot repeat a kernel, so it needs repeats=1"
@@ -130,7 +136,13 @@ def _build(
         timing_flags,
         named_files,
     ]
-    inputs += [planner.role, options.call_replication, install.fingerprint]
+    inputs += [
+        planner.role,
+        options.call_replication,
+        options.measures,
+        options.clock_ghz,
+        install.fingerprint,
+    ]
     try:
         return cached_artifact(folder, inputs, build, context)
     except RowError as error:
@@ -144,7 +156,7 @@ def _flags(source: Source, planner: Planner, install: Install) -> list[str]:
     amdaie = {
         "target-device": planner.device.plugin_name,
         "tile-pipeline": options.pipeline,
-        "lower-to-aie-pipeline": "objectFifo",
+        "lower-to-aie-pipeline": options.lowering,
         "device-hal": install.driver or ("xrt" if options.hal == "xrt" else None),
         "num-rows": options.rows,
         "num-cols": options.cols,
@@ -212,6 +224,8 @@ def _describe(
     second = f"timed on a second binary, {TIMING_BINARY}, whose cores loop forever"
     if count != 1:
         second += f" and call the kernel {count} times, so its own results are not checked"
+    if planner.options.measures != KERNEL:
+        second = f"its time is that of one {planner.options.measures}, in which no kernel runs"
     notes = {
         "the compiler dumped no IR, so its ukernels are not known": called is None,
         "the compiler dumped no ELF file, so its program memory is not known": not sizes,
@@ -223,9 +237,11 @@ def _describe(
         build=record,
         ukernels_used=called or [],
         ukernel_kind="tuned" if matmuls else None,
-        arithmetic=planner.device.bf16_arithmetic if has_bf16_ukernel else "ieee",
+        arithmetic=planner.device.arithmetic(b"bf16" in source.content, has_bf16_ukernel),
         resources={"program memory": usage} if sizes else {},
-        replication=count,
+        replication=planner.options.kernel_calls,
+        core_peak_gflops=planner.core_peak_gflops(source.workload),
+        is_reconfiguration=planner.options.measures == RECONFIGURATION,
         note="; ".join(text for text, holds in notes.items() if holds),
     )
 

@@ -10,6 +10,10 @@ from ..user_flags import FLAGS
 from .devices import L1_BYTES, Device
 
 PIPELINES = PACK_PEEL, FOUR_LEVEL = ("pack-peel", "pack-peel-4-level-tiling")
+# Of a convolution, and of a reduction or a softmax.
+_OTHER_PIPELINES = ("conv-decompose", "general-copy")
+LOWERINGS = OBJECT_FIFO, AIR = ("objectFifo", "air")
+MEASURES = KERNEL, RECONFIGURATION, PDI_LOAD = ("kernel", "reconfiguration", "pdi_load")
 UKERNEL_KINDS = ("matmul", "zero_fill", "trunci", "softmax")
 # Peano's ukernels keep their accumulators on the stack.
 _STACK_BYTES, _PEANO_UKERNEL_STACK_BYTES = 1024, 3072
@@ -19,6 +23,7 @@ _MAX_COUNT = 100_000
 @dataclass(frozen=True, kw_only=True)
 class Options:
     pipeline: str = PACK_PEEL
+    lowering: str = OBJECT_FIFO
     rows: int
     cols: int
     peano_level: int = 3
@@ -31,13 +36,16 @@ class Options:
     stack_size: int | None = None
     call_replication: int = 1
     repeats: int = 100
+    measures: str = KERNEL
+    clock_ghz: float
     # On hardware.
     hal: str = "amdxdna"
     device_rows: int
     device_cols: int
+    cmd_chain: bool = False
+    power_mode: str | None = None
     flags: Sequence[str] = ()
     # In a simulation.
-    clock_ghz: float
     bandwidth_gbs: float | None = None
 
     def enables(self, kind: str) -> bool:
@@ -49,6 +57,11 @@ class Options:
 
     def calls_matmul_ukernel(self, role: Role) -> bool:
         return role == "builtin" and self.enables("matmul")
+
+    @property
+    def kernel_calls(self) -> int:
+        """How often a timed run does the case's arithmetic."""
+        return self.call_replication if self.measures == KERNEL else 0
 
     def needs_chess(self, role: Role) -> bool:
         return self.core_compiler == "chess" or (
@@ -86,9 +99,14 @@ def _peano_level(given: object) -> int:
 
 def shared_parameters(device: Device) -> tuple[Parameter, ...]:
     compiler = choice("compiler", ("peano", "chess"))
-    pipelines = choice("pipeline", PIPELINES, {"4-level": FOUR_LEVEL, "4-level-tiling": FOUR_LEVEL})
+    pipelines = choice(
+        "pipeline",
+        (*PIPELINES, *_OTHER_PIPELINES),
+        {"4-level": FOUR_LEVEL, "4-level-tiling": FOUR_LEVEL},
+    )
     return (
         Parameter("pipeline", pipelines, ("tile_pipeline",)),
+        Parameter("lowering", choice("lowering", LOWERINGS), ("lower_to_aie_pipeline",)),
         Parameter("rows", integer(1, device.rows), ("num_rows",)),
         Parameter("cols", integer(1, device.cols), ("num_cols", "columns")),
         Parameter("peano_level", _peano_level, ("peano_opt_level", "opt_level")),
@@ -101,6 +119,8 @@ def shared_parameters(device: Device) -> tuple[Parameter, ...]:
         Parameter("stack_size", integer(1, L1_BYTES)),
         Parameter("call_replication", integer(0, _MAX_COUNT)),
         Parameter("repeats", integer(1, _MAX_COUNT), ("n_kernel_runs",)),
+        Parameter("measures", choice("step", MEASURES)),
+        Parameter("clock_ghz", number(0.1, 10), ("clock",)),
     )
 
 
@@ -110,6 +130,8 @@ def hardware_parameters(device: Device) -> tuple[Parameter, ...]:
         Parameter("hal", choice("HAL", ("amdxdna", "xrt"), {"xrt-lite": "amdxdna"})),
         Parameter("device_rows", integer(1, device.rows)),
         Parameter("device_cols", integer(1, device.cols)),
+        Parameter("cmd_chain", boolean),
+        Parameter("power_mode", choice("mode", ("default", "low", "medium", "high", "turbo"))),
         FLAGS,
     )
 
@@ -117,6 +139,5 @@ def hardware_parameters(device: Device) -> tuple[Parameter, ...]:
 def simulation_parameters(device: Device) -> tuple[Parameter, ...]:
     return (
         *shared_parameters(device),
-        Parameter("clock_ghz", number(0.1, 10), ("clock",)),
         Parameter("bandwidth_gbs", number(0.1, 10_000), ("bandwidth",)),
     )

@@ -25,6 +25,7 @@ from .ukernels import Ukernel, has_ukernels, require_kinds, ukernels_for
 _QUERY_SLICES = (512, 256, 128, 64, 32)
 # A nearby size is a multiple of one of these.
 _GRAINS = (4, 8, 16, 32, 64, 128, 256, 512)
+_COARSE_GRAINS = (64, 256)
 _MAX_TRIES = 1000
 
 
@@ -36,8 +37,8 @@ class Product:
     tiling: Tiling
     ukernels: list[Ukernel]
     launches: int = 1
-    # Whether the launches are slices of A that meet the same B.
-    shares_b: bool = False
+    # How many launches in a row are slices of A that meet the same B.
+    b_reuse: int = 1
 
 
 @dataclass(frozen=True)
@@ -79,19 +80,36 @@ class Planner:
         try:
             return self._plan(workload)
         except RefusedShapeError as error:
-            shapes = " or ".join(map(format_values, self.nearest_shapes(workload)))
+            shapes = " or ".join(_offered(workload, x) for x in self.nearest_shapes(workload))
             nearest = f". The nearest that work: {shapes}" if shapes else ""
             raise RowError("unsupported", f"{error}{nearest}") from None
         except RefusedError as error:
             raise RowError("unsupported", str(error)) from None
+
+    def fitted(self, workload: Workload) -> Workload | None:
+        try:
+            self.require_options()
+            self._plan(workload)
+        except RefusedShapeError:
+            shapes = self.nearest_shapes(workload)
+            return workload.create({**workload.params, **shapes[0]}) if shapes else None
+        except (RefusedError, RowError):
+            return None
+        return workload
+
+    def core_peak_gflops(self, workload: Workload | None) -> float | None:
+        """Only for a module that runs on one core."""
+        macs = self.device.peak_macs.get(workload.compute_type or "") if workload else None
+        is_alone = self.options.rows == self.options.cols == 1
+        return 2 * macs * self.options.clock_ghz if macs and is_alone else None
 
     def nearest_shapes(self, workload: Workload) -> list[Values]:
         """The nearest that the case can be padded to, and the nearest that lies within it."""
         names = _OPS[workload.name][1]
         sizes = [workload.params[name] for name in names]
 
-        def nearest(is_allowed: Callable[[int, int], bool]) -> list[Values]:
-            sides = ([x for x in _sizes_near(size) if is_allowed(x, size)] for size in sizes)
+        def nearest(is_allowed: Callable[[int, int], bool], grains: Sequence[int]) -> list[Values]:
+            sides = ([x for x in _sizes_near(y, grains) if is_allowed(x, y)] for y in sizes)
             shapes = sorted(
                 itertools.product(*sides),
                 key=lambda shape: sum(
@@ -101,7 +119,11 @@ class Planner:
             named = (dict(zip(names, shape, strict=True)) for shape in shapes[:_MAX_TRIES])
             return list(itertools.islice((x for x in named if self._takes(workload, x)), 1))
 
-        return nearest(operator.ge) + nearest(operator.le) or nearest(lambda *_: True)
+        def among(is_allowed: Callable[[int, int], bool]) -> list[Values]:
+            """Where few tiles have a ukernel, the tries run out before they reach one."""
+            return nearest(is_allowed, _GRAINS) or nearest(is_allowed, _COARSE_GRAINS)
+
+        return among(operator.ge) + among(operator.le) or among(lambda *_: True)
 
     def _takes(self, workload: Workload, sizes: Values) -> bool:
         with contextlib.suppress(RefusedError, UsageError):
@@ -120,9 +142,17 @@ class Planner:
         return Product(name, tiling, ukernels)
 
 
-def _sizes_near(size: int) -> list[int]:
-    multiples = {x for grain in _GRAINS for x in (round_up(size, grain), size // grain * grain)}
-    return sorted({size, *_GRAINS, *multiples} - {0})
+def _sizes_near(size: int, grains: Sequence[int]) -> list[int]:
+    multiples = {x for grain in grains for x in (round_up(size, grain), size // grain * grain)}
+    return sorted({size, *grains, *multiples} - {0})
+
+
+def _offered(workload: Workload, sizes: Values) -> str:
+    """The compiler does not pad, so the caller would, with zeros."""
+    if any(size < workload.params[name] for name, size in sizes.items()):
+        return format_values(sizes)
+    added = workload.create({**workload.params, **sizes}).flops / workload.flops - 1
+    return f"{format_values(sizes)} (padding to it adds {100 * added:.3g}% of work)"
 
 
 def caveats(workload: Workload | None, options: Options) -> list[str]:
@@ -159,15 +189,16 @@ def _plan_attention(planner: Planner, op: Attention) -> ArrayPlan:
         raise RefusedError(f"a core's L1 holds a softmax row of up to {longest}, not Sk={op.Sk}")
     shared = {"B": op.B * op.Hkv, "M": op.H // op.Hkv * op.Sq, "dtype": op.dtype}
     scores = Matmul.create({**shared, "N": op.Sk, "K": op.D})
-    values = Matmul.create({**shared, "N": op.D, "K": op.Sk, "out": op.dtype})
+    out = op.dtype if planner.device.shuffles_and_narrows else "f32"
+    values = Matmul.create({**shared, "N": op.D, "K": op.Sk, "out": out})
     products = (_cut_to_fit(planner, "scores", scores), _cut_to_fit(planner, "values", values))
     return ArrayPlan(products, softmax)
 
 
 def _cut_to_fit(planner: Planner, name: str, op: Matmul) -> Product:
     """Each matmul of attention is a module of its own, so its caller is free to slice the queries
-    or use fewer columns until there is a ukernel for the tile."""
-    options = planner.options
+    or use fewer columns until there is a ukernel for the tile. Ukernels get one head at a time."""
+    options, batch = planner.options, 1 if planner.role == "builtin" else op.B
     if options.enables("matmul"):
         options = replace(options, ukernel_set="matmul")
     slices = [op.M, *(rows for rows in _QUERY_SLICES if rows < op.M and op.M % rows == 0)]
@@ -175,11 +206,11 @@ def _cut_to_fit(planner: Planner, name: str, op: Matmul) -> Product:
     for cols, rows in itertools.product(_halvings(options.cols), slices):
         narrowed = replace(planner, options=replace(options, cols=cols))
         try:
-            product = narrowed.product(name, replace(op, M=rows))
+            product = narrowed.product(name, replace(op, B=batch, M=rows))
         except RefusedShapeError as error:
             refusals.append(error)
         else:
-            return replace(product, launches=op.M // rows, shares_b=True)
+            return replace(product, launches=op.B // batch * op.M // rows, b_reuse=op.M // rows)
     raise RefusedShapeError(f"in the matmul for the {name}, {refusals[0]}")
 
 

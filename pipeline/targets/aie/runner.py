@@ -2,7 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...core.errors import RowError
@@ -18,7 +18,7 @@ from ..runner import Binary, DeviceRunner
 from .compiler import REBUILT_TIMING_BINARY, TIMING_BINARY, needs_timing_binary
 from .devices import Device
 from .install import find_install
-from .options import Options, options_of
+from .options import KERNEL, PDI_LOAD, RECONFIGURATION, Options, options_of
 from .presence import device_problem, locked_memory_limit
 
 
@@ -26,13 +26,20 @@ def _device_flags(driver: str, options: Options) -> list[str]:
     """The whole grid, even for a module that uses less. xrt-lite has no default for it."""
     prefix = driver.replace("-", "_")
     grid = {"rows": options.device_rows, "cols": options.device_cols}
-    flags = [f"--{prefix}_n_core_{name}={count}" for name, count in grid.items()]
+    values: dict[str, object] = {f"n_core_{name}": count for name, count in grid.items()}
+    values |= {"cmd_chain": int(options.cmd_chain), "power_mode": options.power_mode}
+    flags = [f"--{prefix}_{name}={value}" for name, value in values.items() if value]
     return [f"--device={driver}", *(flags if driver != "xrt" else ())]
 
 
 def repeat_flags(driver: str, options: Options) -> list[str]:
-    flag = f"--{driver.replace('-', '_')}_n_kernel_runs={options.repeats}"
-    return [flag] if options.repeats > 1 else []
+    """Each count is 1 by default."""
+    counts = {
+        KERNEL: {"kernel_runs": options.repeats},
+        RECONFIGURATION: {"kernel_runs": 0, "reconfigure_runs": options.repeats},
+        PDI_LOAD: {"kernel_runs": 0, "reconfigure_runs": 0, "pdi_loads": options.repeats},
+    }[options.measures]
+    return [f"--{driver.replace('-', '_')}_n_{name}={x}" for name, x in counts.items() if x != 1]
 
 
 def batch_flag(options: Options) -> str:
@@ -111,11 +118,12 @@ class NpuExecutor(ToolsExecutor):
     def _timed_load(self, request: LoadRequest, checker: Checker) -> Turns:
         options = self._options
         flags = [*self._timed_flags, batch_flag(options)]
-        device_us = self._benchmark(request, flags)
+        # The first call creates the hardware context (direct_command_buffer.cc:1001).
+        device_us = self._benchmark(replace(request, warmup=max(request.warmup, 1)), flags)
         yield
         verdicts = []
         # Older builds' benchmark tool cannot write outputs. Replicated calls are wrong by design.
-        if options.call_replication == 1:
+        if options.kernel_calls == 1:
             self._run(self._timed_flags, request.call_s)
             verdicts.append(self._check(checker))
         return LoadResult(device_us, None, verdicts, self._engine)

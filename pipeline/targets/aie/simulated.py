@@ -15,10 +15,10 @@ from ..simulation import SimulationRunner, stack_flag, workload_of
 from .base import AieTarget
 from .calibration import estimate_time, load_calibration
 from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device
-from .options import Options, options_of, simulation_parameters
+from .options import KERNEL, Options, options_of, simulation_parameters
 from .planning import PLANNED_OPS, ArrayPlan, Planner, caveats
 from .simulation import arithmetic_of, build_simulation
-from .time_model import NoFigureError
+from .time_model import NoFigureError, lower_bound
 
 # Attention's dots, scores and weights are whole tensors on the host.
 _BYTES_PER_SCORE = 16
@@ -42,10 +42,12 @@ class SimulatedAie(AieTarget):
 
     def describe(self, context: Context) -> dict[str, str]:
         device = self.device
-        bandwidth = load_calibration().parameters.bandwidth_gbs[device.name]
+        calibration = load_calibration()
+        model = f"{calibration.parameters.bandwidth_gbs[device.name]:.1f} GB/s"
+        model = model if calibration.scores[device.name].is_trusted else "only a lower bound"
         return {
             "simulates": f"{device.name} ({device.products}), {device.rows}x{device.cols} cores",
-            "time model": f"{device.clock_ghz} GHz, {bandwidth:.1f} GB/s; nothing runs on an NPU",
+            "time model": f"{device.clock_ghz} GHz, {model}; nothing runs on an NPU",
         }
 
 
@@ -59,17 +61,26 @@ class SimulationCompiler(Compiler):
         if config.get("form") == "fused":
             raise RowError("unsupported", "the plugin has no fused attention")
         options = options_of(self.device, config)
-        plan = Planner(self.device, options, role).plan(workload)
+        planner = Planner(self.device, options, role)
+        plan = planner.plan(workload)
         if not context.settings.compile_only:
             _require_memory(plan)
         artifact = build_simulation(
             workload, plan, self.device, stack_flag(L1_BYTES), folder, context
         )
-        notes, estimate = [*caveats(workload, options), *_notes(options, role)], None
-        try:
-            estimate = estimate_time(plan, self.device, options)
-        except NoFigureError as error:
-            notes.append(f"no time: {error}")
+        notes, estimate, bound = (
+            [*caveats(workload, options), *_notes(plan, options, role)],
+            None,
+            None,
+        )
+        if options.measures != KERNEL:
+            notes.append(f"no time: the simulation does not model a {options.measures}")
+        else:
+            try:
+                estimate = estimate_time(plan, self.device, options)
+            except NoFigureError as error:
+                bound = lower_bound(plan, self.device, options)
+                notes.append(f"only a bound on its time: {error}")
         return replace(
             artifact,
             ukernel_kind=None,
@@ -77,7 +88,9 @@ class SimulationCompiler(Compiler):
             plan=_stages(plan),
             resources=_resources(plan, options.stack_bytes(role)),
             estimate=estimate,
-            replication=options.call_replication,
+            lower_bound=bound,
+            replication=options.kernel_calls,
+            core_peak_gflops=planner.core_peak_gflops(workload),
             note="; ".join(notes),
         )
 
@@ -95,10 +108,11 @@ def _require_memory(plan: ArrayPlan) -> None:
         )
 
 
-def _notes(options: Options, role: Role) -> list[str]:
+def _notes(plan: ArrayPlan, options: Options, role: Role) -> list[str]:
     count = options.call_replication
+    kinds = {ukernel.kind for product in plan.products for ukernel in product.ukernels}
     notes = {
-        "no matmul ukernel is enabled": role == "builtin" and not options.enables("matmul"),
+        "it uses no matmul ukernel": role == "builtin" and "matmul" not in kinds,
         f"checked with one call of the kernel, and modelled with {count}": count != 1,
     }
     return [text for text, holds in notes.items() if holds]

@@ -65,7 +65,8 @@ class Executable:
 
 def arithmetic_of(plan: ArrayPlan, device: Device) -> Arithmetic:
     called = {(x.kind, x.dtype) for product in plan.products for x in product.ukernels}
-    return device.bf16_arithmetic if ("matmul", "bf16") in called else "ieee"
+    types = {x for each in plan.products for x in (each.tiling.op.dtype, each.tiling.op.out)}
+    return device.arithmetic("bf16" in types, ("matmul", "bf16") in called)
 
 
 def build_simulation(
@@ -103,7 +104,7 @@ def _executable(product: Product, family: Family) -> Executable:
         product.name,
         product.tiling,
         batch,
-        _operands(product.tiling, batch, product.launches if product.shares_b else 1),
+        _operands(product.tiling, batch, product.b_reuse),
         {ukernel.kind: _PREFIX + ukernel.symbol for ukernel in product.ukernels},
         EXECUTABLE_FORMATS[family.architecture],
     )
@@ -144,7 +145,7 @@ def _c_source(ukernel: Ukernel, tiling: Tiling, arithmetic: Arithmetic) -> str:
     macros = {"SYMBOL": _PREFIX + ukernel.symbol}
     sizes = {"TILE_M": tiling.core.m, "TILE_N": tiling.core.n}
     if ukernel.kind == "matmul":
-        operands = ukernel.dtype if arithmetic == "ieee" else arithmetic
+        operands = arithmetic if arithmetic == "bfp16" else ukernel.dtype
         macros[f"OPERANDS_{operands.upper()}"] = ""
         step = tiling.instruction
         sizes |= {"TILE_K": tiling.core.k, "STEP_N": step.n, "STEP_K": step.k}

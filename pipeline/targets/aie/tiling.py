@@ -10,7 +10,7 @@ from ...core.sizes import Tile, halvings
 from ...core.variants import Role
 from ...workloads.matmul import Matmul
 from .devices import L1_BYTES, MEMORY_TILE_BYTES, Device
-from .options import FOUR_LEVEL, Options
+from .options import FOUR_LEVEL, OBJECT_FIFO, PIPELINES, Options
 
 _MIN_SIDE, _MAX_SIDE = 16, 128
 # Where the types have no instruction, the sides are packed by their divisors up to these.
@@ -74,6 +74,7 @@ def largest_factor(size: int, limit: int, multiple: int = 1) -> int:
 
 def choose_tiling(op: Matmul, device: Device, options: Options, role: Role) -> Tiling:
     _require_lowering(op, options)
+    _require_vector_code(op, device, options.calls_matmul_ukernel(role) and not is_transposed(op))
     instruction = _instruction(op, device)
     fitting = _largest_in_l1(op, instruction)
     is_four_level = options.pipeline == FOUR_LEVEL
@@ -99,12 +100,35 @@ def choose_tiling(op: Matmul, device: Device, options: Options, role: Role) -> T
 
 
 def _require_lowering(op: Matmul, options: Options) -> None:
+    if options.pipeline not in PIPELINES or options.lowering != OBJECT_FIFO:
+        name = options.lowering if options.pipeline in PIPELINES else options.pipeline
+        raise RefusedError(f"the planner does not model the pipeline {name}")
     if op.transpose_a and op.transpose_b:
         raise RefusedError("the compiler takes one transposed operand, not both")
     if op.transpose_a and op.dtype == "i8":
         raise RefusedError("the compiler cannot lower the transpose of an i8 A")
     if op.layout == "blocked" and options.pipeline != FOUR_LEVEL:
         raise RefusedError(f"only pipeline={FOUR_LEVEL} takes blocked operands")
+
+
+def is_transposed(op: Matmul) -> bool:
+    """No ukernel matches such a matmul, so its code is generated (AMDAIELowerToUKernels.cpp:99)."""
+    return op.transpose_a or op.transpose_b
+
+
+def _require_vector_code(op: Matmul, device: Device, has_ukernel: bool) -> None:
+    """By VectorToAIEVecConversions.cpp:107-126, and the asserts of AIEVecToLLVM.cpp:476 and 744."""
+    has_instruction = (op.dtype, op.acc) in device.instructions
+    if op.out == "f16" != op.acc or (has_instruction and op.dtype == "f16"):
+        raise RefusedError("the compiler has no vector code for f16")
+    if has_instruction and not has_ukernel and op.dtype not in device.vectorised:
+        raise RefusedError(
+            f"the compiler generates no {op.dtype} matmul for {device.name}; only its ukernels, "
+            "in `builtin`, have one, and they take no transpose"
+        )
+    lacks = {"narrow to bf16": op.out == "bf16", "transpose": has_instruction and is_transposed(op)}
+    if not device.shuffles_and_narrows and (step := next(filter(lacks.get, lacks), None)):
+        raise RefusedError(f"the compiler can {step} only for npu1")
 
 
 def _instruction(op: Matmul, device: Device) -> Tile:

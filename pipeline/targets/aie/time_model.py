@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from ...core.dtypes import ELEMENT_TYPES
+from ...results.rows import LowerBound
 from .devices import Device
 from .options import Options
 from .planning import ArrayPlan, Product, Softmax
@@ -66,6 +67,31 @@ class Cost:
 
 class NoFigureError(Exception):
     """Nothing that has been published supports a time."""
+
+
+def least_time(
+    macs: int, dtype: str, read: int, written: int, device: Device, options: Options
+) -> LowerBound:
+    """At every core's peak, and with every channel to and from memory full. Nothing is fitted."""
+    cycles_per_us, peak = 1e3 * options.clock_ghz, device.peak_macs.get(dtype)
+    compute_us = macs / (peak * options.rows * options.cols) / cycles_per_us if peak else None
+    width = options.cols * _COLUMN_CHANNELS * _CHANNEL_BYTES
+    memory_us = max(read, written) / width / cycles_per_us
+    return LowerBound(
+        time_us=max(compute_us or 0, memory_us), compute_us=compute_us, memory_us=memory_us
+    )
+
+
+def lower_bound(plan: ArrayPlan, device: Device, options: Options) -> LowerBound:
+    """Of the plan's matmuls, with the bytes that their tilings move."""
+    macs = read = written = 0
+    for product in plan.products:
+        tiling = product.tiling
+        *inputs, result = _transfers(product, tiling.op.B * math.prod(tiling.array_grid))
+        macs += product.launches * tiling.op.flops // 2 * options.call_replication
+        read += product.launches * sum(each.size for each in inputs)
+        written += product.launches * result.size
+    return least_time(macs, plan.products[0].tiling.op.dtype, read, written, device, options)
 
 
 def kernel_name(product: Product, device: Device, options: Options) -> str:

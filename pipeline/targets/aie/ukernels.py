@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ...workloads.matmul import Matmul
 from .devices import Device
 from .options import Options
-from .tiling import RefusedError, RefusedShapeError, Tiling
+from .tiling import RefusedError, RefusedShapeError, Tiling, is_transposed
 
 # The tiles that have a ukernel: by device and compiler, then by kind and the type of the first
 # operand.
@@ -53,8 +53,10 @@ def has_ukernels(device: Device, options: Options) -> bool:
 
 def require_kinds(op: Matmul, device: Device, options: Options) -> None:
     """Refuse an op that needs a kind of ukernel that the plugin lacks at every size."""
-    if options.enables("matmul") and (op.transpose_a or op.transpose_b):
-        raise RefusedError("the matmul ukernels take no transposed operand")
+    if op.has_batch and _kinds(op, options):
+        raise RefusedError(
+            "the ukernels take no batch, whose tiles have rank 7 (AMDAIELowerToUKernels.cpp:78)"
+        )
     kinds = _kinds(op, options)
     tiles = _TILES[device.name, options.ukernel_compiler]
     if missing := [kind for kind, dtype in kinds.items() if (kind, dtype) not in tiles]:
@@ -76,7 +78,9 @@ def ukernels_for(tiling: Tiling, device: Device, options: Options) -> list[Ukern
 def _kinds(op: Matmul, options: Options) -> dict[str, str]:
     """The kinds of ukernel that a matmul calls, each with the type of its first operand."""
     kinds = {"matmul": op.dtype, "zero_fill": op.acc}
-    if op.out == "i8" and op.bias == "none":
+    if is_transposed(op):
+        del kinds["matmul"]
+    if op.out == "i8" and op.bias == "none" and op.multiplier == 1:
         kinds["trunci"] = op.acc
     return {kind: dtype for kind, dtype in kinds.items() if options.enables(kind)}
 

@@ -39,7 +39,9 @@ class CpuTarget(Target):
     )
     defaults = MappingProxyType({"cpu": "host", "data_tiling": AUTO, "family": "auto", "flags": []})
     takes_user_kernels = True
-    provides = frozenset({"constant weights", "quantised weights", "dynamic sizes"})
+    provides = frozenset(
+        {"constant weights", "quantised weights", "dynamic sizes", "multiplier", "batch of one"}
+    )
     compiler = CpuCompiler()
     runner = CpuRunner()
 

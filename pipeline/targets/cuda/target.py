@@ -41,7 +41,7 @@ class CudaTarget(Target):
     variants = (OFF, CUSTOM)
     options = (Parameter("arch", _arch, ("sm",)), Parameter("block", _block), FLAGS)
     defaults = MappingProxyType({"arch": "host", "block": DEFAULT_BLOCK, "flags": []})
-    provides = frozenset({"quantised weights", "dynamic sizes"})
+    provides = frozenset({"quantised weights", "dynamic sizes", "multiplier", "batch of one"})
     compiler = CudaCompiler()
     runner = CudaRunner()
     smoke_case = "matmul M=128 N=128 K=128 dtype=f16"

@@ -64,6 +64,8 @@ class Slice(NamedTuple):
 class Attention(AttentionProblem, Workload):
     name = "attention"
     family = "attention"
+    soak_sizes = ("B", "Sq", "Sk", "D")
+    soak_defaults = "B=2 H=4 Hkv=1,2,4 Sq=300 Sk=300 D=128 dtype=f32,bf16 causal=false,true"
     aliases = ("sdpa", "flash_attention", "scaled_dot_product_attention")
     has_forms = True
     parameters = (

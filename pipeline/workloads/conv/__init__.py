@@ -52,6 +52,8 @@ def _text(sides: Sequence[int]) -> int | str:
 class Conv(ConvProblem, Workload):
     name = "conv"
     family = "convolution"
+    soak_sizes = ("N", "C", "H", "W", "F")
+    soak_defaults = "N=2 C=96 H=40 W=40 F=96 kernel=1,3 stride=1,2 padding=0,1 layout=nchw,nhwc"
     aliases = ("convolution", "conv1d", "conv2d")
     parameters = (
         Parameter("N", integer(), ("B", "batch")),

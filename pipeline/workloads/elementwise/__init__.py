@@ -26,6 +26,8 @@ class Elementwise(Workload):
     measures_bandwidth = True
     signed_zeros = True
     fills = ("special", "real")
+    soak_sizes = ("n",)
+    soak_defaults = "n=100000"
 
     a: tuple[int, ...]
     b: tuple[int, ...]

@@ -27,6 +27,8 @@ _DEFAULTS = {"transpose_b": False, "routing": "even"}
 class GroupedMatmul(GroupedProblem, Workload):
     name = "grouped_matmul"
     family = "experts"
+    soak_sizes = ("E", "M", "N", "K")
+    soak_defaults = "E=8 M=200 N=300 K=300 dtype=f32,bf16"
     aliases = ("grouped_mm", "grouped_gemm", "moe_matmul")
     parameters = (
         Parameter("E", integer(1, MAX_EXPERTS), ("experts", "num_experts")),

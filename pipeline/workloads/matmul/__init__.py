@@ -45,6 +45,8 @@ class Matmul(MatmulProblem, Workload):
     family = "matmul"
     aliases = ("gemm", "batch_matmul", "bmm")
     presets: ClassVar[Mapping[str, Values]] = {"matmul4d": {"layout": "blocked"}}
+    soak_sizes = ("B", "M", "N", "K")
+    soak_defaults = "M=600 N=600 K=600 dtype=f32,bf16,i8,i32 transpose_b=false,true"
     parameters = (
         Parameter("B", integer(), ("batch",)),
         Parameter("M", integer()),
@@ -59,6 +61,8 @@ class Matmul(MatmulProblem, Workload):
         Parameter("acc", _dtype, ("acc_dtype", "accumulator")),
         Parameter("out", _dtype, ("out_dtype", "output")),
         Parameter("shift", integer(0, 31)),
+        Parameter("multiplier", integer()),
+        Parameter("batched", boolean),
         *quantised.PARAMETERS,
         Parameter("constant_b", boolean, ("constant", "const", "constant_weights")),
         Parameter("dynamic", _dynamic),
@@ -78,6 +82,8 @@ class Matmul(MatmulProblem, Workload):
             "acc": wide,
             "out": given.get("acc", wide),
             "shift": DEFAULT_SHIFT if given.get("out") == "i8" else 0,
+            "multiplier": 1,
+            "batched": False,
             **quantised.DEFAULTS,
             "constant_b": is_quantised,
             "dynamic": "",
@@ -98,8 +104,10 @@ class Matmul(MatmulProblem, Workload):
         results = (op.acc, *ELEMENT_TYPES[op.acc].narrows_to)
         if op.out not in results:
             raise UsageError(f"out={op.out}: a sum in {op.acc} can give {' or '.join(results)}")
-        if op.shift and op.out != "i8":
-            raise UsageError("shift needs out=i8")
+        if (op.shift or op.multiplier > 1) and op.out != "i8":
+            raise UsageError(f"{'shift' if op.shift else 'multiplier'} needs out=i8")
+        if op.batched and (op.B > 1 or op.layout == "blocked" or op.is_quantised):
+            raise UsageError("batched is for a plain matmul with B=1")
         if op.acc == "f16" and op.K > MAX_K_FOR_F16_SUMS:
             raise UsageError(f"acc=f16 is too inexact to check past K={MAX_K_FOR_F16_SUMS}")
         _require_open_sizes(op)
@@ -117,6 +125,8 @@ class Matmul(MatmulProblem, Workload):
             "constant weights": self.constant_b,
             "quantised weights": self.is_quantised,
             "dynamic sizes": bool(self.dynamic),
+            "multiplier": self.multiplier > 1,
+            "batch of one": self.batched,
         }
         return frozenset(filter(marks.get, marks))
 
@@ -166,15 +176,20 @@ class Matmul(MatmulProblem, Workload):
     def block_float_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
         return block_float_reference(self, inputs, fill)
 
+    def truncating_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        return matmul_reference(self, inputs, fill, truncates=self.dtype == "bf16")
+
     def working_bytes(self, baselines: bool) -> int:
         # The reference holds C several times over in 64 bits. A baseline may widen to float64.
         widened = 16 * sum(each.size for each in self.signature.inputs) if baselines else 0
         return 40 * self.sums.size + widened + 3 * self.N * self.K * self.is_quantised
 
     def gpu_baselines(self) -> list[Baseline]:
-        return [] if self.is_quantised else cublas_baselines(self)
+        return [] if self.is_quantised or self.multiplier > 1 else cublas_baselines(self)
 
     def baselines(self) -> list[Baseline]:
+        if self.multiplier > 1:
+            return []
         return quantised_baselines(self) if self.is_quantised else matmul_baselines(self)
 
 

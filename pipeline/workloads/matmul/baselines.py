@@ -109,7 +109,7 @@ def cublas_baselines(op: MatmulProblem) -> list[Baseline]:
 
 def _cublas(op: MatmulProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:
     torch = library.module
-    multiply, (a, b) = torch.bmm if op.B > 1 else torch.mm, _oriented(op, *inputs)
+    multiply, (a, b) = torch.bmm if op.has_batch else torch.mm, _oriented(op, *inputs)
     widening = {} if op.dtype == "f32" else {"out_dtype": torch.float32}
 
     def call(outputs: Sequence[Any]) -> None:
@@ -164,7 +164,7 @@ def native_product(op: MatmulProblem, library: Library) -> Product:
     def multiply(a: Any, b: Any, total: Any) -> None:
         operands = (*_oriented(op, a, b), total)
         # PyTorch has no batched form of it.
-        for left, right, out in zip(*operands, strict=True) if op.B > 1 else [operands]:
+        for left, right, out in zip(*operands, strict=True) if op.has_batch else [operands]:
             library.module._int_mm(left, right, out=out)
 
     return multiply
@@ -173,7 +173,7 @@ def native_product(op: MatmulProblem, library: Library) -> Product:
 def _addmm(op: MatmulProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:
     """The product accumulates onto the bias, which saves a pass over the result."""
     torch, widen = library.module, _widener(op, library)
-    multiply_add = torch.baddbmm if op.B > 1 else torch.addmm
+    multiply_add = torch.baddbmm if op.has_batch else torch.addmm
     sums = None if op.out == "f32" else library.empty(op.sums.shape, np.float32)
 
     def call(outputs: Sequence[Any]) -> None:

@@ -14,7 +14,7 @@ from .problem import MatmulProblem
 
 
 def prepacking_baselines(op: MatmulProblem) -> list[Baseline]:
-    if op.B > 1 or op.transpose_a or op.has_epilogue:
+    if op.has_batch or op.transpose_a or op.has_epilogue:
         return []
     (result,), features, baselines = op.signature.results, {*cpu_identity()[1]}, []
     has_bf16 = op.dtype == "bf16" and features & {"avx512_bf16", "amx_bf16"}

@@ -23,6 +23,10 @@ class MatmulProblem:
     acc: str
     out: str
     shift: int
+    # What a sum is multiplied by, in 64 bits, before the shift.
+    multiplier: int
+    # Whether a batch of 1 is still a dimension.
+    batched: bool
     # The type of B's codes, or `none`. The next four describe quantised weights.
     weights: str
     group: int
@@ -38,6 +42,10 @@ class MatmulProblem:
         return self.weights != "none"
 
     @property
+    def has_batch(self) -> bool:
+        return self.B > 1 or self.batched or "B" in self.dynamic
+
+    @property
     def b_parts(self) -> dict[str, TensorType]:
         if not self.is_quantised:
             return {"b": self._tensor(self.indices[2], self.dtype)}
@@ -50,7 +58,7 @@ class MatmulProblem:
         """The loops, then the indices of A, B and C: a letter each, in capitals for blocks."""
         if self.layout == "blocked":
             return "MNKmnk", "MKmk", "NKkn", "NMmn"
-        batch = "b" if self.B > 1 or "B" in self.dynamic else ""
+        batch = "b" * self.has_batch
         a, b = ("km" if self.transpose_a else "mk"), ("nk" if self.transpose_b else "kn")
         return f"{batch}mnk", batch + a, batch + b, f"{batch}mn"
 

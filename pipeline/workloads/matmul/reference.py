@@ -14,17 +14,21 @@ from .problem import MatmulProblem
 # The K roundings of a sum add up as a random walk. With this margin on its width, a correct
 # kernel leaves the bound less than once in 10^13 elements; docs/checking.md has the reasoning.
 ERROR_MARGIN = 6
+# Truncated terms all err one way, each by less than one roundoff of the partial sum on average.
+_DRIFT_MARGIN = 2
 
 
-def matmul_reference(op: MatmulProblem, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+def matmul_reference(
+    op: MatmulProblem, inputs: Sequence[Array], fill: Fill, truncates: bool = False
+) -> list[Expected]:
     slices, bias = _slices(op, *inputs[:2]), list(inputs[2:])
     if op.sums.element.is_integer:
         return [integer_reference(op, slices, bias)]
-    return [float_reference(op, slices, bias, exact=fill == "integers")]
+    return [float_reference(op, slices, bias, fill == "integers", truncates)]
 
 
 def block_float_reference(op: MatmulProblem, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
-    (expected,) = matmul_reference(op, inputs, fill)
+    (expected,) = matmul_reference(op, inputs, fill, truncates=True)
     # Small whole numbers fit their blocks, so they stay exact.
     if expected.bound is None:
         return [expected]
@@ -68,12 +72,16 @@ def integer_reference(
             total += (product(a >> 16, b_low) + product(a_low, b >> 16)) << 16
     for each in bias:
         total += each
-    shifted = total.astype(np.int32) >> op.shift
+    shifted = total.astype(np.int32) * np.int64(op.multiplier) >> op.shift
     return Expected(_as_stored(op, shifted.astype(ELEMENT_TYPES[op.out].numpy).astype(np.int64)))
 
 
 def float_reference(
-    op: MatmulProblem, slices: Iterable[tuple[Array, Array]], bias: list[Array], exact: bool
+    op: MatmulProblem,
+    slices: Iterable[tuple[Array, Array]],
+    bias: list[Array],
+    exact: bool,
+    truncates: bool = False,
 ) -> Expected:
     total = np.zeros(op.unblocked.sums.shape, np.float64)
     squares = np.zeros(op.unblocked.sums.shape, np.float32)
@@ -90,7 +98,7 @@ def float_reference(
     # In any order of summation, the partial sums stay within about this distance of zero.
     bound = np.sqrt(squares, out=squares)
     bound += np.abs(total)
-    bound *= ERROR_MARGIN * roundoff * math.sqrt(op.K)
+    bound *= roundoff * (ERROR_MARGIN * math.sqrt(op.K) + _DRIFT_MARGIN * op.K * truncates)
     # A device may flush a subnormal result.
     bound += ELEMENT_TYPES[op.out].smallest_normal
     return Expected(_as_stored(op, total), _as_stored(op, bound))

@@ -54,6 +54,8 @@ class Step(NamedTuple):
 class PagedAttention(PagedAttentionProblem, TaskGraph):
     name = "paged_attention"
     family = "attention"
+    soak_sizes = ("B", "context")
+    soak_defaults = "B=4 H=8 Hkv=2,8 D=64,128 P=16,64 context=600"
     aliases = ("paged",)
     presets: ClassVar[Mapping[str, Values]] = {
         "paged_attention_unroll": {"cut": "unroll"},

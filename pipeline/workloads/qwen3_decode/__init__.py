@@ -27,6 +27,8 @@ _ALWAYS_NAMED = ("B", "context", "layers")
 class Qwen3Decode(Qwen3DecodeProblem, Workload):
     name = "qwen3_decode"
     family = "graph"
+    soak_sizes = ("B", "context")
+    soak_defaults = "case=small"
     aliases = ("qwen3_14b_decode", "qwen3")
     parameters = (
         *HEAD_PARAMETERS,

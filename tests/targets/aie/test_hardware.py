@@ -11,6 +11,7 @@ import pytest
 import ukbench
 from support import OTHER_IREE, command, reproduce, wait_for
 from support.npu import StandInMachine
+from ukbench.history.records import record_of
 from ukbench.process.locks import hold_device
 
 CASE = "matmul M=128 N=256 K=128 dtype=bf16"
@@ -107,8 +108,9 @@ def test_a_wrong_call_of_either_binary_gets_no_time(knobs, monkeypatch):
 def test_only_npu4s_bf16_ukernel_is_allowed_block_floating_point(dumps, monkeypatch):
     machine = StandInMachine(monkeypatch, "RyzenAI-npu6", dumps=dumps)
     off, builtin = machine.run(CASE, target="npu4", check_only=True).values()
-    assert [(x.status, x.arithmetic) for x in (off, builtin)] == [("ok", "ieee"), ("ok", "bfp16")]
-    assert off.checks[-1].relative_error < 1e-6
+    assert (builtin.status, builtin.arithmetic) == ("ok", "bfp16")
+    # VectorToAIEVecConversions.cpp:117-126
+    assert (off.status, "generates no bf16 matmul" in off.message) == ("compile-error", True)
     assert 0.008 < builtin.checks[-1].relative_error < 0.011
     assert ("are not known" in builtin.message) != dumps
     assert not any(LOOP in flags for flags in machine.calls("iree-compile"))
@@ -289,3 +291,31 @@ def test_the_stand_ins_refuse_what_the_real_tools_would(tool, flag, monkeypatch)
         for more in ([], [flag])
     ]
     assert (statuses[0], bool(statuses[1])) == (0, True)
+
+
+def test_a_bf16_result_that_is_rounded_down_passes(monkeypatch):
+    """run.py:1728 expects 302 for 101 x 3."""
+    (row,) = StandInMachine(monkeypatch).run(f"{CASE} out=bf16", ukernels="off").values()
+    assert (row.status, row.arithmetic) == ("ok", "truncating")
+    # Rounding to the nearest would give about half of this.
+    assert row.checks[-1].relative_error > 0.0025
+
+
+def test_a_slow_kernel_is_warmed_up_too(monkeypatch):
+    """The first call creates the hardware context (direct_command_buffer.cc:1001)."""
+    machine = StandInMachine(monkeypatch, kernel_us=5000)
+    (row,) = machine.run(CASE, ukernels="off", warmup=None, loops=None).values()
+    assert {x for load in row.samples.device_us for x in load} == {5000}
+
+
+def test_a_cores_share_of_its_peak_and_a_reconfiguration_reach_the_history(monkeypatch):
+    machine = StandInMachine(monkeypatch, kernel_us=80)
+    alone = {"rows": 1, "cols": 1, "call_replication": 100, "repeats": 1, "power_mode": "turbo"}
+    metrics = []
+    for config in (alone, {"measures": "reconfiguration"}):
+        machine.run("matmul M=N=K=32 dtype=bf16", ukernels="off", config=config)
+        metrics.append(record_of(ukbench.load_results("out")).rows[0].metrics)
+    # iree-amd-aie's issue 1198: 128 multiply-adds in a cycle, at 1.6 GHz.
+    assert metrics[0]["core_percent_of_peak"] == pytest.approx(1e4 * 32**3 / (80 * 128 * 1600))
+    assert metrics[1]["reconfigure_us"] == 90
+    assert "--amdxdna_power_mode=turbo" in machine.calls("iree-benchmark-module")[0]

@@ -43,8 +43,6 @@ def matmul(sizes, rest):
             (256, 512),
             (1024, 1024),
         ),
-        ("npu4", (512, 512, 512), "bf16", (32, 32), (32, 64, 128), (128, 256), (512, 512)),
-        ("npu4", (64, 64, 64), "bf16", (16, 8), (32, 64, 64), (64, 64), (64, 64)),
     ],
 )
 def test_tiles(device, sizes, types, core, steps, array, four_level):
@@ -56,6 +54,17 @@ def test_tiles(device, sizes, types, core, steps, array, four_level):
     ]
     assert [each.core for each in tilings] == [(*core, k) for k in steps]
     assert [each.array[:2] for each in tilings] == [array, four_level, array]
+
+
+@pytest.mark.parametrize(("side", "core"), [(512, (32, 32, 128)), (64, (16, 8, 64))])
+def test_npu4s_bf16_tiles(side, core):
+    assert plan("npu4", matmul([side] * 3, "bf16"), "builtin").products[0].tiling.core == core
+
+
+def test_builtin_generates_the_code_of_a_transposed_matmul():
+    """AMDAIELowerToUKernels.cpp:99"""
+    (product,) = plan("npu1", matmul([256] * 3, "bf16 transpose_b=1"), "builtin").products
+    assert [each.kind for each in product.ukernels] == ["zero_fill"]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +99,14 @@ def test_what_upstreams_ci_compiles_is_accepted(device, sizes, rest, variant, co
     ("device", "case", "variant", "config", "told"),
     [
         ("npu1", matmul((67, 64, 64), "bf16"), "off", "", "M=67 is not a multiple of 4"),
-        ("npu4", matmul((68, 64, 64), "bf16"), "off", "", "work: M=80 N=64 K=64 or M=64 N=64 K=64"),
+        ("npu4", matmul((68, 64, 64), "i8"), "off", "", "M=72 N=64 K=64 (padding to it adds 5.88%"),
+        # VectorToAIEVecConversions.cpp:117-126, 212-227 and 1038
+        ("npu4", matmul((64, 64, 64), "bf16"), "off", "", "generates no bf16 matmul"),
+        ("npu1", matmul((64, 64, 64), "f16"), "off", "", "no vector code for f16"),
+        # AMDAIELowerToUKernels.cpp:78-83
+        ("npu1", matmul((256, 256, 256), "bf16 B=2"), "builtin", "", "take no batch"),
+        # AIEVecToLLVM.cpp:476, 723 and 744
+        ("npu4", matmul((64, 64, 64), "bf16 out=bf16"), "builtin", "", "narrow to bf16 only"),
         ("npu1", matmul((64, 64, 40), "bf16"), "off", "", "tiles of 32 do not cover K=40"),
         ("npu1", matmul((1, 64, 64), "f32"), "off", "", "too few for rows=4"),
         ("npu1", matmul((128, 128, 16384), "bf16"), "off", "pipeline=4-level", "have 2097152"),
@@ -100,7 +116,7 @@ def test_what_upstreams_ci_compiles_is_accepted(device, sizes, rest, variant, co
         ("npu1", matmul((256, 256, 256), "i8 out=i8"), "builtin", "", "no chess trunci ukernel"),
         ("npu1", matmul((256, 256, 256), "f32"), "builtin", "", "matmul ukernel for f32"),
         ("npu1", matmul((256, 256, 256), "bf16"), "builtin", "ukernel_compiler=peano", "only for"),
-        ("npu4", matmul((256, 256, 256), "i8 transpose_b=1"), "builtin", "", "no transposed"),
+        ("npu4", matmul((256, 256, 256), "i8 transpose_b=1"), "builtin", "", "transpose only"),
         ("npu1", matmul((64, 64, 64), "i8 transpose_a=1"), "off", "", "transpose of an i8 A"),
         ("npu1", matmul((64, 64, 64), "f32 transa=1 transb=1"), "off", "", "not both"),
         ("npu4", matmul((100, 100, 100), "f32"), "builtin", "", "matmul ukernel for f32"),
@@ -119,15 +135,11 @@ def test_refusals_name_their_cause(device, case, variant, config, told):
 
 # No size helps these. Every other refusal must suggest one.
 NO_UKERNEL = {("npu1", "f32"), ("npu4", "f32"), ("npu1", "i8 out=i8")}
-# The exception: few sizes work here, and the search may stop before it reaches one.
-GIVES_UP = ("npu1", "i8", "builtin")
 
 
-@pytest.mark.xfail(strict=True, reason="only the nearest 1000 shapes are tried")
 def test_a_shape_far_from_any_that_works_gets_a_suggestion():
-    device, types, variant = GIVES_UP
     with pytest.raises(ukbench.RowError, match="The nearest that work"):
-        plan(device, matmul((1, 1, 129), types), variant)
+        plan("npu1", matmul((1, 1, 129), "i8"), "builtin")
 
 
 # A refusal with no suggestion is the slowest kind, so shrinking one would take minutes.
@@ -148,8 +160,8 @@ def test_a_plan_fits_and_covers_or_its_suggestions_do(device, sizes, types, vari
         shapes = [tuple(map(int, shape)) for shape in found]
         lacks_ukernel = variant == "builtin" and (device, types) in NO_UKERNEL
         assert lacks_ukernel == bool(re.search(r"ukernel for \w+( \(|$)", error.message))
-        if (device, types, variant) != GIVES_UP:
-            assert bool(shapes) != lacks_ukernel, error.message
+        lacks_code = (device, types[:4], variant) == ("npu4", "bf16", "off")
+        assert bool(shapes) != (lacks_ukernel or lacks_code), error.message
     for shape in shapes:
         tiling = plan(device, matmul(shape, types), variant, config).products[0].tiling
         counts = (*tiling.core_grid, *tiling.array_grid, tiling.k_steps)
@@ -162,5 +174,5 @@ def test_attention_is_sliced_only_to_reach_a_ukernel():
     case = "attention H=12 S=512 D=64 dtype=bf16"
     assert [x.launches for x in plan("npu1", case).products] == [1, 1]
     scores, values = plan("npu1", case, "builtin").products
-    assert (scores.launches, scores.tiling.cols, str(scores.tiling.core)) == (4, 4, "32x32x64")
-    assert (values.launches, values.tiling.cols, str(values.tiling.core)) == (1, 2, "32x32x128")
+    assert (scores.launches, scores.tiling.cols, str(scores.tiling.core)) == (48, 4, "32x32x64")
+    assert (values.launches, values.tiling.cols, str(values.tiling.core)) == (12, 2, "32x32x128")

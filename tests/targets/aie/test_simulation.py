@@ -23,7 +23,7 @@ CASE = "matmul M=256 N=256 K=256 dtype=bf16"
 @pytest.mark.parametrize(
     ("target", "case", "config", "kinds"),
     [
-        ("npu1-sim", "matmul M=256 N=384 K=256 dtype=bf16 B=2", {}, ["matmul", "zero"]),
+        ("npu1-sim", "matmul M=256 N=384 K=256 dtype=bf16", {}, ["matmul", "zero"]),
         ("npu1-sim", "matmul M=64 N=64 K=64 dtype=i8", {"ukernel_set": "matmul"}, ["matmul"]),
         (
             "npu1-sim",
@@ -40,14 +40,14 @@ CASE = "matmul M=256 N=256 K=256 dtype=bf16"
         ),
         ("npu4-sim", "matmul4d M=128 N=256 K=256 dtype=i8 out=i8 M0=64", {}, None),
         ("npu4-sim", "matmul M=256 N=512 K=128 dtype=i8 out=i8", {}, ["matmul", "trunci", "zero"]),
-        ("npu4-sim", "matmul M=64 N=64 K=64 dtype=bf16 bias=full", {}, ["matmul", "zero"]),
+        ("npu4-sim", "matmul M=256 N=256 K=128 dtype=i8 bias=full", {}, ["matmul", "zero"]),
         ("npu1-sim", "matmul M=96 N=160 K=64 dtype=bf16 transpose_a=true B=3", {}, None),
-        ("npu4-sim", "matmul M=96 N=160 K=64 dtype=i8 transpose_b=true", {"rows": 3}, None),
+        ("npu1-sim", "matmul M=96 N=160 K=64 dtype=i8 transpose_b=true", {"rows": 3}, None),
         ("npu1-sim", "matmul M=21 N=36 K=9 dtype=i32 bias=full", {}, None),
         ("npu1-sim", "matmul M=32 N=32 K=64 dtype=f16 acc=f16", {}, None),
         ("npu4-sim", "bgemm tasks=6 T=64 L=2 Gk=3", {}, None),
         ("npu1-sim", "attention H=2 Sq=256 Sk=128 D=64 dtype=bf16 mask=bool", {}, ["matmul"]),
-        ("npu4-sim", "attention B=2 H=4 Hkv=2 S=256 D=64 dtype=bf16 causal=true", {}, ["matmul"]),
+        ("npu1-sim", "attention B=2 H=4 Hkv=2 S=256 D=64 dtype=bf16 causal=true", {}, ["matmul"]),
         ("npu4-sim", "attention Sq=32 Sk=64 D=32 mask=additive causal=bottom_right", {}, None),
     ],
 )
@@ -81,7 +81,7 @@ def test_a_wrong_plan_gives_a_wrong_result(variant, field, change, region, monke
         )
 
     monkeypatch.setattr(planning.Planner, "product", wrong)
-    (row,) = ukbench.run(CASE, target="npu4-sim", ukernels=variant, out="out").rows
+    (row,) = ukbench.run(CASE, target="npu1-sim", ukernels=variant, out="out").rows
     assert (row.status, row.time_us, row.model) == ("wrong", None, None)
     assert region in row.message
 
@@ -111,8 +111,27 @@ def test_the_wider_bound_is_only_for_the_kernel_that_needs_it(monkeypatch):
     monkeypatch.setattr(simulated, "arithmetic_of", lambda *_: "ieee")
     assert check(CASE, target="npu4-sim", ukernels="on")["builtin"].status == "wrong"
     monkeypatch.setattr(simulated, "arithmetic_of", real)
-    rows = check(CASE, target="npu1-sim") | {"npu4": check(CASE, target="npu4-sim")["off"]}
-    assert all(x.arithmetic == "ieee" and x.checks[1].relative_error < 1e-6 for x in rows.values())
+    for row in check(CASE, target="npu1-sim").values():
+        assert (row.arithmetic, row.checks[1].relative_error < 1e-6) == ("truncating", True)
+
+
+def test_npu4s_ukernels_run_attention_a_head_at_a_time():
+    case = "attention B=2 H=4 Hkv=2 S=256 D=64 dtype=bf16 causal=true"
+    (row,) = check(case, target="npu4-sim", ukernels="on", check_runs=2).values()
+    assert (row.status, [x["launches"] % 4 for x in row.plan]) == ("ok", [0, 0]), row.message
+
+
+@pytest.mark.parametrize(("a", "expected"), [(101, 302), (-101, -304), (100, 300)])
+def test_a_bf16_result_is_rounded_down(a, expected):
+    """iree-amd-aie's run.py:1728 expects 302 for 101 x 3."""
+    (row,) = check(
+        "matmul M=N=K=16 dtype=bf16 out=bf16", target="npu1-sim", ukernels="off"
+    ).values()
+    (3 * np.eye(16)).astype(ml_dtypes.bfloat16).tofile("b.bin")
+    line = [TOOLS / "iree-run-module", f"--module=out/{row.folder}/module.vmfb", "--output=@c.bin"]
+    line += [f"--input=16x16xbf16={x}" for x in (a, "@b.bin", 0)]
+    subprocess.run(line, check=True, capture_output=True)
+    assert (row.status, {*np.fromfile("c.bin", ml_dtypes.bfloat16).tolist()}) == ("ok", {expected})
 
 
 @pytest.mark.parametrize(
@@ -174,13 +193,13 @@ def test_one_report_keeps_measured_and_modelled_apart(capsys):
     assert status == 0
     assert (" on cpu" in measured, "-sim" in measured, "~" in measured) == (True, False, False)
     assert " on cpu" not in modelled
-    assert len(re.findall(r"~[\d.]+ us +extrapolated", modelled)) == 3
+    assert len(re.findall(r"~[\d.]+ us +extrapolated", modelled)) == 2
     assert re.search(r"block floating point \(bfp16\): relative error 1\.\d\d%", modelled)
     rows = {(row.target, row.variant): row for row in ukbench.load_results("out").rows}
     assert {variant for target, variant in rows if target != "cpu"} == {"off", "builtin"}
-    for (target, variant), row in rows.items():
+    for (target, _), row in rows.items():
         timing = {"cpu": "measured"}.get(target, "modelled")
-        assert row.timing == (None if (target, variant) == ("npu4-sim", "off") else timing)
+        assert row.timing == (None if target == "npu4-sim" else timing)
         assert row.config == ({} if target == "cpu" else {"peano_level": 2})
         assert (row.samples is None) == (row.host_total_us is None) == (target != "cpu")
     npu1 = rows["npu1-sim", "builtin"]
@@ -188,7 +207,7 @@ def test_one_report_keeps_measured_and_modelled_apart(capsys):
     assert (npu1.speedup.interval, rows["npu4-sim", "builtin"].speedup) == (None, None)
     assert ukbench.speedup(npu1, over=rows["cpu", "off"]) is None
     assert "benchmark" not in Path("out", npu1.folder, "reproduce.sh").read_text()
-    stored = json.loads(Path("out/results.json").read_text())["rows"][-1]
+    stored = json.loads(Path("out/results.json").read_text())["rows"][-3]
     assert (stored["model"]["extrapolated"], stored["model"]["band_us"]) == (True, None)
 
 

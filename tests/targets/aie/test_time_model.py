@@ -3,6 +3,7 @@
 import runpy
 
 import pytest
+from msgspec.structs import astuple
 
 import ukbench
 from support import CHECKOUT
@@ -31,12 +32,21 @@ def estimate(name, case, variant="builtin", **config):
     return estimate_time(plan, device, options)
 
 
-def test_held_out_shapes_meet_the_goals(script):
+def test_held_out_shapes_meet_the_goal(script):
     errors = script["held_out_errors"]([x for x in script["read_runs"]() if x.tier == "A"])
-    for name, rows, goal in (("npu1", 19, 0.12), ("npu4", 7, 0.25)):
-        held_out = script["of_device"](errors, name)
-        assert len(held_out) == rows
-        assert script["median_error"](held_out) <= goal
+    held_out = script["of_device"](errors, "npu1")
+    assert len(held_out) == 19 and script["median_error"](held_out) <= 0.1
+
+
+def test_a_device_whose_model_loses_to_a_guess_gets_only_a_bound():
+    score = load_calibration().scores["npu4"]
+    assert score.model > score.guess
+    (row,) = ukbench.run("matmul M=N=K=64 dtype=i8", target="npu4-sim", ukernels="off").rows
+    assert (row.time_us, row.lower_bound.time_us > 0) == (None, True)
+
+
+def test_no_published_time_is_below_its_bound(script):
+    assert min(map(min, script["times_over_bounds"](script["read_runs"]()).values())) > 1
 
 
 def test_the_stored_calibration_is_what_the_data_gives(script):
@@ -44,10 +54,12 @@ def test_the_stored_calibration_is_what_the_data_gives(script):
     fresh, stored = script["calibrate"](script["read_runs"]()), load_calibration()
     assert fresh.regions == stored.regions
     for name in DEVICES:
+        assert astuple(fresh.scores[name]) == pytest.approx(astuple(stored.scores[name]), abs=0.01)
         assert fresh.bands[name] == pytest.approx(stored.bands[name], abs=0.011)
     for run in runs:
         assert run.error(fresh.parameters) == pytest.approx(run.error(stored.parameters), abs=0.01)
-        assert not estimate_time(run.plan, run.device, run.options).extrapolated
+        if run.device.name == "npu1":
+            assert not estimate_time(run.plan, run.device, run.options).extrapolated
 
 
 @pytest.mark.parametrize("shape", TRACKED)
@@ -75,11 +87,9 @@ def test_each_limit_is_reached():
 @pytest.mark.parametrize(
     ("device", "case", "config"),
     [
-        ("npu4", BF16, {}),
         ("npu1", I8, {"ukernel_set": "matmul"}),
         ("npu1", "attention S=512 D=128 dtype=bf16", {}),
         ("npu1", "matmul M=4096 N=4096 K=4096 dtype=bf16", {}),
-        ("npu1", f"{BF16} B=2", {}),
         ("npu1", f"{TRACKED[0]} dtype=bf16", {"pipeline": "pack-peel-4-level-tiling"}),
         ("npu1", BF16, {"cols": 2}),
         ("npu1", BF16, {"repeats": 1}),
@@ -96,7 +106,6 @@ def test_outside_the_data_there_is_no_band(device, case, config):
     ("device", "case", "config"),
     [
         ("npu4", I8, {}),
-        ("npu4", BF16, {}),
         ("npu1", f"{TRACKED[0]} dtype=f32", {}),
         ("npu1", "bgemm case=Bgemm64", {}),
         ("npu1", BF16, {"peano_level": 0}),

@@ -1,0 +1,1 @@
+"""Runs seeded random shapes, and shrinks those that fail."""
