@@ -26,7 +26,7 @@ from ..matrix.tracked import Matrix, load_matrix
 from ..results.file import Results
 from ..runner.folders import claim_folder
 from ..runner.planning import RunPlan
-from ..runner.running import run_plan
+from ..runner.running import Interrupted, run_plan
 from ..targets import HOST, TARGETS, find_target
 from ..targets.aie.devices import DEVICES
 from ..toolchain.context import open_context
@@ -48,7 +48,12 @@ _DEVICE_OPTIONS = {"device_rows": "n_core_rows", "device_cols": "n_core_cols", "
 @click.option("--list_tests", is_flag=True, help="Print the selected tests' names, and run none.")
 @click.option("--do_not_run_aie", is_flag=True, help="Only compile.")
 @click.option("--aie_compilation_flags", default="", help="More flags for iree-compile.")
-@click.option("--device_hal", help="amdxdna (the default), xrt-lite or xrt.")
+@click.option(
+    "--device_hal",
+    is_flag=False,
+    flag_value="amdxdna",
+    help="amdxdna (the default), xrt-lite or xrt.",
+)
 @click.option("--amdxdna_n_core_rows", "--xrt_lite_n_core_rows", "n_core_rows", type=int)
 @click.option("--amdxdna_n_core_cols", "--xrt_lite_n_core_cols", "n_core_cols", type=int)
 @click.option("--xrt_dir", expose_value=False, help="Accepted and not used.")
@@ -86,15 +91,21 @@ def upstream_command(**options: Any) -> int:
     def log(results: Results) -> int:
         rows = {key_of(row): row for row in results.rows}
         for test in () if options["soak"] else tests:
-            row = rows[key_of(jobs[test.name])]
+            if not (row := rows.get(key_of(jobs[test.name]))):
+                continue
             click.echo("\n".join(log_lines(test, row)))
             if row.folder:
                 (options["output_dir"] / test.name).symlink_to(row.folder)
         return 0
 
-    plan = _plan(tests, jobs, matrix, options)
-    names = [test.name for test in known]
-    return report_run(lambda: _run(plan, names, options), require_targets=True, then=log)
+    def run() -> Results:
+        try:
+            return _run(_plan(tests, jobs, matrix, options), [x.name for x in known], options)
+        except Interrupted as interrupted:
+            log(interrupted.results)
+            raise
+
+    return report_run(run, require_targets=True, then=log)
 
 
 def is_upstream_line(arguments: Iterable[str]) -> bool:

@@ -45,7 +45,7 @@ class CompiledModule:
 
 
 # In a worker: the functions that are loaded, which are all on one device.
-_loaded: list["_SharingFunction"] = []
+_loaded: list["SharingFunction"] = []
 
 
 class ModuleProgram(CompiledModule):
@@ -59,9 +59,9 @@ class ModuleProgram(CompiledModule):
     @contextlib.contextmanager
     def load(
         self, inputs: Sequence[Array], outputs: Sequence[Array]
-    ) -> Iterator["_SharingFunction"]:
+    ) -> Iterator["SharingFunction"]:
         device = _loaded[0].device if _loaded else None
-        with contextlib.closing(_SharingFunction(self, device, inputs, outputs)) as function:
+        with contextlib.closing(SharingFunction(self, device, inputs, outputs)) as function:
             del device
             _loaded.append(function)
             try:
@@ -195,7 +195,7 @@ class LoadedFunction:
         del self.device
 
 
-class _SharingFunction(LoadedFunction):
+class SharingFunction(LoadedFunction):
     def __init__(
         self, module: CompiledModule, device: Any, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> None:
@@ -213,6 +213,17 @@ class _SharingFunction(LoadedFunction):
             memory.HOST_LOCAL | memory.DEVICE_VISIBLE,
             usage.DEFAULT | usage.MAPPING,
         )
+
+    def call_on(
+        self, name: str, tensors: Sequence[tuple[Array, TensorType]], scalars: Sequence[int]
+    ) -> None:
+        """Calls another of the module's functions, which works in place."""
+        arguments, returned = (self.runtime.VmVariantList(len(tensors)) for _ in range(2))
+        for array, tensor in tensors:
+            arguments.push_ref(self._view(self._imported(array), tensor))
+        for scalar in scalars:
+            arguments.push_int(scalar)
+        self._context.invoke(self._module.lookup_function(name), arguments, returned)
 
     def take_results(self) -> Sequence[Array]:
         returned, types = self.take_returned(), self.signature.results

@@ -18,6 +18,7 @@ from ..results import rows as stored
 from ..results.columns import BUILD, THREADS
 from ..results.file import DIRTY, Results
 from ..results.formatting import (
+    describe_pipes,
     describe_tiling,
     format_change,
     format_figure,
@@ -72,7 +73,8 @@ def status_counts(results: Results) -> Counter[str]:
 def figure_of(row: Row) -> str:
     """The mark is part of the text, so that it survives a copy and paste."""
     if row.time_us is not None:
-        return f"{'~' * (row.timing == 'modelled')}{format_time(row.time_us)}"
+        bound = f" (≥ {format_time(row.lower_bound.time_us)})" if row.lower_bound else ""
+        return f"{'~' * (row.timing == 'modelled')}{format_time(row.time_us)}{bound}"
     return f"≥ {format_time(row.lower_bound.time_us)}" if row.lower_bound else ""
 
 
@@ -100,7 +102,9 @@ def details_of(row: Row) -> Iterator[str]:
         yield f"{format_time(each.time_us)} in {each.calls} x {each.name}"
     if model := row.model:
         band = " to ".join(map(format_time, model.band_us or ()))
-        yield f"error band {band}" if band else f"extrapolated: {model.outside_data}"
+        word = "extrapolated" if model.is_validated else "modelled and unvalidated"
+        yield f"error band {band}" if band else f"{word}: {model.outside_data}"
+        yield from [describe_pipes(model)] if model.pipes_us else ()
     if row.ukernels_used:
         yield f"{row.ukernel_kind or 'uses'} {', '.join(row.ukernels_used)}"
     elif row.engine and row.build is None:
@@ -185,7 +189,7 @@ def is_modelled(series: Series) -> bool:
 
 
 def value_of(series: Series, value: float) -> str:
-    return f"{'~' * is_modelled(series)}{format_time(value)}" if is_time(series) else f"{value:.0f}"
+    return f"{'~' * is_modelled(series)}{format_time(value)}" if is_time(series) else _count(value)
 
 
 def step_size(step: Step) -> str:
@@ -221,3 +225,7 @@ def step_direction(step: Step) -> str:
     if step.series.metric == CORE_SHARE:
         better, worse = "slower", "faster"
     return worse if step.after > step.before else better
+
+
+def _count(value: float) -> str:
+    return f"{value:.0f}" if value == round(value) else format_figure(value)

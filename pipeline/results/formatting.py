@@ -1,6 +1,6 @@
 """How tables and benchmarks write times, ratios and sizes."""
 
-from .rows import Change, Rewrite, Roofline, Row, Speedup, Usage
+from .rows import Change, Estimate, Rewrite, Roofline, Row, Speedup, Usage
 
 # An interval whose ends are further apart than this factor says nothing.
 _WIDEST_INTERVAL = 1000
@@ -59,3 +59,9 @@ def describe_tiling(row: Row) -> str:
     if row.build is None or row.build.data_tiling is None or row.ukernels_used:
         return ""
     return "data tiling" if row.build.data_tiling else "no data tiling"
+
+
+def describe_pipes(model: Estimate) -> str:
+    (busiest, time_us), *others = model.pipes_us.items()
+    next_ones = ", ".join(f"{name} ~{format_time(x)}" for name, x in others[:3])
+    return f"the busiest pipe is {busiest}, for ~{format_time(time_us)}; then {next_ones}"

@@ -17,7 +17,7 @@ NOT_INDEPENDENT = "not independently checked"
 # The names in a row's `figures`.
 CORE_SHARE, RECONFIGURE = "core_percent_of_peak", "reconfigure_us"
 
-CheckLevel = Literal["binary", "simulation", "tiling"]
+CheckLevel = Literal["binary", "simulation", "final-ir", "tiling"]
 
 
 class Build(Struct, frozen=True, kw_only=True):
@@ -63,6 +63,15 @@ class Usage(Struct, frozen=True, kw_only=True):
     capacity: int
 
 
+class Timeline(Struct, frozen=True, kw_only=True):
+    """The longest traced program of the kernel that takes the most time."""
+
+    kernel: str
+    time_us: float
+    # For each pipe, a digit for each equal part of that time: 0 is idle, and 9 always busy.
+    pipes: dict[str, str]
+
+
 class Estimate(Struct, frozen=True, kw_only=True):
     """A modelled time. Compute and DMA overlap, so the total is less than the sum of its parts."""
 
@@ -78,6 +87,11 @@ class Estimate(Struct, frozen=True, kw_only=True):
     band_us: tuple[float, float] | None
     extrapolated: bool
     outside_data: str
+    # False if no measured time stands behind the model. Such a time fails no gate.
+    is_validated: bool = True
+    # How long each pipe of one core is busy, the busiest first.
+    pipes_us: dict[str, float] = {}
+    timeline: Timeline | None = None
 
 
 class LowerBound(Struct, frozen=True, kw_only=True):

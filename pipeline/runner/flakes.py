@@ -3,6 +3,7 @@
 import itertools
 import math
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +17,12 @@ from .stages import Checked
 
 # The chance of missing a flake of the rate that the user names.
 _MISS = 0.01
-# Some flakes come with a load, so the calls are spread over many.
+# Some flakes come with a load, and some build up within one. So half the calls are spread over
+# short loads, and the rest make one long load.
 _CALLS_PER_LOAD = 25
 # With these, the interval is within a factor of 1.5 of the rate.
 _ENOUGH_FAILURES = 30
+_REPORT_S = 10
 
 
 def calls_to_catch(one_in: int) -> int:
@@ -39,7 +42,7 @@ def rate_interval(failures: int, calls: int) -> tuple[float, float]:
 def describe_flakes(flakes: Flakes) -> str:
     (low, high), counted = flakes.interval, f"{flakes.failures} of {flakes.calls:,} repeats failed"
     if not flakes.failures:
-        return f"{counted}, so under 1 in {1 / high:,.0f} does (95%)"
+        return f"{counted}, so under 1 in {math.floor(1 / high):,} does (95%)"
     rate, most, least = (
         f"{1 / x:,.{x > 0.1:d}f}" for x in (flakes.failures / flakes.calls, high, low)
     )
@@ -71,19 +74,23 @@ def count_flakes(row: Checked, session: Session) -> Checked:
 
 def _repeated(row: Checked, datasets: Sequence[Dataset], due: int, session: Session) -> Checked:
     is_poisoned = row.plan.module.signature.outputs == "caller-owned"
-    calls = failures = 0
+    calls, failures, report_at = 0, 0, time.monotonic() + _REPORT_S
     for dataset in itertools.cycle(datasets):
         if not session.can_run(row):
             session.start(row.compiled)
         if calls >= due or failures >= _ENOUGH_FAILURES or not session.can_run(row):
             break
         before = _counts(row)
-        count = min(_CALLS_PER_LOAD if is_poisoned else 1, due - calls)
+        is_long = 2 * calls >= due and not failures
+        count = min(due if is_long else _CALLS_PER_LOAD if is_poisoned else 1, due - calls)
         row, _ = session.load(row, LoadRequest(dataset, count))
         made, wrong = (x - y for x, y in zip(_counts(row), before, strict=True))
         # A load that crashes tells nothing of its other calls.
         has_crashed = not session.can_run(row)
         calls, failures = calls + made + has_crashed, failures + wrong + has_crashed
+        if time.monotonic() > report_at:
+            row.plan.context.report(f"{failures} of {calls:,} repeats have failed so far")
+            report_at = time.monotonic() + _REPORT_S
         if row.failure and row.failure.status == "timeout":
             break
     if not calls:

@@ -165,8 +165,15 @@ def plan_rows(jobs: Sequence[Job], plan: RunPlan, out: Path, context: Context) -
     try:
         require_memory(workload, has_baselines)
     except RowError as error:
-        return [dataclasses.replace(row, failure=row.failure or error) for row in rows]
+        return [dataclasses.replace(x, failure=x.failure or _refusal(x) or error) for x in rows]
     return rows
+
+
+def _refusal(row: RowPlan) -> RowError | None:
+    """A rule of the target's own says more than that the host lacks the memory."""
+    job = row.job
+    reason = row.target.why_refused(row.workload, job.variant, job.config)
+    return RowError("unsupported", reason) if reason else None
 
 
 def _context_of(job: Job, plan: RunPlan, context: Context) -> Context:

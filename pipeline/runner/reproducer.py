@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..core.parameters import format_value
 from ..core.tensors import Signature, TensorType
 from ..executors.constants import write_constants
 from ..executors.tools import call_flags, checked_calls, output_flags, write_poison
@@ -19,7 +20,7 @@ from ..targets.artifact import BINARY_FILE, BUILD_SCRIPT, REBUILT_BINARY
 from ..toolchain.iree import Toolchain
 from ..verify.checking import Checker, widest_range
 from ..verify.datasets import Dataset, write_tensor
-from .stages import Checked, Timed
+from .stages import Checked, RowPlan, Timed
 
 SCRIPT = "reproduce.sh"
 # Data above this size is kept only for a row that failed; the script regenerates the rest.
@@ -84,9 +85,26 @@ def write_reproducer(row: Checked) -> None:
     ]
     if row.dataset is not None:
         lines += _run_lines(row, row.dataset)
+    if row.failure and row.compiled.artifact and row.compiled.artifact.checked == "final-ir":
+        lines += [
+            "# The above ran the kernels' source. Only ukbench runs their final IR.",
+            _rerun(plan),
+        ]
     script = plan.folder / SCRIPT
     script.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="surrogateescape")
     script.chmod(0o755)
+
+
+def _rerun(plan: RowPlan) -> str:
+    job = plan.job
+    words = ["ukbench", "run", job.case.id, f"--target={job.target}", f"--ukernels={job.variant}"]
+    values = (
+        (x, " ".join(y) if isinstance(y, list) else format_value(y)) for x, y in job.config.items()
+    )
+    words += [f"--config={name}={value}" for name, value in values]
+    return shlex.join(
+        [*words, f"--seed={plan.context.settings.seed}", "--check-only", "--out=rerun"]
+    )
 
 
 def _run_lines(row: Checked, dataset: Dataset) -> list[str]:

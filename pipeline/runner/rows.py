@@ -53,9 +53,10 @@ def keep_log(error: RowError, job: Job, out: Path) -> RowError:
 def row_of(timed: Timed) -> Row:
     checked, plan, artifact = timed.checked, timed.checked.plan, timed.checked.compiled.artifact
     allocates = plan.baseline is not None and plan.baseline.allocates
+    level = (artifact and artifact.checked) or plan.target.runner.checked
     row = replace(
         _bare_row(plan.job, plan.context, *_outcome(checked)),
-        checked=plan.target.runner.checked if checked.checks else None,
+        checked=level if checked.checks else None,
         checks=[*checked.checks],
         intermittent=checked.is_intermittent,
         flops=plan.workload.flops,

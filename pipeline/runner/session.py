@@ -156,7 +156,8 @@ def _with_verdicts(row: Checked, fill: str, result: LoadResult) -> Checked:
 
 
 def _wrong(row: Checked) -> RowError:
-    check, job = next(each for each in row.checks if each.wrong_calls), row.plan.job
+    wrong, job = [each for each in row.checks if each.wrong_calls], row.plan.job
+    check = next((x for x in wrong if row.dataset and x.fill == row.dataset.fill), wrong[0])
     calls = f"in {check.wrong_calls} of {check.calls} calls"
     how = f"intermittent, {calls}" if row.is_intermittent else calls
     cause = row.plan.workload.known_cause(job.form, job.variant.role)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ..results.rows import Build, Estimate, LowerBound, Rewrite, Usage
+from ..results.rows import Build, CheckLevel, Estimate, LowerBound, Rewrite, Usage
 from ..workloads.base import Arithmetic
 
 # The files in every artifact's folder. The script rebuilds the binary as REBUILT_BINARY.
@@ -25,6 +25,8 @@ class Artifact(Struct, frozen=True, kw_only=True):
     rewrite: Rewrite | None = None
     # If our kernels have dynamic sizes: the sizes after which another kernel takes over.
     switches: list[int] | None = None
+    # What a check of it proves, where that is not the same for all of its target's.
+    checked: CheckLevel | None = None
     arithmetic: Arithmetic = "ieee"
     plan: list[dict[str, str | int]] = []
     resources: dict[str, Usage] = {}

@@ -39,15 +39,15 @@ class SimulationRunner(DeviceRunner):
     stack_bytes: int = 0
 
     def executor(self, binary: Binary, context: Context) -> Executor:
-        program = ModuleProgram(binary.path, DRIVER, self._runtime_flags(context), binary.signature)
+        program = ModuleProgram(binary.path, DRIVER, self.runtime_flags(context), binary.signature)
         return WorkerExecutor(program, binary.signature, context)
 
     def run_flags(self, config: Values, context: Context) -> list[str]:
-        return [f"--device={DRIVER}", *self._runtime_flags(context)]
+        return [f"--device={DRIVER}", *self.runtime_flags(context)]
 
     def benchmark_flags(self, config: Values, context: Context) -> list[str]:
         return []
 
-    def _runtime_flags(self, context: Context) -> tuple[str, ...]:
+    def runtime_flags(self, context: Context) -> tuple[str, ...]:
         stack_bytes = self.stack_bytes + _SPARE_STACK_BYTES
         return topology_flag(context), f"--task_worker_stack_size={stack_bytes}"

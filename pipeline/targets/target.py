@@ -90,6 +90,10 @@ class Target(ABC):
         """Defaults that depend on the case, or on other options."""
         return {}
 
+    def why_refused(self, op: Workload, variant: Variant, config: Values) -> str:
+        """The rule that its sizes break, where that is known without compiling."""
+        return ""
+
     def fitted(self, op: Workload, variant: Variant, config: Values) -> Workload | None:
         """The op, or the nearest whose sizes the target takes. None if there is none."""
         return op

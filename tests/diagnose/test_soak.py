@@ -66,3 +66,12 @@ def test_it_ends_at_its_time_or_when_no_shape_is_left():
 def test_a_soak_that_cannot_run_says_why(words, told, capsys):
     status, _, err = command(f"run {words}", capsys)
     assert (status, told in err) == (2, True), err
+
+
+def test_a_target_that_takes_no_shape_is_named():
+    rows = ukbench.run(
+        "matmul M=N=K=8 dtype=f16", ukernels="off", target="cpu,npu4-sim", soak=1
+    ).rows
+    assert [(row.target, row.status) for row in rows if row.status != "ok"] == [
+        ("npu4-sim", "unsupported")
+    ]

@@ -42,3 +42,9 @@ def test_it_goes_on_after_a_crash():
     trap = f"{{\n  if ({CHANCE.format(100)}) __builtin_trap();\n"
     row = run(NAIVE.replace("{\n", trap, 1), 400)
     assert (row.status, row.flakes.failures > 1) == ("run-error", True)
+
+
+def test_a_fault_that_builds_up_within_a_load_is_caught():
+    text = NAIVE.replace("{\n", "{\n  static int calls;\n  ++calls;\n", 1)
+    row = run(text.replace("sum = 0", "sum = calls % 100 == 0"), 500)
+    assert (row.status, row.flakes.failures > 5) == ("wrong", True)

@@ -78,9 +78,10 @@ class Support(NamedTuple):
 
 AIE = {"matmul": "off builtin", "mlir": "off builtin"}
 AIE_SIM = {"matmul": "off builtin", "attention": "off builtin", "bgemm": "off"}
-ASCEND = dict.fromkeys(
-    ("matmul", "attention", "paged_attention", "bgemm", "alternating_matmul_add"), "builtin"
+ASCEND = {"*": "builtin"} | dict.fromkeys(
+    ("matmul", "bgemm", "alternating_matmul_add"), "off builtin"
 )
+ASCEND |= dict.fromkeys(("conv", "grouped_matmul", "stream", "mlir", "model", "onnx"), "")
 CUDA = {"*": "off"} | dict.fromkeys(("matmul", "stream", "mlir", "model", "onnx"), "off custom")
 # What each target must support, and no more.
 SUPPORT = {
@@ -166,7 +167,7 @@ def test_another_target_passes_what_it_must_and_refuses_the_rest(target):
         assert row.status in allowed, told
         assert (row.target, row.time_us) == (target, None)
         if row.status == "ok":
-            assert row.checked in (("simulation", "tiling") if "-sim" in target else ("binary",))
+            assert row.checked in (("simulation", "final-ir") if "-sim" in target else ("binary",))
         else:
             assert row.message
 

@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 from ...core.parameters import format_values
 from ...matrix.identity import identity_of, is_host
-from ...results.formatting import format_bytes, format_figure, format_time, format_usage
+from ...results.formatting import (
+    describe_pipes,
+    format_bytes,
+    format_figure,
+    format_time,
+    format_usage,
+)
 from ...results.rows import FAILURES, Row
 from ...targets.artifact import SOURCE_FILE
 from ...targets.rewriting import LOWERED_FILE
@@ -13,6 +19,7 @@ from .evidence import L1_SETS, Evidence, Explanation, Loop
 
 NO_CAUSE = "No cause of lost time was found."
 _LISTED = 8
+_BARS = " ▁▁▂▃▄▅▆▇█"
 _LIMITS = {"dma": "its transfers", "fixed": "the fixed cost of a launch", "compute": "arithmetic"}
 
 
@@ -46,6 +53,8 @@ def _opening(row: Row) -> Iterator[str]:
     elif model := row.model:
         time = format_time(model.total_us)
         yield f"Its modelled time is {time}. The limit that binds is {_LIMITS[model.limit]}."
+        if model.pipes_us:
+            yield f"That model is unvalidated. By it, {describe_pipes(model)}."
     elif row.time_us:
         yield f"A call takes {format_time(row.time_us)}{_limit(row)}."
     elif bound := row.lower_bound:
@@ -75,7 +84,15 @@ def _time(row: Row, evidence: Evidence) -> Iterator[str]:
     def line(time_us: float, total_us: float, what: str) -> str:
         return f"{format_time(time_us):>8} {time_us / total_us:4.0%}  {what}"
 
-    if model := row.model:
+    if (model := row.model) and model.timeline:
+        yield from (
+            line(x, model.total_us, f"{name}, modelled") for name, x in model.pipes_us.items()
+        )
+        yield f"The longest traced program of {model.timeline.kernel}:"
+        for name, ticks in model.timeline.pipes.items():
+            bars = (_BARS[int(max(ticks[i : i + 2]))] for i in range(0, len(ticks), 2))
+            yield f"{name:<14}|{''.join(bars)}|"
+    elif model:
         parts = {"compute": model.compute_us, "dma": model.dma_us, "fixed": model.fixed_us}
         yield from (
             line(x, model.total_us, f"{_LIMITS[name]}, modelled") for name, x in parts.items()

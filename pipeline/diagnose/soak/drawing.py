@@ -68,9 +68,10 @@ def require_drawable(jobs: Sequence[Job]) -> None:
 def draws(groups: Sequence[Sequence[Job]], seed: int) -> Iterator[list[Job]]:
     """Without end. A draw is empty if its target takes no shape near it, or if it is a repeat."""
     seen: set[Job] = set()
-    for index in itertools.count():
+    targets = [*dict.fromkeys(group[0].target for group in groups)]
+    for index, target in enumerate(itertools.cycle(targets)):
         rng = random.Random(f"{seed} {index}")
-        group = rng.choice(groups)
+        group = rng.choice([each for each in groups if each[0].target == target])
         op, jobs = _drawn(group[0].case.workload, rng), []
         for job in group if op else ():
             fitted = op and find_target(job.target).fitted(op, job.variant, job.config)

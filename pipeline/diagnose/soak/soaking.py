@@ -29,6 +29,7 @@ from .drawing import draws
 SHRUNK_FOLDER = "shrunk"
 _SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _SHRINK_S = 300
+_FLAKES_TO_SHOW = 5
 # More would mostly show the same faults again, and each takes a while to shrink.
 _ENOUGH_FAILURES = 10
 # After so many draws in a row with nothing to run, there is nothing left.
@@ -57,11 +58,18 @@ class Soak:
         """The plan's cases are the largest that may be drawn."""
         deadline = time.monotonic() + self.seconds
         count = barren = failures = 0
-        refused: list[Row] = []
+        # For each target and variant that has run no shape: its last refusal, if it has had one.
+        untried: dict[tuple[str, str], Row | None] = {
+            (x.target, x.variant.name): None for x in plan.jobs
+        }
         for jobs in draws(plan.groups, context.settings.seed):
             rows = [*itertools.chain(*evaluate(dataclasses.replace(plan, jobs=jobs), out, context))]
             rows = [_tidied(row, out) for row in rows]
-            refused = [row for row in rows if row.status == "unsupported"] or refused
+            for row in rows:
+                if row.status != "unsupported":
+                    untried.pop((row.target, row.variant), None)
+                elif (row.target, row.variant) in untried:
+                    untried[row.target, row.variant] = row
             rows = [row for row in rows if row.status != "unsupported"]
             count, barren = (count + 1, 0) if rows else (count, barren + 1)
             if rows:
@@ -84,11 +92,14 @@ class Soak:
                 "it draws no new shape that can run": barren >= _BARREN_DRAWS,
             }
             if reason := next(filter(reasons.get, reasons), None):
-                context.report(f"the soak ends after {count} shapes: {reason}")
+                context.report(f"the soak ends at shape {count}: {reason}")
             if reason or count >= self.count or (count and time.monotonic() > deadline):
                 break
-        if not count:
-            yield from [refused] if refused else evaluate(plan, out, context)
+        # So that none of them passes by never running.
+        for (target, variant), refusal in untried.items():
+            job = next(x for x in plan.jobs if (x.target, x.variant.name) == (target, variant))
+            own = dataclasses.replace(plan, jobs=[job])
+            yield from [[refusal]] if refusal else evaluate(own, out, context)
 
 
 def _tidied(row: Row, out: Path) -> Row:
@@ -103,7 +114,10 @@ def _tidied(row: Row, out: Path) -> Row:
 
 
 def _shrunk(row: Row, job: Job, plan: RunPlan, out: Path, name: str, context: Context) -> Row:
-    settings = dataclasses.replace(context.settings, flakes=None)
+    calls = context.settings.check_runs
+    if row.intermittent and row.flakes and row.flakes.failures:
+        calls = _FLAKES_TO_SHOW * row.flakes.calls // row.flakes.failures
+    settings = dataclasses.replace(context.settings, flakes=None, check_runs=calls)
     context = dataclasses.replace(context, settings=settings)
     try:
         shrunk = shrink_plan(dataclasses.replace(plan, jobs=[job]), out / name, _SHRINK_S, context)
@@ -111,4 +125,6 @@ def _shrunk(row: Row, job: Job, plan: RunPlan, out: Path, name: str, context: Co
         return replace(row, message=f"{row.message}; it did not fail again, so it is not shrunk")
     if shrunk.ended == "interrupted":
         raise KeyboardInterrupt
-    return replace(row, message=f"{row.message}; shrunk to {shrunk.results.rows[0].case} in {name}")
+    return replace(
+        row, message=f"{row.message.rstrip('.')}; shrunk to {shrunk.results.rows[0].case} in {name}"
+    )

@@ -15,6 +15,7 @@ from ...core.forms import FORM, without_form
 from ...core.parameters import format_values
 from ...results.file import RESULTS_FILE, Results
 from ...results.formatting import (
+    describe_pipes,
     describe_tiling,
     format_change,
     format_figure,
@@ -39,7 +40,7 @@ _RUNTIMES_NOTE = "Speed-ups are over `off` in the same runtime."
 _FORMS_NOTE = "Speed-ups are over `off` in the fastest form that ran. IREE's best is decomposed."
 _SIMULATED_TITLE = "Simulated on the host: no row below ran on its device, and no time is measured."
 _TILED_TITLE = (
-    "Through the device's compiler; a check covers only the tiling, and there is no time.\n"
+    "Through the device's compiler; no row ran on it. Modelled times are unvalidated.\n"
     "Published runs take 1.6 to 5.3 times their lower bound."
 )
 _MAX_DISPATCHES = 10
@@ -110,7 +111,9 @@ _SIMULATED: Columns = {
 }
 _TILED: Columns = {
     "variant": _label,
+    "modelled time": lambda row: f"~{_time(row.time_us)}" if row.model else "",
     "lower bound": _bound,
+    "vs off": _SIMULATED["vs off"],
     "compile": lambda row: format_time(row.build.compile_s * 1e6) if row.build else "",
     "check": _check,
     "ukernel": _ukernel,
@@ -149,15 +152,17 @@ def _device_notes(row: Row) -> Iterator[str]:
         facts = [f"{name.replace('_', ' ')} {x}" for name, x in stage.items() if x != 1]
         yield f"{stage['stage']}: {', '.join(facts[1:])}"
     facts = [f"{name} {format_usage(usage)}" for name, usage in row.resources.items()]
-    if model := row.model:
+    if (model := row.model) and not model.pipes_us:
         facts += [f"{label} {_time(getattr(model, f'{x}_us'))}" for x, label in _LIMITS.items()]
     if facts:
         yield ", ".join(facts)
     if row.counts:
         yield ", ".join(f"{name} {count}" for name, count in row.counts.items() if count)
     if share := row.figures.get(CORE_SHARE):
-        yield f"{'~' * bool(model)}{share:.0f}% of one core's peak"
-    if model and model.extrapolated:
+        yield f"{'~' * bool(model)}{format_figure(share)}% of one core's peak"
+    if model and model.pipes_us:
+        yield describe_pipes(model)
+    elif model and model.extrapolated:
         yield f"extrapolated: {model.outside_data}"
     if row.arithmetic == "bfp16" and row.checks:
         error = row.checks[-1].relative_error or 0

@@ -64,9 +64,10 @@ class NpuCompiler(Compiler):
 
     def _require_possible(self, options: Options, will_run: bool) -> None:
         driven = {"cmd_chain": options.cmd_chain, "power_mode": options.power_mode}
-        driven["measures"] = options.measures != KERNEL
         if options.hal == "xrt" and (name := next(filter(driven.get, driven), None)):
             raise RowError("unsupported", f"the xrt HAL has no flag for the option {name}")
+        if will_run and options.hal == "xrt" and options.measures != KERNEL:
+            raise RowError("unsupported", f"the xrt HAL cannot time a {options.measures} alone")
         if options.measures == RECONFIGURATION and not options.control_packets:
             raise RowError("unsupported", "only control packets reconfigure the NPU")
         if will_run and options.hal == "xrt" and options.repeats > 1:

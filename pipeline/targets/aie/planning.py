@@ -144,7 +144,8 @@ class Planner:
 
 def _sizes_near(size: int, grains: Sequence[int]) -> list[int]:
     multiples = {x for grain in grains for x in (round_up(size, grain), size // grain * grain)}
-    return sorted({size, *grains, *multiples} - {0})
+    powers = (1 << x for x in range(grains[-1].bit_length(), size.bit_length()))
+    return sorted({size, *grains, *multiples, *powers} - {0})
 
 
 def _offered(workload: Workload, sizes: Values) -> str:
@@ -152,7 +153,8 @@ def _offered(workload: Workload, sizes: Values) -> str:
     if any(size < workload.params[name] for name, size in sizes.items()):
         return format_values(sizes)
     added = workload.create({**workload.params, **sizes}).flops / workload.flops - 1
-    return f"{format_values(sizes)} (padding to it adds {100 * added:.3g}% of work)"
+    percent = f"{added:,.0%}" if added >= 1 else f"{100 * added:.3g}%"
+    return f"{format_values(sizes)} (padding to it adds {percent} of work)"
 
 
 def caveats(workload: Workload | None, options: Options) -> list[str]:
@@ -186,7 +188,9 @@ def _plan_attention(planner: Planner, op: Attention) -> ArrayPlan:
     softmax = Softmax(op.B * op.H * op.Sq * op.Sk, element_bytes, 2 * op.Sk * element_bytes)
     if softmax.l1_bytes + planner.options.stack_bytes("off") > L1_BYTES:
         longest = (L1_BYTES - planner.options.stack_bytes("off")) // (2 * element_bytes)
-        raise RefusedError(f"a core's L1 holds a softmax row of up to {longest}, not Sk={op.Sk}")
+        raise RefusedShapeError(
+            f"a core's L1 holds a softmax row of up to {longest}, not Sk={op.Sk}"
+        )
     shared = {"B": op.B * op.Hkv, "M": op.H // op.Hkv * op.Sq, "dtype": op.dtype}
     scores = Matmul.create({**shared, "N": op.Sk, "K": op.D})
     out = op.dtype if planner.device.shuffles_and_narrows else "f32"

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ...core.errors import RowError
+from ...core.parameters import Values
 from ...core.variants import Role, Variant
 from ...process.host import available_memory
 from ...results.rows import Usage
 from ...toolchain.context import Context
+from ...workloads import Workload
 from ..artifact import Artifact
 from ..compiler import Compiler, CompileRequest
 from ..simulation import SimulationRunner, stack_flag, workload_of
@@ -38,6 +40,13 @@ class SimulatedAie(AieTarget):
             return f"the AIE planner takes only {', '.join(PLANNED_OPS)}"
         if (op, variant.role) == ("bgemm", "builtin"):
             return f"bgemm is f32, for which {self.device.name} has no ukernel"
+        return ""
+
+    def why_refused(self, op: Workload, variant: Variant, config: Values) -> str:
+        try:
+            Planner(self.device, options_of(self.device, config), variant.role).plan(op)
+        except RowError as error:
+            return error.message
         return ""
 
     def describe(self, context: Context) -> dict[str, str]:

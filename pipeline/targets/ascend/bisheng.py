@@ -14,12 +14,15 @@ from ...process.processes import Finished
 from ..steps import BuildSteps
 from .chips import Chip
 from .evidence import SPACES, Evidence, read_evidence
-from .library import library_routines
+from .hivm.parsing import PRINT_FLAGS
+from .library import PREFIX, library_routines
 
 DISTRIBUTION = "ascendnpu-ir"
 INSTALL = "pip install 'ukbench[ascend]' (in a checkout, `make setup-ci`)"
 KERNELS = "kernels"
 IR_FILE = "module.hivm.opt.mlir"
+# The same IR, in the form that ukbench runs.
+GENERIC_FILE = "generic.mlir"
 OBJECT_FILE = "kernel.o"
 _NO_BACK_END = "no-back-end"
 _FLAGS = ("--enable-hfusion-compile", "--enable-triton-kernel-compile", "--mlir-disable-threading")
@@ -58,7 +61,7 @@ class Bisheng:
             return [str(folder / "kernel.mlir"), *flags, *outputs]
 
         # The binary for A5 and the back end are both found through the PATH.
-        self._write_idle_back_end(steps.folder / _NO_BACK_END)
+        self._write_idle_back_end(steps)
         again = folder / "rebuilt"
         search = f'PATH={shlex.quote(str(binaries))}:"$PATH:$PWD/{_NO_BACK_END}"'
         steps.record_shell(f"{search} {shlex.join(['bishengir-compile', *arguments(again)])}")
@@ -71,21 +74,28 @@ class Bisheng:
         if not evidence.cores or not any(usage.used for usage in evidence.resources.values()):
             problem = "its IR has no planned memory, or is in a form that ukbench cannot read"
         # The compiler calls a routine by a name that it builds, whether or not it exists.
-        if missing := sorted(evidence.routines.keys() - self.routines):
+        if missing := sorted({x.removeprefix(PREFIX) for x in evidence.routines} - self.routines):
             problem = f"it would not link: the library has no {', '.join(missing)}"
         if problem:
             raise RowError("compile-error", f"{name}: {problem}")
+        reader = [str(binaries / self.chip.reader), *PRINT_FLAGS, str(folder / IR_FILE)]
+        steps.attempt([*reader, "-o", str(folder / GENERIC_FILE)], path)
         return evidence
 
-    def _write_idle_back_end(self, folder: Path) -> None:
+    def _write_idle_back_end(self, steps: BuildSteps) -> None:
         """It stands last on the PATH, and does nothing.
 
         Without any, the compiler fails whatever it was given. For A5 it then also tries five times,
         and prints errors that it had recovered from.
         """
-        folder.mkdir(exist_ok=True)
-        (folder / self.chip.back_end).write_text("#!/bin/sh\n")
-        (folder / self.chip.back_end).chmod(0o755)
+        tool = Path(_NO_BACK_END, self.chip.back_end)
+        if (steps.folder / tool).exists():
+            return
+        (steps.folder / _NO_BACK_END).mkdir()
+        (steps.folder / tool).write_text("#!/bin/sh\n")
+        (steps.folder / tool).chmod(0o755)
+        # A copy of the folder may lack the file, or its run bit.
+        steps.record_shell(f"mkdir -p {_NO_BACK_END}; echo '#!/bin/sh' > {tool}; chmod +x {tool}")
 
     def _problem(self, finished: Finished, folder: Path) -> str:
         output = finished.stderr + finished.stdout
@@ -103,7 +113,7 @@ class Bisheng:
 
     @property
     def routines(self) -> frozenset[str]:
-        return library_routines(self.package / "lib", self.chip.architecture)
+        return library_routines(self.package / "lib", self.chip.library_files)
 
 
 def find_compiler(chip: Chip) -> Bisheng:

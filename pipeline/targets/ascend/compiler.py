@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -22,9 +23,13 @@ from ..user_flags import anchor_paths
 from .bisheng import KERNELS, OBJECT_FILE, find_compiler
 from .chips import Chip
 from .evidence import COUNTS, Evidence
+from .execution import FINAL_IR
 from .graph import Graph, without_guards
+from .hivm.errors import CannotRunError
 from .planning import plan_graph
 from .tiling import Tiler
+from .time_model import estimate_time
+from .tracing import trace_graph
 
 # Room on a worker's stack for a kernel's local buffers.
 STACK_BYTES = 8 << 20
@@ -51,14 +56,17 @@ class AscendCompiler(Compiler):
         config, folder = request.config, request.folder
         if config.get("form") == "decomposed":
             raise RowError("unsupported", "attention is one fused kernel on Ascend")
-        graph = plan_graph(workload, Tiler(self.chip, config))
+        graph = plan_graph(workload, Tiler(self.chip, config, request.variant.role != "off"))
         compiler = find_compiler(self.chip)
         own_flags, named_files = anchor_paths(config["bisheng_flags"])
         buffering = f"--enable-auto-multi-buffer={str(config['multi_buffer']).lower()}"
         flags = compiler.flags([buffering, *SYNC_FLAGS[config["sync"]], *own_flags])
         texts = {kernel.name: kernel.mlir() for kernel in graph.kernels}
         host_text = render_mlir("ascend/host", graph=graph, texts=texts)
-        processor = host_processor(context)
+        processor, bound = host_processor(context), self.chip.lower_bound(workload)
+        is_traced = config["check"] == FINAL_IR and (
+            context.is_bundling or not context.settings.compile_only
+        )
         host_flags = [
             *device_flags("host"),
             stack_flag(STACK_BYTES),
@@ -83,16 +91,34 @@ class AscendCompiler(Compiler):
                 compile_s=compile_s,
                 replays_commands=None,
             )
-            return _describe(replace(host, build=record), graph, evidence)
+            artifact = _describe(replace(host, build=record), graph, evidence)
+            artifact = replace(artifact, lower_bound=bound)
+            return _traced(artifact, graph, folder, self.chip) if is_traced else artifact
 
         inputs = [host_text, flags, named_files, compiler.fingerprint, processor.record()]
-        artifact = cached_artifact(folder, inputs, build, context)
-        return replace(artifact, lower_bound=self.chip.lower_bound(workload))
+        return cached_artifact(folder, [*inputs, workload.params, is_traced], build, context)
+
+
+def _traced(artifact: Artifact, graph: Graph, folder: Path, chip: Chip) -> Artifact:
+    try:
+        tracing = trace_graph(graph, folder, chip)
+    except CannotRunError as error:
+        return replace(artifact, note=f"only its tiling is checked: {error}")
+    schedule = tracing.schedule
+    schedule.save(folder)
+    estimate = artifact.lower_bound and estimate_time(graph, tracing, chip, artifact.lower_bound)
+    sample = f"{schedule.chosen_programs:,} of its {schedule.programs:,} programs"
+    notes = {
+        f"{sample} ran from the final IR": schedule.chosen_programs < schedule.programs,
+        "no modelled time: the cube's rate for this type is not published": not estimate,
+    }
+    note = "; ".join(filter(notes.get, notes))
+    return replace(artifact, checked="final-ir", estimate=estimate, note=note)
 
 
 def _describe(host: Artifact, graph: Graph, evidence: Mapping[str, Evidence]) -> Artifact:
     """Counts are summed over the kernels, and a buffer's use is that of the fullest."""
-    launches = Counter(launch.kernel for launch in graph.launches)
+    launches = Counter(launch.kernel for launch in graph.launches for _ in launch.parts)
     counts = sum((each.counts for each in evidence.values()), Counter[str]())
     routines = {name for each in evidence.values() for name in each.routines}
     resources: dict[str, Usage] = {}

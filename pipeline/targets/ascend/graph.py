@@ -1,13 +1,19 @@
 """A case as kernels and their launches: the one description that is both compiled and run."""
 
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ...core.assets import render_mlir
 from ...core.sizes import Tile
 from ...core.tensors import Signature, TensorType
+
+# A block's index has 16 bits.
+MAX_PROGRAMS = 65_535
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,8 @@ class Buffer:
     name: str
     tensor: TensorType
     start: str | None = None
+    # Of integers that steer a kernel: those that every input of the case has.
+    steering: tuple[int, ...] = ()
 
     @classmethod
     def temporary(cls, name: str, size: int, dtype: str, number: int = 0) -> "Buffer":
@@ -34,7 +42,6 @@ class Buffer:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    # The kernel's name, which is also its template's.
     name: str
     tile: Tile
     # The buffers, by their names in the template.
@@ -44,6 +51,8 @@ class Kernel:
     values: Mapping[str, object] = field(default_factory=dict)
     scalars: tuple[str, ...] = ()
     has_matmul: bool = True
+    # By default, that of its name.
+    template: str = ""
 
     @property
     def mix_mode(self) -> str:
@@ -51,7 +60,7 @@ class Kernel:
 
     def mlir(self) -> str:
         """The kernel's MLIR. Lines that begin with //host are bounds checks for the host only."""
-        return render_mlir(f"ascend/{self.name}", kernel=self, **self.values)
+        return render_mlir(f"ascend/{self.template or self.name}", kernel=self, **self.values)
 
 
 def without_guards(text: str) -> str:
@@ -60,11 +69,30 @@ def without_guards(text: str) -> str:
 
 @dataclass(frozen=True)
 class Launch:
-    """One launch of a kernel, as `programs` independent instances (a grid, in CUDA's terms)."""
+    """Independent instances of a kernel, one for each point of a grid, the last axis fastest."""
 
     kernel: Kernel
-    programs: int
+    grid: tuple[int, ...]
     scalars: tuple[int, ...] = ()
+    # Programs that are unlike the others, beside those at the grid's corners.
+    odd_programs: tuple[int, ...] = ()
+
+    @property
+    def programs(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def parts(self) -> list[range]:
+        """Its programs, as the device can launch them."""
+        firsts = range(0, self.programs, MAX_PROGRAMS)
+        return [range(x, min(x + MAX_PROGRAMS, self.programs)) for x in firsts]
+
+    @property
+    def edges(self) -> list[int]:
+        corners = itertools.product(*({0, side - 1} for side in self.grid))
+        return sorted(
+            {*(int(np.ravel_multi_index(x, self.grid)) for x in corners), *self.odd_programs}
+        )
 
 
 @dataclass(frozen=True)
@@ -92,7 +120,12 @@ class Graph:
 
     @property
     def scalar_values(self) -> list[int]:
-        return sorted({value for launch in self.launches for value in launch.scalars})
+        firsts = {part.start for launch in self.launches for part in launch.parts}
+        return sorted(firsts.union(*(launch.scalars for launch in self.launches)))
+
+    @property
+    def part_sizes(self) -> list[int]:
+        return sorted({len(part) for launch in self.launches for part in launch.parts})
 
 
 def buffers_of(signature: Signature) -> tuple[list[Buffer], list[Buffer]]:

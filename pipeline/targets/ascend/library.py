@@ -16,15 +16,15 @@ _BLOB_START = 8
 _SYMBOL_RANGE_AT = 28
 _SYMBOL = struct.Struct("<II12xI")
 _UNDEFINED = 1 << 3
-_PREFIX = "_mlir_ciface_"
+PREFIX = "_mlir_ciface_"
 
 
 @cache
-def library_routines(folder: Path, architecture: str) -> frozenset[str]:
-    names = (name for path in folder.glob(f"*.{architecture}.bc") for name in _defined(path))
+def library_routines(folder: Path, files: str) -> frozenset[str]:
+    names = (name for path in folder.glob(files) for name in _defined(path))
     # The parts for kernels on both kinds of core add .cube or .vector.
     return frozenset(
-        x.removeprefix(_PREFIX).partition(".")[0] for x in names if x.startswith(_PREFIX)
+        x.removeprefix(PREFIX).partition(".")[0] for x in names if x.startswith(PREFIX)
     )
 
 

@@ -26,8 +26,19 @@ class Tiler:
     chip: Chip
     # tile_m, tile_n and tile_k, where the user set them.
     config: Values
+    # Whether matmuls run on the cube, or else on the vector cores.
+    has_cube: bool = True
 
     def matmul(self, op: Matmul) -> Tile:
+        return self._cube_tile(op) if self.has_cube else self._vector_tile(op)
+
+    def _vector_tile(self, op: Matmul) -> Tile:
+        """UB holds all of a tile's products, and the compiler may hold a second such block."""
+        limits = Tile(*(round_up(size, FRACTAL) for size in (op.M, op.N, op.K)))
+        tile = Tile(4, 32, 64) if op.transpose_b else Tile(8, 64, 16)
+        return self._largest([tile], limits, self.config, lambda _: {})
+
+    def _cube_tile(self, op: Matmul) -> Tile:
         element = ELEMENT_TYPES[op.dtype]
         # An operand's fractal is 32 bytes wide.
         grain = max(FRACTAL, element.count_in(32))
@@ -44,7 +55,7 @@ class Tiler:
         limits = Tile(*(round_up(size, grain) for size in (op.M, op.N, op.K)))
         tiles = halvings(_LARGEST, FRACTAL)
         tile = self._largest(tiles, limits, self.config, needs, fills_the_cores)
-        _require_staging(max(tile.m, tile.n), element)
+        _require_staging(max(tile.m, tile.n), element, self.chip)
         return tile
 
     def attention(self, queries: int, keys: int, depth: int, dtype: str) -> Tile:
@@ -62,12 +73,12 @@ class Tiler:
 
         tiles = (Tile(m, n, limits.k) for m in _ATTENTION_SIDES for n in _ATTENTION_SIDES)
         tile = self._largest(tiles, limits, {**self.config, "tile_k": None}, needs)
-        _require_staging(max(tile), element)
+        _require_staging(max(tile), element, self.chip)
         return tile
 
-    def addition(self, elements: int) -> Tile:
-        """The tile for an addition: one row, as long as UB has room for."""
-        longest = 2 ** int(math.log2(self.chip.buffers["UB"] / (4 * _BUFFERS * _LIVE_RUNS)))
+    def run(self, elements: int, live: int = _LIVE_RUNS) -> Tile:
+        """One row, as long as UB has room for `live` of them in 4 bytes."""
+        longest = 2 ** int(math.log2(self.chip.buffers["UB"] / (4 * _BUFFERS * live)))
         return Tile(1, min(longest, round_up(elements, FRACTAL)), 1)
 
     def _largest(
@@ -94,13 +105,14 @@ class Tiler:
         return next(filter(is_wanted, fitting), fitting[0])
 
 
-def _require_staging(side: int, element: ElementType) -> None:
+def _require_staging(side: int, element: ElementType, chip: Chip) -> None:
     """Refuse a tile that overflows L0A or L0B, which the compiler does not check.
 
-    Its library stages a slice of K there. If not even one fractal's depth fits, that slice is empty
-    and the library divides by zero.
+    Its library stages a slice of K there. If not even one fractal's depth fits, a2a3's library
+    traps, and A5's divides by zero.
     """
-    needed = _BUFFERS * side * max(element.nbytes(FRACTAL), 32)
+    # a2a3's gives up double buffering first.
+    needed = (_BUFFERS if chip.has_registers else 1) * side * max(element.nbytes(FRACTAL), 32)
     if needed > STAGING_BYTES:
         raise RowError(
             "compile-error",

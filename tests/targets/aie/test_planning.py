@@ -107,6 +107,7 @@ def test_what_upstreams_ci_compiles_is_accepted(device, sizes, rest, variant, co
         ("npu1", matmul((256, 256, 256), "bf16 B=2"), "builtin", "", "take no batch"),
         # AIEVecToLLVM.cpp:476, 723 and 744
         ("npu4", matmul((64, 64, 64), "bf16 out=bf16"), "builtin", "", "narrow to bf16 only"),
+        ("npu1", matmul((512, 512, 65536), "i8"), "off", "pipeline=4-level", "N=512 K=8192"),
         ("npu1", matmul((64, 64, 40), "bf16"), "off", "", "tiles of 32 do not cover K=40"),
         ("npu1", matmul((1, 64, 64), "f32"), "off", "", "too few for rows=4"),
         ("npu1", matmul((128, 128, 16384), "bf16"), "off", "pipeline=4-level", "have 2097152"),

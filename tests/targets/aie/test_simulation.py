@@ -244,3 +244,9 @@ def test_what_cannot_be_simulated_exits_2(line, told, capsys):
     Path("a.mlir").write_text(ukbench.parse_case(CASE).workload.mlir())
     status, _, err = command(f"{line} --target npu1-sim", capsys)
     assert (status, told in err) == (2, True), err
+
+
+def test_a_shape_that_is_too_large_for_the_host_still_gets_its_rule():
+    case = "matmul M=1000003 N=64 K=1000003 dtype=bf16"
+    (row,) = ukbench.run(case, target="npu1-sim", ukernels="off").rows
+    assert (row.status, "not a multiple of 4" in row.message) == ("unsupported", True)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,7 +35,8 @@ func.func @matmul(%a: T16, %b: T16) -> T32
 
 
 def compiled(case=CASE, chip="a2a3-sim", **config):
-    (row,) = ukbench.run(case, target=chip, config=config, compile_only=True, out="out").rows
+    options = {"target": chip, "ukernels": "builtin", "config": config}
+    (row,) = ukbench.run(case, compile_only=True, out="out", **options).rows
     return row
 
 
@@ -45,7 +47,7 @@ def test_options_stand_side_by_side(capsys):
         f'[suites.default]\ntargets = ["a2a3-sim"]\ncases = ["{CASE}"]\n'
         f"configs = [{', '.join(f'{{ {each} }}' for each in configs)}]\n"
     )
-    status, out, _ = command("run --check-runs 2 --out out", capsys)
+    status, out, _ = command("run --ukernels builtin --check-runs 2 --out out", capsys)
     plain, double, barriers = rows = ukbench.load_results("out").rows
     assert (status, [row.status for row in rows]) == (0, ["ok"] * 3)
     assert [row.resources["L1"].used for row in rows] == [64 << 10, 128 << 10, 64 << 10]
@@ -55,7 +57,10 @@ def test_options_stand_side_by_side(capsys):
     assert double.config == {**TILES, "multi_buffer": True}
     assert plain.ukernels_used[0] == "mma_tile_half_to_float"
     assert (plain.counts["cube calls"], plain.counts["vector calls"]) == (4, 0)
-    assert re.search(r"there is no time\.\n.*\n.*lower bound.*\n.*\n  builtin +>= 1.31 us", out)
+    assert re.search(
+        r"unvalidated\.\n.*\n.*lower bound.*\n.*\n  builtin +~[\d.]+ us +>= 1.31 us", out
+    )
+    assert double.time_us < plain.time_us < barriers.time_us
 
 
 def test_buffer_use_agrees_with_the_compilers_own_report():
@@ -125,13 +130,17 @@ def test_an_error_that_the_compiler_recovers_from_is_no_failure():
     assert irs[0] == irs[1]
 
 
-def test_a5_has_no_off_since_even_inline_arithmetic_loads_through_the_library():
-    row = compiled("bgemm case=Bgemm64", "a5-sim")
-    ir = Path("out", row.folder, "kernels/add", bisheng.IR_FILE).read_text()
-    assert "hivm.vector_function" in ir
-    assert [x[:5] for x in re.findall(r"func private @(\w+)", ir)] == ["load_", "store"]
-    (row,) = ukbench.run(CASE, target="a5-sim", ukernels="off", out="out").rows
-    assert (row.status, "to its library" in row.message) == ("unsupported", True)
+def test_a2a3s_routines_are_those_of_the_files_that_it_links():
+    row = compiled(
+        "attention S=64 D=64 dtype=f16 causal=true", bisheng_flags="--enable-ubuf-saving"
+    )
+    assert row.status == "compiled", row.message
+
+
+def test_a_copy_of_a_reproducer_needs_no_run_bits():
+    folder = Path("out", compiled().folder)
+    shutil.copytree(folder, "a copy", copy_function=shutil.copyfile)
+    subprocess.run(["sh", "a copy/reproduce.sh"], check=True, capture_output=True)
 
 
 @pytest.mark.parametrize(("chip", "name"), [("a2a3-sim", "hivmc"), ("a5-sim", "hivmc-a5")])
@@ -204,9 +213,9 @@ def test_coverage_gives_a_reason_for_each_gap(capsys):
     header, *rows = (re.split(r"  +", line) for line in table.splitlines())
     cells = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
     for chip in CHIPS:
-        have = {op for op, row in cells.items() if row[chip] == "builtin"}
-        assert have == {"matmul", "attention", "paged_attention", "bgemm", "alternating_matmul_add"}
-        assert f"{cells['qwen3_decode'][chip][2:]} there are Ascend kernels only for" in reasons
+        gaps = {op for op, row in cells.items() if "builtin" not in row[chip]}
+        assert gaps == {"conv", "grouped_matmul", "stream", "mlir", "model", "onnx"}
+        assert all(f"\n{cells[op][chip][2:]} " in f"\n{reasons}" for op in gaps)
         sizes = {
             tuple(x.case.params[s] for s in "MNK")
             for x in ukbench.list_jobs(suite="ci")
@@ -225,5 +234,5 @@ def test_coverage_gives_a_reason_for_each_gap(capsys):
     ],
 )
 def test_what_cannot_be_tiled_exits_2(rest, told, capsys):
-    status, _, err = command(f"run {rest} --target a5-sim", capsys)
+    status, _, err = command(f"run {rest} --target a5-sim --ukernels builtin", capsys)
     assert (status, told in err) == (2, True)
