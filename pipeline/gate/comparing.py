@@ -158,6 +158,7 @@ class Gate:
             "machines": (machine_class(self.base, before), machine_class(self.new, after)),
             "thread counts": (before.threads, after.threads),
             "caches": (before.cache, after.cache),
+            "kinds of check": (before.checked, after.checked),
             "kinds of timing": (before.timing or "none", after.timing or "none"),
         }
         for name, (one, other) in aspects.items():

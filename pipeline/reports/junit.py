@@ -42,6 +42,7 @@ def _fields(row: Row) -> dict[str, object]:
     fields: dict[str, object] = {
         "status": labels.status_of(row),
         "checked": row.checked,
+        "note": labels.extent_of_check(row) or None,
         "caveat": NOT_INDEPENDENT if row.lacks_independence else None,
         "timing": row.timing,
         "flops": row.flops or None,

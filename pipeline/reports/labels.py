@@ -66,6 +66,11 @@ def checked_of(row: Row | None) -> str:
     return "-" if row is None else row.checked or "nothing"
 
 
+def extent_of_check(row: Row) -> str:
+    """What a row that did not run on its device says of how far it was checked."""
+    return row.message if row.status == "ok" and row.checked != "binary" else ""
+
+
 def status_counts(results: Results) -> Counter[str]:
     return Counter(map(status_of, results.rows))
 

@@ -93,6 +93,7 @@ def _entry(row: Row) -> str:
         labels.share_of(row),
         f"**{status}**" if status != "ok" else "",
         f"<sub>checked: {labels.checked_of(row)}</sub>",
+        f"<sub>{_code(extent)}</sub>" if (extent := labels.extent_of_check(row)) else "",
     )
     return " ".join(filter(None, words))
 

@@ -55,6 +55,8 @@ def _opening(row: Row) -> Iterator[str]:
         yield f"Its modelled time is {time}. The limit that binds is {_LIMITS[model.limit]}."
         if model.pipes_us:
             yield f"That model is unvalidated. By it, {describe_pipes(model)}."
+            if (idle := 1 - max(model.pipes_us.values()) / model.total_us) > 0.5:
+                yield f"Even that pipe waits for {idle:.0%} of the time."
     elif row.time_us:
         yield f"A call takes {format_time(row.time_us)}{_limit(row)}."
     elif bound := row.lower_bound:
@@ -65,6 +67,8 @@ def _opening(row: Row) -> Iterator[str]:
         yield "It was checked, and not timed."
     else:
         yield f"It has no time: it is {row.status}{f' ({row.message})' * bool(row.message)}."
+    if row.status == "ok" and row.checked != "binary" and row.message:
+        yield f"Its row says: {row.message}."
     if spilled := row.counts.get("spilled bytes"):
         yield f"By ptxas, its kernel spills {spilled} bytes."
 

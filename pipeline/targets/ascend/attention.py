@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...core.errors import RowError
 from ...core.sizes import Tile, ceil_div
 from ...workloads.attention import Attention
-from ...workloads.paged_attention import PagedAttention
+from ...workloads.paged_attention import PagedAttention, Step
 from .graph import Buffer, Kernel, Launch
 from .tiling import Tiler
 
@@ -40,10 +40,18 @@ def plan_paged(op: PagedAttention, tiler: Tiler, *buffers: Buffer) -> list[Launc
         return [Launch(kernel, (op.B, in_a_sequence), (), (*odd,))]
     kernels = _step_kernels(op, tile, named, in_a_sequence)
     return [
-        Launch(kernel, (step.shapes.sequences, in_a_sequence), (step.first, step.first_page))
-        for step in op.steps
-        for kernel in kernels
+        _step_launch(op, step, kernel, in_a_sequence) for step in op.steps for kernel in kernels
     ]
+
+
+def _step_launch(op: PagedAttention, step: Step, kernel: Kernel, in_a_sequence: int) -> Launch:
+    """A loop over a sequence's keys may run never, once or more often."""
+    sequences, before = step.shapes.sequences, step.first_page * op.P
+    lengths = op.all_lengths[step.first : step.first + sequences]
+    trips = [min(max(ceil_div(x - before, min(kernel.tile.n, op.P)), 0), 2) for x in lengths]
+    odd = tuple(trips.index(each) * in_a_sequence for each in sorted({*trips}))
+    scalars = step.first, step.first_page
+    return Launch(kernel, (sequences, in_a_sequence), scalars, odd, frozenset(trips))
 
 
 def _step_kernels(

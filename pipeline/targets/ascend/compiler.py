@@ -107,9 +107,8 @@ def _traced(artifact: Artifact, graph: Graph, folder: Path, chip: Chip) -> Artif
     schedule = tracing.schedule
     schedule.save(folder)
     estimate = artifact.lower_bound and estimate_time(graph, tracing, chip, artifact.lower_bound)
-    sample = f"{schedule.chosen_programs:,} of its {schedule.programs:,} programs"
     notes = {
-        f"{sample} ran from the final IR": schedule.chosen_programs < schedule.programs,
+        schedule.describe_sample(): not schedule.is_whole,
         "no modelled time: the cube's rate for this type is not published": not estimate,
     }
     note = "; ".join(filter(notes.get, notes))

@@ -64,7 +64,7 @@ class _Launcher:
         outputs: Sequence[Array],
     ) -> None:
         self._schedule = schedule = Schedule.load(folder)
-        self._host, self._outputs, self._seed = host, outputs, program.seed
+        self._host, self._outputs, self._rng = host, outputs, random.Random(program.seed)
         names = {each.kernel for each in schedule.launches}
         self._machines = {name: load_machine(folder, name, program.chip) for name in names}
         buffers = itertools.chain(*buffers_of(program.signature))
@@ -79,9 +79,8 @@ class _Launcher:
             as_bytes(self._buffers[name][0]).fill(POISON)
 
     def call(self) -> None:
-        rng = random.Random(self._seed)
         for launch in self._schedule.launches:
-            chosen = launch.chosen(rng)
+            chosen = launch.chosen(self._rng)
             buffers = [self._buffers[name] for name in launch.buffers]
             for before, after in itertools.pairwise([-1, *chosen, launch.programs]):
                 if count := after - before - 1:

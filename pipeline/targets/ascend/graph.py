@@ -76,6 +76,8 @@ class Launch:
     scalars: tuple[int, ...] = ()
     # Programs that are unlike the others, beside those at the grid's corners.
     odd_programs: tuple[int, ...] = ()
+    # Launches of one kernel that differ in this take other paths through it.
+    kind: frozenset[int] = frozenset()
 
     @property
     def programs(self) -> int:

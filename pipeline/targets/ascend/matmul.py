@@ -9,7 +9,10 @@ from .tiling import Tiler
 
 def plan_matmul(op: Matmul, tiler: Tiler, *buffers: Buffer, name: str = "matmul") -> list[Launch]:
     if op.dtype == "i32" or op.acc == "f16":
-        raise RowError("unsupported", f"the cube does not multiply {op.dtype} into {op.acc}")
+        raise RowError(
+            "unsupported",
+            f"no Ascend kernel multiplies {op.dtype} into {op.acc}, since the cube cannot",
+        )
     if op.layout == "blocked":
         raise RowError("unsupported", "the Ascend kernels read only plain matrices")
     tile = tiler.matmul(op)

@@ -1,6 +1,7 @@
 """What it takes to run a case from its final IR: its buffers, its launches, and which programs."""
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -22,10 +23,14 @@ class ScheduledLaunch(Struct, frozen=True):
     edges: list[int] = []
     others: int = 0
 
+    @property
+    def count(self) -> int:
+        return min(len(self.edges) + self.others, self.programs)
+
     def chosen(self, rng: random.Random) -> Sequence[int]:
-        if len(self.edges) + self.others >= self.programs:
+        if self.count == self.programs:
             return range(self.programs)
-        drawn = rng.sample(range(self.programs), len(self.edges) + self.others)
+        drawn = rng.sample(range(self.programs), self.count)
         return sorted([*self.edges, *[x for x in drawn if x not in self.edges][: self.others]])
 
 
@@ -37,12 +42,19 @@ class Schedule(Struct, frozen=True):
     fault: str = ""
 
     @property
-    def programs(self) -> int:
-        return sum(each.programs for each in self.launches)
+    def is_whole(self) -> bool:
+        return all(each.count == each.programs for each in self.launches)
 
-    @property
-    def chosen_programs(self) -> int:
-        return sum(min(len(x.edges) + x.others, x.programs) for x in self.launches)
+    def describe_sample(self) -> str:
+        chosen, programs = Counter[str](), Counter[str]()
+        for each in self.launches:
+            chosen[each.kernel] += each.count
+            programs[each.kernel] += each.programs
+        least = min(programs, key=lambda name: chosen[name] / programs[name])
+        whole = f"{chosen.total():,} of its {programs.total():,} programs ran from the final IR"
+        return whole + f" ({chosen[least]:,} of {least}'s {programs[least]:,})" * (
+            len(programs) > 1
+        )
 
     @property
     def temporary_types(self) -> dict[str, TensorType]:

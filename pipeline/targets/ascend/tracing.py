@@ -1,4 +1,4 @@
-"""Follows the addresses and the flags of some programs of each kernel, with no values.
+"""Follows the addresses and the flags of each kernel's programs, or of a sample, with no values.
 
 That finds what has no handler and what is badly synchronised, and shows how long a program takes,
 both on the device and to run here.
@@ -91,9 +91,12 @@ def _spread(count: int, most: int) -> list[int]:
     return sorted({round(x) for x in np.linspace(0, count - 1, most)})
 
 
-def _traced(machine: Machine, launch: Launch, chip: Chip) -> Iterator[Traced]:
-    others = _spread(launch.programs, _TRACED_OTHERS + 2)
-    for program in sorted({*launch.edges, *others}):
+def _typical(launch: Launch) -> set[int]:
+    return {*launch.edges, *_spread(launch.programs, _TRACED_OTHERS + 2)}
+
+
+def _traced(machine: Machine, launch: Launch, programs: set[int], chip: Chip) -> Iterator[Traced]:
+    for program in sorted(programs):
         try:
             trace, effort = trace_of(machine, launch, program)
             check_synchronisation(trace, chip.pipes_in_order)
@@ -114,16 +117,23 @@ def trace_graph(graph: Graph, folder: Path, chip: Chip) -> Tracing:
     machines = {kernel: load_machine(folder, kernel.name, chip) for kernel in places}
     programs: dict[Kernel, dict[int, list[Traced]]] = {}
     temporaries = {x.name: (x.tensor.shape, x.tensor.dtype) for x in graph.temporaries}
+    traced: set[Launch] = set()
     try:
         for kernel, own in places.items():
-            chosen = [own[x] for x in _spread(len(own), _TRACED_LAUNCHES)]
+            of_each_kind = {graph.launches[x].kind: x for x in own}.values()
+            chosen = sorted({*of_each_kind, *(own[x] for x in _spread(len(own), _TRACED_LAUNCHES))})
             distinct = dict.fromkeys(graph.launches[x] for x in chosen)
-            alike = {x: [*_traced(machines[kernel], x, chip)] for x in distinct}
+            alike = {x: [*_traced(machines[kernel], x, _typical(x), chip)] for x in distinct}
             programs[kernel] = {x: alike[graph.launches[x]] for x in chosen}
+            traced |= alike.keys()
+        schedule = Schedule(temporaries, _sampled(graph, programs))
+        for launch in dict.fromkeys(graph.launches) if schedule.is_whole else ():
+            rest = {*range(launch.programs)} - (_typical(launch) if launch in traced else set())
+            list(_traced(machines[launch.kernel], launch, rest, chip))
     except FaultError as fault:
         launches = [_scheduled(each, each.edges, 0) for each in graph.launches]
         return Tracing(Schedule(temporaries, launches, str(fault)), {})
-    return Tracing(Schedule(temporaries, _sampled(graph, programs)), programs)
+    return Tracing(schedule, programs)
 
 
 def _scheduled(launch: Launch, edges: list[int], others: int) -> ScheduledLaunch:

@@ -227,7 +227,7 @@ def test_coverage_gives_a_reason_for_each_gap(capsys):
 @pytest.mark.parametrize(
     ("rest", "told"),
     [
-        ("matmul M=64 N=64 K=64 dtype=i32", "does not multiply i32"),
+        ("matmul M=64 N=64 K=64 dtype=i32", "multiplies i32"),
         ("matmul4d M=64 N=64 K=64", "only plain matrices"),
         ("attention S=64 D=64 form=decomposed", "one fused kernel"),
         (f"{CASE} --config tile_m=24", "must be a multiple of 16"),

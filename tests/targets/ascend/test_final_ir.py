@@ -13,6 +13,7 @@ import ukbench
 from support import CHECKOUT, command, full, reproduce
 from ukbench.targets.ascend import bisheng, tracing
 from ukbench.targets.ascend.chips import A2A3, CHIPS
+from ukbench.targets.ascend.hivm import vectors
 from ukbench.targets.ascend.hivm.memory import Memory, Memref
 
 CASE = "matmul M=40 N=40 K=100 dtype=f16 bias=row"
@@ -81,10 +82,16 @@ def test_buffers_that_overlap_give_a_wrong_result(miscompile):
     assert "elements are wrong" in run().message
 
 
-def test_a_sample_runs_the_edges_and_the_host_does_not_cover_for_them(miscompile, monkeypatch):
+def test_a_sample_runs_the_edges_and_the_host_does_not_cover_for_them(
+    miscompile, monkeypatch, capsys
+):
     monkeypatch.setattr(tracing, "_EFFORT", 1)
     row = run("matmul M=200 N=200 K=32 dtype=f16")
     assert (row.status, row.message) == ("ok", "5 of its 49 programs ran from the final IR")
+    for name in ("a.md", "a.xml"):
+        command(f"report out -o {name}", capsys)
+        assert row.message in Path(name).read_text()
+    assert row.message in command("explain out", capsys).out
     miscompile(r'"func.call".*@fixpipe.*')
     assert "in [0:200, 0:200]" in run("matmul M=200 N=200 K=32 dtype=f16").message
 
@@ -98,9 +105,69 @@ def test_a_routine_with_no_handler_is_named_and_the_tiling_is_checked(miscompile
 
 @pytest.mark.parametrize("chip", ["a2a3-sim", full("a5-sim")])
 def test_the_compilers_own_bug_is_pinned(chip):
-    (row,) = ukbench.run(suite="ascend-bugs", target=chip, out="out").rows
-    assert (row.status, "a wait can never end" in row.message) == ("known-failure", True)
-    assert "waits for the unit flag" in reproduce(row).stdout
+    rows = ukbench.run(suite="ascend-bugs", target=chip, out="out").rows
+    assert ({row.status for row in rows}, "can never end" in rows[0].message) == (
+        {"known-failure"},
+        True,
+    )
+    assert "waits for the unit flag" in reproduce(rows[0]).stdout
+
+
+@pytest.mark.parametrize("effort", [1, full(tracing._EFFORT)])
+def test_a_hang_in_one_short_sequence_among_many_is_found(effort, monkeypatch):
+    monkeypatch.setattr(tracing, "_EFFORT", effort)
+    row = run("paged_attention H=1 D=16 P=16 lengths=[40,5,40,40,40] cut=unroll", sync="unit-flags")
+    assert (row.status, "a wait can never end" in row.message) == ("wrong", True)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "told"),
+    [
+        ("value = 2048 : i64", "value = 2050 : i64", "2050, is not a multiple of 32"),
+        ("callee = @nd2nz_half", "callee = @nd2nz_float", "none of its operands is f32"),
+        (r"static_flag_id = \d+", "static_flag_id = 99", "there is no flag 99"),
+    ],
+)
+def test_what_the_library_would_misread_is_a_fault(pattern, replacement, told, miscompile):
+    miscompile(pattern, replacement, 0)
+    assert told in run().message
+
+
+def test_a_reduction_writes_its_temporary_whatever_size_that_is_given():
+    ub, f32 = Memory("UB", 1 << 16), np.dtype("f4")
+    source, temporary = Memref.dense(ub, 0, (8, 19, 60), f32), Memref.dense(ub, 0, (0,), f32)
+    # Half of 16 rows, for each of 8, in whole blocks.
+    assert vectors._folded_into(temporary, source, "ara").sizes == (8 * 8 * 64,)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement"),
+    [
+        (r'"hivm_regbaseintrins.intr.hivm.vstas".*', ""),
+        full(
+            r'(%\d+ = "(\S+)vmul.s.x"\(%\d+, %\d+, )(%\d+)',
+            r'%no = "\2pxor.z"(\3, \3, \3) : ()\n\1%no',
+        ),
+    ],
+)
+def test_a_store_left_unflushed_and_a_wrong_mask_are_wrong_on_a5(pattern, replacement, miscompile):
+    miscompile(pattern, replacement, 0)
+    case = "matmul M=4 N=32 K=64 dtype=i8 transpose_a=true transpose_b=true"
+    (row,) = ukbench.run(case, target="a5-sim", ukernels="off", out="out").rows
+    assert "elements are wrong" in row.message
+
+
+def test_a_kernel_that_loops_over_programs_raises_no_alarm():
+    row = run("bgemm tasks=64 T=16 L=1", bisheng_flags=["--enable-auto-blockify-loop"])
+    assert (row.status, row.checked, "loop over programs" in row.message) == ("ok", "tiling", True)
+
+
+@pytest.mark.full
+def test_a5_takes_a_head_that_fills_part_of_a_tile_and_a_transposed_vector_product():
+    cases = {"qwen3_decode case=small D=80 B=1": "builtin", f"{CASE} transpose_a=true": "off"}
+    for case, variant in cases.items():
+        (row,) = ukbench.run(case, target="a5-sim", ukernels=variant, out="out").rows
+        assert (row.status, row.checked) == ("ok", "final-ir"), row.message
 
 
 def test_the_model_tells_options_apart_and_draws_its_pipes(capsys):

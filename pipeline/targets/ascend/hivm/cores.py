@@ -43,9 +43,9 @@ class Core:
     instructions: int = 0
     touched: tuple[_Places, _Places] = field(default_factory=lambda: (set(), set()))
 
-    def memory(self, space: str) -> Memory | None:
+    def memory(self, space: str) -> Memory:
         block = self.block
-        return {"cbuf": block.l1, "cc": block.l0c, "ub": block.ubs[self.index]}.get(space)
+        return {"cbuf": block.l1, "cc": block.l0c, "ub": block.ubs[self.index]}[space]
 
     def work(
         self,

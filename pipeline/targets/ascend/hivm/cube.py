@@ -112,6 +112,8 @@ def _mma(op: Op, ta: str | None, tb: str | None) -> Action:
     ) -> None:
         """It computes all the rows that L0C has, and whole fractals of columns."""
         require_mode(op, len(rest) == 8 and m and k and n)
+        if k > (depth := min(_sides(a)[not ta], _sides(b)[bool(tb)])):
+            raise FaultError(f"K is {k}, and an operand is only {depth} deep")
         sums = _columns(c, n)
         if core.block.trace is not None:
             sides = [_sides(a)[bool(ta)], _sides(b)[not tb]]

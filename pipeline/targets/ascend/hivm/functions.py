@@ -101,6 +101,8 @@ class Function:
         self._emit(_jump(None, results, last.operands), last)
 
     def _add_loop(self, op: Op) -> None:
+        if "autoblockify.subloop" in op.text:
+            raise UnmodelledError("the loop over programs that --enable-auto-blockify-loop makes")
         (first, end, stride, *initial), ((body,),) = op.operands, op.regions
         counter, *carried = body.arguments
 

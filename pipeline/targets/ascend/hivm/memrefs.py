@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .cores import Core
-from .memory import Memory, Memref, MemrefType, dense_strides
+from .errors import FaultError
+from .memory import BLOCK_BYTES, Memory, Memref, MemrefType, dense_strides
 from .parsing import Op
 from .registry import Action, handles, require_mode
 from .trace import SCALAR
@@ -34,7 +35,13 @@ def _dot(a: Sequence[int], b: Sequence[int]) -> int:
 def _place(op: Op) -> Action:
     shape, dtype, space = MemrefType.parse(op.result_type)
     require_mode(op, len(op.operands) == 1 and -1 not in shape and space in ("cbuf", "cc", "ub"))
-    return lambda core, address: Memref.dense(core.memory(space), address, shape, dtype)
+
+    def place(core: Core, address: int) -> Memref:
+        if address % BLOCK_BYTES:
+            raise FaultError(f"its address, {address}, is not a multiple of {BLOCK_BYTES}")
+        return Memref.dense(core.memory(space), address, shape, dtype)
+
+    return place
 
 
 @handles(r"memref\.alloca")

@@ -15,7 +15,7 @@ from ....core.tensors import Array
 from .arithmetic import BINARY, COMPARISONS, REDUCTIONS, UNARY, converter
 from .cores import Core
 from .errors import FaultError, UnmodelledError
-from .memory import BLOCK_BYTES, VECTOR_BYTES, Memref, dtype_of
+from .memory import BLOCK_BYTES, POISON, VECTOR_BYTES, Memref, dtype_of
 from .parsing import Op
 from .registry import Action, Handler, handles, require_mode
 
@@ -144,19 +144,19 @@ def _store_blocks(op: Op) -> Action:
     return store
 
 
-@instruction(r"(?:init\.vector\.align\.data|vldas|vstas)")
-def _alignment(_op: Op) -> Action:
-    """These prime and flush the register that unaligned accesses go through. Ours go straight."""
-    return lambda *_: None
+@instruction(r"(?:init\.vector\.align\.data|vldas)")
+def _prime(_op: Op) -> Action:
+    """The register that unaligned accesses go through. Our loads go straight."""
+    return lambda *_: np.empty(0, np.uint8)
 
 
 @instruction(r"vldus\.post\.\w+")
 def _load_unaligned(op: Op) -> Action:
     dtype = _element(op.result_type)
 
-    def load(core: Core, pointer: Pointer, _: None, step: int) -> tuple[Array, None, Pointer]:
+    def load(core: Core, pointer: Pointer, held: Array, step: int) -> tuple[Array, Array, Pointer]:
         value = _bytes_at(core, pointer, VECTOR_BYTES, False).copy().view(dtype)
-        return value, None, (pointer[0], pointer[1] + step)
+        return value, held, (pointer[0], pointer[1] + step)
 
     return load
 
@@ -164,12 +164,25 @@ def _load_unaligned(op: Op) -> Action:
 @instruction(r"vstus\.post\.\w+")
 def _store_unaligned(_op: Op) -> Action:
     def store(
-        core: Core, value: Array, pointer: Pointer, count: int, _: None
-    ) -> tuple[None, Pointer]:
-        _bytes_at(core, pointer, count, True)[:] = value.view(np.uint8)[:count]
-        return None, (pointer[0], pointer[1] + count)
+        core: Core, value: Array, pointer: Pointer, count: int, held: Array
+    ) -> tuple[Array, Pointer]:
+        """What lies past the last whole block is held back, for the next store or for vstas."""
+        data, end = np.concatenate([held, value.view(np.uint8)[:count]]), pointer[1] + count
+        due = max(len(data) - end % BLOCK_BYTES, 0)
+        _bytes_at(core, (pointer[0], end - len(data)), due, True)[:] = data[:due]
+        return data[due:], (pointer[0], end)
 
     return store
+
+
+@instruction("vstas")
+def _flush(op: Op) -> Action:
+    def flush(core: Core, held: Array, pointer: Pointer, offset: int, _: int) -> None:
+        require_mode(op, not offset)
+        if held.size:
+            _bytes_at(core, (pointer[0], pointer[1] - held.size), held.size, True)[:] = held
+
+    return flush
 
 
 @instruction(r"vgather2_v300\.\w+")
@@ -203,23 +216,30 @@ def _count(op: Op) -> Action:
     return lambda _, first, falls: (first - lanes if falls else first + lanes).astype(dtype)
 
 
+def _where_active(lanes: Array, mask: Array, width: int = 0) -> Array:
+    """With .x, inactive lanes may hold anything. Those with no bit in the mask are poisoned."""
+    active = mask.view(f"u{width or lanes.itemsize}")
+    if np.count_nonzero(active) < len(active):
+        lanes.view(np.uint8).reshape(len(active), -1)[active == 0] = POISON
+    return lanes
+
+
 @instruction(rf"v({'|'.join(BINARY)})s?(?:\.s)?\.x")
 def _binary(_op: Op, name: str) -> Action:
-    """With .x, inactive lanes may hold anything."""
     function = BINARY[name]
-    return lambda _, a, b, _mask: function(a, b)
+    return lambda _, a, b, mask: _where_active(function(a, b), mask)
 
 
 @instruction(rf"v({'|'.join(UNARY)})(?:\.s)?\.x")
 def _unary(_op: Op, name: str) -> Action:
     function = UNARY[name]
-    return lambda _, a, _mask: function(a)
+    return lambda _, a, mask: _where_active(function(a), mask)
 
 
 @instruction("vexpdif")
 def _exp_of_difference(op: Op) -> Action:
     require_mode(op, _element(op.operand_types) == np.float32)
-    return lambda _, a, b, _mask, _part: np.exp(a - b)
+    return lambda _, a, b, mask, _part: _where_active(np.exp(a - b), mask)
 
 
 @instruction(rf"vcmps?\.({'|'.join(COMPARISONS)})\.s\.z")
@@ -248,6 +268,11 @@ def _reduce(_op: Op, name: str) -> Action:
     return reduce
 
 
+@instruction("vintlv")
+def _interleave(_op: Op) -> Action:
+    return lambda _, a, b: [*np.stack([a, b], 1).reshape(2, -1)]
+
+
 @instruction("vdintlv")
 def _deinterleave(_op: Op) -> Action:
     return lambda _, a, b: [np.concatenate([a[first::2], b[first::2]]) for first in (0, 1)]
@@ -264,15 +289,15 @@ def _convert(op: Op, kinds: str) -> Action:
     names = ["mode"] * rounds + ["saturates"] * can_saturate + ["part"] * (ratio > 1)
     require_mode(op, len(op.operands) == 2 + len(names))
 
-    def convert(_: Core, value: Array, _mask: Array, *rest: int) -> Array:
+    def convert(_: Core, value: Array, mask: Array, *rest: int) -> Array:
         given = dict(zip(names, rest, strict=True))
         require_mode(op, not (kinds == "ff" and given.get("saturates")))
         function = converter(source, target, given.get("mode", 0), bool(given.get("saturates")))
         part = given.get("part", 0)
         if widens:
-            return function(value[part::ratio])
+            return _where_active(np.array(function(value[part::ratio])), mask)
         lanes = np.zeros(VECTOR_BYTES // target.itemsize, target)
         lanes[part::ratio] = function(value)
-        return lanes
+        return _where_active(lanes, mask, source.itemsize)
 
     return convert

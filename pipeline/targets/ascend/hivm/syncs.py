@@ -1,9 +1,14 @@
 """Flags between pipes and between cores, and barriers."""
 
 from .cores import CUBE_CORE, VECTOR_CORES, Core
+from .errors import FaultError, UnmodelledError
 from .parsing import Op
-from .registry import Action, handles, require_mode
+from .registry import Action, handles
 from .trace import Barrier, Flag, Pipe
+
+_WITHIN_A_BLOCK = "INTRA_BLOCK_SYNCHRONIZATION"
+# From SyncEventIdAllocation.h.
+_FLAGS_BETWEEN_CORES = 16
 
 
 class BlockedError(Exception):
@@ -47,9 +52,8 @@ def _barrier(op: Op) -> Action:
 @handles(r"hivm\.hir\.sync_block_(set|wait)")
 def _between_cores(op: Op, kind: str) -> Action:
     """The cube's flag goes to both vector cores, and the cube waits for both of theirs."""
-    require_mode(
-        op, op.find(r"sync_block_instr_mode<(\w+)") in (None, "INTRA_BLOCK_SYNCHRONIZATION")
-    )
+    if (mode := op.find(r"sync_block_instr_mode<(\w+)")) not in (None, _WITHIN_A_BLOCK):
+        raise UnmodelledError(f"{op} in the mode {mode}")
     pipe, fixed = (
         _pipe(op, "tpipe" if kind == "set" else "pipe"),
         op.find(r"static_flag_id = (\d+)"),
@@ -58,7 +62,9 @@ def _between_cores(op: Op, kind: str) -> Action:
     def flags(core: Core, operands: tuple[int, ...]) -> list[Flag]:
         others = VECTOR_CORES if core.name == CUBE_CORE else (CUBE_CORE,)
         ends = ((core.name, x) if kind == "set" else (x, core.name) for x in others)
-        return [Flag(f"flag {fixed or operands[0]} from {x} to {y}", None, True) for x, y in ends]
+        if (number := int(fixed or operands[0])) not in range(_FLAGS_BETWEEN_CORES):
+            raise FaultError(f"there is no flag {number} between cores")
+        return [Flag(f"flag {number} from {x} to {y}", None, True) for x, y in ends]
 
     def raise_flags(core: Core, *operands: int) -> None:
         for flag in flags(core, operands):

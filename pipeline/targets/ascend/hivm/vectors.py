@@ -1,15 +1,17 @@
 """The routines that compute on UB (lib/Vector). An axis of size 1 in an operand is broadcast."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ....core.sizes import round_up
 from ....core.tensors import Array
 from .arithmetic import BINARY, COMPARISONS, REDUCTIONS, UNARY, converter
 from .cores import Core
 from .errors import FaultError
-from .memory import POISON, VECTOR_BYTES, Memref
+from .memory import BLOCK_BYTES, POISON, VECTOR_BYTES, Memref
 from .parsing import Op
 from .registry import Action, handles
 from .trace import VECTOR
@@ -100,7 +102,17 @@ def _arange(op: Op) -> Action:
     return arange
 
 
-@handles(rf"@(?:enablevc_)?reduce_({'|'.join(REDUCTIONS)})_([ar]+)_(?!with)\w+")
+def _folded_into(temporary: Memref, source: Memref, axes: str) -> Memref:
+    """An outer axis is folded in half into the temporary, whatever its size (ReduceARA.cpp)."""
+    *outer, last = source.sizes
+    if axes.endswith("r") or (length := outer.pop(axes.index("r"))) < 4:
+        return temporary
+    row = round_up(last, BLOCK_BYTES // source.dtype.itemsize)
+    size = 2 ** (length.bit_length() - 2) * math.prod(outer) * row
+    return temporary._replace(sizes=(max(size, *temporary.sizes),))
+
+
+@handles(rf"@(?:enablevcg?_)?reduce_({'|'.join(REDUCTIONS)})_([ar]+)_(?!with)\w+")
 def _reduce(op: Op, name: str, axes: str) -> Action:
     def reduced(values: Array) -> Array:
         result: Array = REDUCTIONS[name].reduce(
@@ -110,5 +122,5 @@ def _reduce(op: Op, name: str, axes: str) -> Action:
 
     # The last operand is the reduction's identity, which the library pads with.
     return lambda core, x, target, temporary, _: _compute(
-        core, op, reduced, [x], target, [temporary]
+        core, op, reduced, [x], target, [_folded_into(temporary, x, axes)]
     )
