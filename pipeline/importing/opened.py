@@ -116,6 +116,16 @@ class UserProgram(Workload):
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
         return self.expected_from(self.compute(inputs), fill)
 
+    def tensor_core_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        """The interpreter rounds to nearest. Twice its bound holds their drift to K = 50,000."""
+        expected = self.reference(inputs, fill)
+        if self.compute_type not in ("f16", "bf16") or self.tolerance is not None:
+            return expected
+        return [
+            x if x.bound is None or index in self.entry.checks else replace(x, bound=2 * x.bound)
+            for index, x in enumerate(expected)
+        ]
+
     def truncating_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
         return self.block_float_reference(inputs, fill)
 

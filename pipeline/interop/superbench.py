@@ -26,7 +26,8 @@ def metric_name(row: Row) -> str:
 
 def _benchmark(row: Row) -> str:
     is_usual = row.cache == find_target(row.target).runner.default_cache
-    return f"{row.target}-stream:{row.variant}{'' if is_usual else f'-{row.cache}'}"
+    device = "gpu" if row.device else row.target
+    return f"{device}-stream:{row.variant}{'' if is_usual else f'-{row.cache}'}"
 
 
 def write_superbench_results(results: Results, output: Output) -> int:

@@ -105,7 +105,8 @@ def _inspected(row: Checked, session: Session) -> Checked:
 
 
 def _arithmetic(row: Checked) -> Arithmetic:
-    return row.compiled.artifact.arithmetic if row.compiled.artifact else "ieee"
+    artifact = row.compiled.artifact
+    return artifact.arithmetic if artifact else row.plan.target.runner.baseline_arithmetic
 
 
 def _discard_unused(scratch: Path, rows: Iterable[Checked]) -> None:

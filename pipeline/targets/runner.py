@@ -17,6 +17,7 @@ from ..toolchain.context import Context
 from ..toolchain.settings import Settings
 from ..verify.datasets import Dataset
 from ..workloads import Baseline, Workload
+from ..workloads.base import Arithmetic
 from .artifact import BINARY_FILE, REBUILT_BINARY, Artifact
 
 
@@ -40,6 +41,7 @@ class DeviceRunner(ABC):
     # Whether the device is the host's CPU, whose ceilings the roofline measures.
     is_host: ClassVar[bool] = False
     has_baselines: ClassVar[bool] = False
+    baseline_arithmetic: ClassVar[Arithmetic] = "ieee"
     # What running needs from pip, beside IREE's runtime.
     packages: ClassVar[tuple[str, ...]] = ()
     default_cache: ClassVar[str] = "warm"

@@ -72,11 +72,12 @@ def create_dataset(
     dataset = Dataset(folder, fill, seed, signature.inputs, workload.signed_zeros, labels)
     inputs = create_inputs(workload, dataset)
     references = {
+        "tensor-core": workload.tensor_core_reference,
         "truncating": workload.truncating_reference,
         "bfp16": workload.block_float_reference,
     }
     reference = references.get(arithmetic, workload.reference)
-    if arithmetic != "ieee":
+    if arithmetic in ("truncating", "bfp16"):
         (folder / _ROUNDS_DOWN).touch()
     for index, expected in enumerate(reference(inputs, fill)):
         np.save(folder / f"values{index}.npy", widened(np.asarray(expected.values)))

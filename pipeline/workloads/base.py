@@ -19,9 +19,10 @@ Fill = Literal["integers", "real", "special", "given"]
 FILLS: tuple[Fill, ...] = get_args(Fill)
 # Where the expected results come from.
 Reference = Literal["numpy", "torch", "onnxruntime", "iree", "given", "checks"]
-# How a device computes. `truncating` may drop the low bits of a sum's terms, and rounds a narrowed
+# How a device computes, from the tightest bound to the widest. `tensor-core` rounds a sum toward
+# zero after each few terms. `truncating` may drop the low bits of every term, and rounds a narrowed
 # result down. `bfp16` does both, and first rounds its operands to block floating point.
-Arithmetic = Literal["ieee", "truncating", "bfp16"]
+Arithmetic = Literal["ieee", "tensor-core", "truncating", "bfp16"]
 
 # Writes into a library's output tensors, or else returns results of its own.
 BaselineCall = Callable[[Sequence[Any]], Sequence[Any] | None]
@@ -97,6 +98,10 @@ class Workload(Op):
 
     @abstractmethod
     def reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]: ...
+
+    def tensor_core_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        """The same values, with a bound that allows for how a GPU sums 16-bit products."""
+        return self.reference(inputs, fill)
 
     def truncating_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
         """The same values, with a bound that allows for sums whose terms are truncated."""

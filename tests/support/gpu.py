@@ -28,8 +28,8 @@ def build_emulated(source, output, edit=("", "")):
     """`edit` replaces a text in the kernels."""
     folder = Path(shutil.copytree(UKERNELS / "cuda", "emulated", dirs_exist_ok=True))
     shutil.copy(_SOURCES / "ptx.cuh", folder)
-    assert any(edit[0] in file.read_text() for file in folder.glob("*.cu"))
-    for file in folder.glob("*.cu"):
+    assert any(edit[0] in file.read_text() for file in (UKERNELS / "cuda").iterdir())
+    for file in (each for each in folder.glob("*.cu*") if each.name != "ptx.cuh"):
         file.write_text(file.read_text().replace(*edit))
     (folder / "kernel.cc").write_text(source)
     _shared_library(folder / "kernel.cc", output, "-std=c++17", "-fno-exceptions", "-nostdinc++")
@@ -46,6 +46,7 @@ def _guarded(content):
 
 
 def run_emulated(plan, edit=("", ""), **values):
+    """`values` are arrays, and f32 scalars."""
     build_emulated(plan.cuda_source("kernel"), "kernel.so", edit)
     buffers = {name: _guarded(array.tobytes()) for name, array in values.items()}
     buffers |= {x.writes: _guarded(b"\xff" * x.result.nbytes) for x in plan.launches}
@@ -55,9 +56,10 @@ def run_emulated(plan, edit=("", ""), **values):
             library = ctypes.CDLL("./kernel.so")
             for x in plan.launches:
                 places = [buffers[name].ctypes.data for name in (*x.reads, x.writes)]
+                places += [int(values[name].view(np.uint32)) for name in x.floats]
                 shape = (x.blocks, x.threads, x.shared_bytes)
                 library.emulate(
-                    library[f"kernel{x.suffix}"], *shape, (ctypes.c_void_p * 4)(*places)
+                    library[f"kernel{x.suffix}"], *shape, (ctypes.c_void_p * 6)(*places)
                 )
             status = 0
         finally:
@@ -72,9 +74,9 @@ def _driver_folder(*settings):
     """ukbench looks for a GPU, and starts its helper processes, once for each LD_LIBRARY_PATH."""
     folder = Path(os.environ["UKBENCH_CACHE_DIR"], f"driver-{os.getpid()}-{abs(hash(settings))}")
     folder.mkdir(parents=True)
-    _shared_library(_SOURCES / "driver.c", folder / "libcuda.so")
-    for name in ("libcuda.so.1", "libcupti.so.12"):
-        (folder / name).symlink_to("libcuda.so")
+    # The bindings take a CUPTI that is already loaded, and know it by this name.
+    _shared_library(_SOURCES / "driver.c", folder / "libcuda.so", "-Wl,-soname,libcupti.so.13")
+    (folder / "libcuda.so.1").symlink_to("libcuda.so")
     return folder
 
 
@@ -97,7 +99,7 @@ class StandInGpu:
             for source in Path("learnt", row.folder).glob("*.cu"):
                 library = self.folder / f"{source.stem}.so"
                 build_emulated(source.read_text(), library, edit)
-                for name in re.findall(r"SUM_NAME (\w+)", source.read_text()):
+                for name in re.findall(r"(?:SUM|MERGE)_NAME (\w+)", source.read_text()):
                     shutil.copy(library, library.with_stem(name))
 
     def take_log(self):

@@ -82,7 +82,9 @@ ASCEND = {"*": "builtin"} | dict.fromkeys(
     ("matmul", "bgemm", "alternating_matmul_add"), "off builtin"
 )
 ASCEND |= dict.fromkeys(("conv", "grouped_matmul", "stream", "mlir", "model", "onnx"), "")
-CUDA = {"*": "off"} | dict.fromkeys(("matmul", "stream", "mlir", "model", "onnx"), "off custom")
+CUDA = {"*": "off"} | dict.fromkeys(
+    ("matmul", "attention", "paged_attention", "stream", "mlir", "model", "onnx"), "off custom"
+)
 # What each target must support, and no more.
 SUPPORT = {
     "cpu": Support({"*": "off builtin custom"}),

@@ -1,47 +1,30 @@
 // C (+)= A B for bf16 or f16 into f32, on the tensor cores of sm_80 and later.
 //
-// A block of 2 x 2 warps has one tile of C and one split of K. With several splits, each writes
-// sums of its own, and SUM_NAME adds them in a fixed order, so every call gives the same bits.
+// A block has one tile of C and one split of K. With several splits, each writes sums of its own,
+// and SUM_NAME adds them in a fixed order, so every call gives the same bits.
 //
 // The generated source defines:
-//   KERNEL_NAME, SUM_NAME, IS_BF16, ACCUMULATES
+//   KERNEL_NAME, SUM_NAME, IS_BF16, ACCUMULATES, USES_WGMMA
 //   BATCH, M, N, K
 //   A_BATCH, A_ROW, A_COLUMN and so on   each matrix's strides, in elements
 //   THREADS, TILE_M, TILE_N, TILE_K, STAGES, SHARED_BYTES
 //   SPLITS, SPLIT_STEPS                  the splits of K, and the tiles of K in each
-#include "operand.cuh"
-
-using A = Operand<TILE_M, M, A_ROW, A_COLUMN, A_BATCH>;
-using B = Operand<TILE_N, N, B_COLUMN, B_ROW, B_BATCH>;
+#if USES_WGMMA
+#include "warpgroup_product.cuh"
+#else
+#include "warp_product.cuh"
+#endif
 
 constexpr size_t TILES_M = (M + TILE_M - 1) / TILE_M, TILES_N = (N + TILE_N - 1) / TILE_N;
 constexpr size_t STEPS = (K + TILE_K - 1) / TILE_K, C_SIZE = BATCH * M * N;
-constexpr int WARP_M = TILE_M / 2, WARP_N = TILE_N / 2;
-constexpr int STAGE_ELEMENTS = A::ELEMENTS + B::ELEMENTS;
 // Tiles are numbered in bands of this many rows, so that concurrent blocks cover a patch of C and
 // find each other's operands in L2.
 constexpr size_t BAND_TILES = 8;
 constexpr bool ADDS_INITIAL = ACCUMULATES && SPLITS == 1;
 
-static_assert(STAGES * STAGE_ELEMENTS * sizeof(Bits16) == SHARED_BYTES, "the launch has this much");
-
-using Sums = float[WARP_M / 16][WARP_N / 8][4];
-
-DEVICE void multiply_tiles(Sums &sums, const Bits16 *stage, int warp_row, int warp_column) {
-#pragma unroll
-  for (int k = 0; k < TILE_K; k += 16) {
-    unsigned a[WARP_M / 16][4], b[WARP_N / 16][4];
-#pragma unroll
-    for (int i = 0; i < WARP_M / 16; ++i) A::load(a[i], stage, warp_row + 16 * i, k);
-#pragma unroll
-    for (int j = 0; j < WARP_N / 16; ++j) B::load(b[j], stage + A::ELEMENTS, warp_column + 16 * j, k);
-#pragma unroll
-    for (int i = 0; i < WARP_M / 16; ++i)
-#pragma unroll
-      for (int j = 0; j < WARP_N / 8; ++j)
-        multiply_add<IS_BF16>(sums[i][j], a[i], b[j / 2][j % 2], b[j / 2][j % 2 + 2]);
-  }
-}
+// Shared memory starts at a multiple of 16 bytes.
+static_assert(STAGES * STAGE_ELEMENTS * sizeof(Bits16) + STAGE_ALIGNMENT - 16 == SHARED_BYTES,
+              "the launch has this much");
 
 DEVICE void store_pair(float *c, const float *initial, size_t row, size_t column, float x, float y) {
   if (row >= M || column >= N) return;
@@ -84,30 +67,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) KERNEL_NAME(const Bits16 *
   size_t row = (band + in_band % height) * TILE_M, column = in_band / height * TILE_N;
   size_t first_step = split * SPLIT_STEPS;
   int steps = STEPS - first_step < SPLIT_STEPS ? STEPS - first_step : SPLIT_STEPS;
-  int warp_row = threadIdx.x / 64 * WARP_M, warp_column = threadIdx.x / 32 % 2 * WARP_N;
+  int warp_row = threadIdx.x / 32 / WARPS_N * WARP_M, warp_column = threadIdx.x / 32 % WARPS_N * WARP_N;
 
-  A a(all_a, batch, row);
-  B b(all_b, batch, column);
-  Bits16 *stages = (Bits16 *)shared_memory();
-  auto fetch = [&](int step) {
-    if (step < steps) {
-      Bits16 *stage = stages + step % STAGES * STAGE_ELEMENTS;
-      a.fetch(stage, (first_step + step) * TILE_K);
-      b.fetch(stage + A::ELEMENTS, (first_step + step) * TILE_K);
-    }
-    // An empty group is committed too, so that the number of pending groups stays the same.
-    commit_copies();
-  };
-
+  unsigned char *shared = shared_memory();
+  if (STAGE_ALIGNMENT > 16) shared += -shared_address(shared) % STAGE_ALIGNMENT;
+  Pipeline pipeline = {A(all_a, batch, row), B(all_b, batch, column), (Bits16 *)shared, first_step, steps};
   Sums sums = {};
-  for (int step = 0; step < STAGES - 1; ++step) fetch(step);
-  for (int step = 0; step < steps; ++step) {
-    await_copies<STAGES - 2>();
-    // Now every thread's copies have landed, and none still reads the stage that is fetched next.
-    __syncthreads();
-    fetch(step + STAGES - 1);
-    multiply_tiles(sums, stages + step % STAGES * STAGE_ELEMENTS, warp_row, warp_column);
-  }
+  multiply(sums, pipeline, warp_row, warp_column);
   c += split * C_SIZE + batch * C_BATCH, initial += batch * C_BATCH;
   store(sums, c, initial, row + warp_row, column + warp_column);
 }

@@ -1,9 +1,7 @@
-// Moves one operand of a matmul from global memory, through a tile in shared memory, to a warp's
-// registers. A and B share this code: each has K and one outer dimension, M or N.
+// One operand of a matmul, and its tile in shared memory. A and B share this code: each has K and
+// one outer dimension, M or N.
 #pragma once
-#include "wide.cuh"
-
-using Bits16 = unsigned short;
+#include "tiles.cuh"
 
 template <int TILE, size_t OUTER, size_t OUTER_STRIDE, size_t K_STRIDE, size_t BATCH_STRIDE>
 struct Operand {
@@ -13,17 +11,20 @@ struct Operand {
   static constexpr size_t ROW_END = RUNS_ALONG_K ? OUTER : K, COLUMN_END = RUNS_ALONG_K ? K : OUTER;
   static constexpr size_t ROW_STRIDE = RUNS_ALONG_K ? OUTER_STRIDE : K_STRIDE;
   static constexpr size_t COLUMN_STRIDE = RUNS_ALONG_K ? K_STRIDE : OUTER_STRIDE;
-  // CHUNK is the number of elements in one cp.async. Padding each row by a CHUNK puts 8 rows on 8
-  // different groups of banks.
-  static constexpr int CHUNK = 8, PITCH = COLUMNS + CHUNK, ELEMENTS = ROWS * PITCH;
-  static constexpr bool HAS_ALIGNED_ROWS =
-      COLUMN_STRIDE == 1 && (ROW_END == 1 || ROW_STRIDE % CHUNK == 0);
+  static constexpr bool HAS_ALIGNED_ROWS = ROW_END == 1 || ROW_STRIDE % CHUNK == 0;
+  static constexpr int PITCH = COLUMNS + (USES_WGMMA ? 0 : CHUNK), ELEMENTS = ROWS * PITCH;
 
   const Bits16 *matrix;
   size_t first_outer;
 
   DEVICE Operand(const Bits16 *all, size_t batch, size_t first_outer)
       : matrix(all + batch * BATCH_STRIDE), first_outer(first_outer) {}
+
+  // wgmma reads strips of 64 columns, in which a chunk's place is swizzled by its row.
+  static DEVICE unsigned place(unsigned row, unsigned column) {
+    if (!USES_WGMMA) return row * PITCH + column;
+    return (column / 64 * ROWS + row) * 64 + (column % 64 ^ row % 8 * CHUNK);
+  }
 
   // Copies one tile to shared memory. Elements past the matrix's edge become zeros.
   DEVICE void fetch(Bits16 *tile, size_t first_k) const {
@@ -37,19 +38,33 @@ struct Operand {
       size_t left = row < ROW_END && column < COLUMN_END ? COLUMN_END - column : 0;
       unsigned count = left < CHUNK ? left : CHUNK;
       const Bits16 *source = count ? matrix + row * ROW_STRIDE + column * COLUMN_STRIDE : matrix;
-      Bits16 *target = tile + offset / COLUMNS * PITCH + offset % COLUMNS;
-      if (HAS_ALIGNED_ROWS && is_aligned(matrix, 16))
-        copy_async(target, source, count * sizeof(Bits16));
-      else
-        for (unsigned i = 0; i < CHUNK; ++i) target[i] = i < count ? source[i * COLUMN_STRIDE] : 0;
+      copy_chunk<COLUMN_STRIDE>(tile + place(offset / COLUMNS, offset % COLUMNS), source, count,
+                                HAS_ALIGNED_ROWS && is_aligned(matrix, 16));
     }
   }
+};
 
-  // Loads 16 x 16 elements as four 8 x 8 matrices, with the outer dimension changing faster than K.
-  static DEVICE void load(unsigned (&pairs)[4], const Bits16 *tile, int outer, int k) {
-    unsigned lane = threadIdx.x % 32, row = lane % 8;
-    outer += lane / 8 % 2 * 8, k += lane / 16 * 8;
-    int offset = RUNS_ALONG_K ? (outer + row) * PITCH + k : (k + row) * PITCH + outer;
-    load_matrices<!RUNS_ALONG_K>(pairs, tile + offset);
+using A = Operand<TILE_M, M, A_ROW, A_COLUMN, A_BATCH>;
+using B = Operand<TILE_N, N, B_COLUMN, B_ROW, B_BATCH>;
+
+constexpr int STAGE_ELEMENTS = A::ELEMENTS + B::ELEMENTS;
+
+// A block's steps along K, each in one of the stages.
+struct Pipeline {
+  A a;
+  B b;
+  Bits16 *stages;
+  size_t first_step;
+  int steps;
+
+  DEVICE Bits16 *stage(int step) const { return stages + step % STAGES * STAGE_ELEMENTS; }
+
+  DEVICE void fetch(int step) const {
+    if (step < steps) {
+      a.fetch(stage(step), (first_step + step) * TILE_K);
+      b.fetch(stage(step) + A::ELEMENTS, (first_step + step) * TILE_K);
+    }
+    // An empty group is committed too, so that the number of pending groups stays the same.
+    commit_copies();
   }
 };

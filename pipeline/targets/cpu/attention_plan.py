@@ -1,16 +1,16 @@
 """An attention kernel, specialised for one op's sizes and strides."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 from ...core.dynamic import has_dynamic_size, is_dynamic
 from ...core.sizes import ceil_div, round_up
 from ...core.variants import KernelParameters
-from ...ir.work.attention import Attention, Loop, SoftCap
+from ...ir.work.attention import Attention
 from ...ir.work.interface import Interface, LeftToCompilerError, ValueType
-from ..rewriting import c_size, specialise
+from ..attention_macros import layout_macros, layout_sizes
+from ..rewriting import specialise
 from .attention_tiling import Tiling, choose_tiling, fit_tiling, has_few_rows
 from .families import Family
 from .plan import ALL_ROWS, Launch, TunablePlan, read_sizes, scaled
@@ -104,57 +104,20 @@ class AttentionPlan(TunablePlan):
             "VECTOR_BYTES": self.family.vector_bytes,
             "DEPTH_GROUP": self.family.depth_group(work.q.dtype) if may_pair else 1,
             "HAS_WINDOW": int(work.has_window),
-            "KEY_START(i)": f"({_signed(work.first_start)} + {_offset(work.rows, 'keys_lost')})",
-            "KEY_LIMIT(i)": f"({_signed(work.first_limit)} + {_offset(work.rows, 'keys_gained')})",
             **self.launch_macros(),
             **dict.fromkeys(_EMPTY_ROWS[work.empty_rows], ""),
-            **cap_macros(work.cap),
+            **layout_macros(work),
         }
-        sizes = {"HEADS": work.head_count, "ROWS": work.row_count, "KEYS": work.keys.size}
-        sizes |= {"KEY_DEPTH": work.key_depth.size, "VALUE_DEPTH": work.value_depth.size}
+        sizes = layout_sizes(work)
         sizes |= {"FEWEST_ROWS": self.rows[0], "MOST_ROWS": self.rows[-1]}
-        layouts = {
-            "q": (work.rows, work.key_depth),
-            "k": ([work.keys], work.key_depth),
-            "v": ([work.keys], work.value_depth),
-            "out": (work.rows, work.value_depth),
-        }
         if work.mask:
-            layouts["mask"] = (work.rows, work.keys)
             kind = "f32" if work.mask.dtype == "f32" else "input"
             macros["MASK_I1" if work.mask.element.is_integer else f"MASK_{kind.upper()}"] = ""
             macros["MASK_FILLS_AT"] = int(bool(work.fill and work.fill.at))
-        if work.fill:
-            number = work.fill.number
-            macros["MASK_FILL"] = "MASKED" if number == -math.inf else f"({number:.9e}f)"
-        for operand, (rows, within) in layouts.items():
-            macros[f"{operand.upper()}_HEAD(i)"] = _offset(work.heads, operand)
-            macros[f"{operand.upper()}_ROW(i)"] = _offset(rows, operand)
-            sizes[f"{operand.upper()}_STRIDE"] = getattr(within, operand)
         group = self.rows[0] if is_dynamic(work.row_count) else work.row_count
         few = {"FEW_ROWS": 1, "SPAN": 1, "GROUP": group, "BLOCK_KEYS": self.few_rows_keys}
         sizes |= few if self.few_rows_keys else self.tiling.sizes
         return specialise("attention.c", macros, sizes, "head->")
-
-
-def cap_macros(cap: SoftCap | None) -> dict[str, str]:
-    return {"CAP": f"{cap.limit:.9e}f", "CAP_SCALE": f"{cap.scale:.9e}f"} if cap else {}
-
-
-def _signed(number: int) -> str:
-    return f"{'-' * (number < 0)}(int64_t){c_size(abs(number), 'head->')}"
-
-
-def _offset(loops: Sequence[Loop], stride: str) -> str:
-    """The offset along these loops, as a C expression of their linearised index i."""
-    terms: list[str] = []
-    inner = 1
-    for loop in reversed(loops):
-        wrapped = "" if len(terms) == len(loops) - 1 else f" % {c_size(loop.size, 'head->')}"
-        index = f"(int64_t)((i) / {c_size(inner, 'head->')}{wrapped})"
-        terms.append(f"{index} * {_signed(getattr(loop, stride))}")
-        inner *= loop.size
-    return f"({' + '.join(reversed(terms)) or '(int64_t)(i) * 0'})"
 
 
 def plan_attention(work: Attention, family: Family, threads: int) -> AttentionPlan:

@@ -1,55 +1,23 @@
 """The kernels of paged attention: the whole step, and the four tasks of a graph of it."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 from ...core.assets import render_mlir
 from ...core.sizes import ceil_div, round_up
-from ...core.tensors import TensorType
 from ...core.variants import KernelParameters
 from ...ir.work.attention import SoftCap
-from ...ir.work.interface import Interface, ValueType
+from ...ir.work.interface import Interface
 from ...ir.work.task import Task
-from ...workloads.paged_attention.shapes import SCORING, PagedShapes
+from ...workloads.paged_attention.shapes import PagedShapes
+from ..attention_macros import cap_macros
+from ..paged_tasks import paged_interface, read_paged_task
 from ..rewriting import specialise
-from .attention_plan import cap_macros
 from .attention_tiling import Tiling, choose_tiling, fit_tiling, has_few_rows
 from .families import Family
 from .plan import TunablePlan, even_block, read_sizes, scaled
 
-_PAGING = ("table", "lengths", "first", "first_page")
-# The names of each task's arguments and results.
-PAGED_TASKS = {
-    "paged_attention": (("q", "keys", "values", "table", "lengths"), ("totals",)),
-    "paged_scores": (("q", "keys", *_PAGING), ("scores",)),
-    "paged_softmax": (("scores",), ("weights", "maxima", "sums")),
-    "paged_values": (("weights", "values", *_PAGING), ("totals",)),
-    "paged_merge": (
-        ("totals", "maxima", "sums", "old_maxima", "old_sums", "out", "first"),
-        ("new_maxima", "new_sums", "out"),
-    ),
-}
-_ATTRIBUTES = {"paged_attention": ("scale", "pages"), "paged_scores": ("scale",)}
-_ROUNDS = "rounds_weights"
-# The kernels compare positions in 32-bit lanes.
-_MAX_TOKENS = 2**31 - 1
-# Each tensor has the PagedShapes property that gives its type, and the fields that give its
-# dimensions.
-_SCORES = ("scores", ("sequences", "Hkv", "tokens", "group"))
-_POOL = ("pool", ("pool_pages", "P", "Hkv", "D"))
-_ROWS = ("rows", ("sequences", "Hkv", "group"))
-_TENSORS = {
-    "q": ("q", ("B", "Hkv", "group", "D")),
-    "out": ("out", ("B", "Hkv", "group", "D")),
-    "totals": ("totals", ("sequences", "Hkv", "group", "D")),
-    "table": ("table", ("B", "table_width")),
-    "lengths": ("lengths", ("B",)),
-    **dict.fromkeys(("keys", "values"), _POOL),
-    **dict.fromkeys(("scores", "weights"), _SCORES),
-    **{f"{age}{name}": _ROWS for age in ("", "old_", "new_") for name in ("maxima", "sums")},
-}
 # Narrower strips of V would waste half of each pair of cache lines, which are fetched together.
 _MIN_STRIP_BYTES = 128
 _SPANS_PER_THREAD = 4
@@ -98,11 +66,7 @@ class PagedPlan(TunablePlan):
 
     @property
     def interface(self) -> Interface:
-        names, result_names = PAGED_TASKS[self.task]
-        types = {name: getattr(self.shapes, kind) for name, (kind, _) in _TENSORS.items()}
-        arguments: dict[str, ValueType] = {name: types.get(name, "index") for name in names}
-        results = {name: types[name] for name in result_names}
-        return Interface(arguments, results, [*{**arguments, **results}])
+        return paged_interface(self.task, self.shapes)
 
     @property
     def problem(self) -> str:
@@ -184,20 +148,14 @@ class FewRowsPlan(PagedPlan):
 
 
 def plan_paged(task: Task, family: Family, threads: int) -> PagedPlan:
-    numbers = dict(task.numbers)
-    shapes, scale = _read_shapes(task), float(numbers.get("scale", 1))
+    shapes, scale, rounds_weights = read_paged_task(task)
     heads = shapes.sequences * shapes.Hkv
     span, spans = _choose_span(task.name, shapes, ceil_div(threads, heads))
     # The other tasks are short, and share the threads with those that run beside them.
     sharing = threads if task.name == "paged_attention" or heads * spans < threads else 1
     tiling = choose_tiling(heads * spans, shapes.group, (shapes.D, shapes.D), family, sharing)
-    fields = (task.name, shapes, scale, family, tiling, span, bool(numbers.get(_ROUNDS)))
+    fields = (task.name, shapes, scale, family, tiling, span, rounds_weights)
     plan = PagedPlan(*fields)
-    optional = numbers.keys() & {_ROUNDS, *SCORING}
-    task.require(plan.interface, *_ATTRIBUTES.get(task.name, ()), *optional)
-    is_whole = task.name != "paged_attention" or shapes.sequences == shapes.B
-    if not is_whole or not math.isfinite(scale):
-        raise task.signature_mismatch
     if task.name == "paged_attention" and has_few_rows(shapes.group, shapes.D, family):
         few = FewRowsPlan(*fields)
         span = few.fitted(max(heads // threads, 1), 1).span
@@ -218,31 +176,3 @@ def _choose_span(task: str, shapes: PagedShapes, threads: int) -> tuple[int, int
     is_split = task == "paged_scores" and threads > 1
     span = even_block(shapes.tokens, max(share, _MIN_SPAN_TOKENS), 1) if is_split else shapes.tokens
     return span, ceil_div(shapes.tokens, span)
-
-
-def _read_shapes(task: Task) -> PagedShapes:
-    """Read the sizes from the task's types. A size that appears in none of them is set to 1."""
-    sizes: dict[str, int] = {}
-    dtype = "f32"
-    names, result_names = PAGED_TASKS[task.name]
-    for name, tensor in zip(names + result_names, task.arguments + task.results, strict=False):
-        if isinstance(tensor, TensorType) and name in _TENSORS:
-            sizes |= zip(_TENSORS[name][1], tensor.shape, strict=False)
-            dtype = tensor.dtype if name in ("keys", "values") else dtype
-    pages = dict(task.numbers).get("pages", 1)
-    if "tokens" in sizes:
-        pages = sizes.pop("tokens") // sizes.get("P", 1)
-    if dtype not in ("f32", "bf16", "f16") or not isinstance(pages, int) or pages < 1:
-        raise task.signature_mismatch
-    fields = ("B", "Hkv", "group", "D", "P", "pool_pages", "table_width", "sequences")
-    shapes = PagedShapes(**{x: sizes.get(x, 1) for x in fields}, dtype=dtype, pages=pages)
-    return _with_scoring(shapes, task)
-
-
-def _with_scoring(shapes: PagedShapes, task: Task) -> PagedShapes:
-    queries, window, softcap = (dict(task.numbers).get(x, getattr(shapes, x)) for x in SCORING)
-    if not isinstance(queries, int) or not isinstance(window, int) or not 0 <= softcap < math.inf:
-        raise task.signature_mismatch
-    if queries < 1 or shapes.group % queries or not 0 <= window <= _MAX_TOKENS:
-        raise task.signature_mismatch
-    return replace(shapes, queries=queries, window=window, softcap=softcap)

@@ -15,6 +15,7 @@ from ...ir.work.kinds import Dynamic, Work
 from ...ir.work.quantised import QuantisedContraction
 from ...ir.work.rowwise import Rowwise
 from ...ir.work.task import Task
+from ..paged_tasks import PAGED_TASKS
 from .attention_plan import plan_attention
 from .attention_tiling import Tiling
 from .convolution_plan import plan_convolution
@@ -23,7 +24,7 @@ from .families import Family
 from .grouped_plan import GROUPED_TASKS, plan_grouped
 from .matmul_blocking import Kernel
 from .matmul_plan import plan_matmul
-from .paged_plan import PAGED_TASKS, plan_paged
+from .paged_plan import plan_paged
 from .plan import CpuKernelPlan, TunablePlan
 from .probe_plan import PROBE_TASKS, plan_probe
 from .quantised_plan import QuantisedKernel, plan_quantised

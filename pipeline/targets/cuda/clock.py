@@ -1,32 +1,46 @@
 """Times a call by the GPU's own timestamps, through CUPTI. It sees any library's kernels alike."""
 
-import contextlib
-import ctypes
-import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...core.errors import RowError
 from . import driver
-from .libraries import CUPTI_PACKAGE, NativeLibrary, naming_errors, packaged_file
+from .bindings import load_bindings
 
-_LIBRARY = "libcupti.so.12"
-# From CUpti_ActivityKind: copies, fills and kernels.
-_KINDS = (1, 2, 10)
-# The records of all three begin with their kind, and have their start and end in ns at byte 16.
-_RECORD = struct.Struct("=I12xQQ")
 _BUFFER_BYTES = 1 << 20
 _FORCED_FLUSH = 1
-_SIZE, _ADDRESS = ctypes.c_size_t, ctypes.c_void_p
-_Request = ctypes.CFUNCTYPE(None, *map(ctypes.POINTER, (_ADDRESS, _SIZE, _SIZE)))
-_Complete = ctypes.CFUNCTYPE(None, _ADDRESS, ctypes.c_uint32, _ADDRESS, _SIZE, _SIZE)
+
+
+class Activity(NamedTuple):
+    """A kernel, a copy or a fill, from its start to its end in ns."""
+
+    start: int
+    end: int
+    is_kernel: bool = True
+    # What tells one launch of a graph from another. It is 0 outside a graph.
+    graph_launch: int = 0
+
+
+def device_ns(activities: Iterable[Activity]) -> int:
+    """From the first start to the last end, less each wait for a graph to be built."""
+    total, launches, ordered = 0, {0}, sorted(activities)
+    now = ordered[0].start
+    for each in ordered:
+        if each.graph_launch not in launches:
+            launches.add(each.graph_launch)
+            now = max(now, each.start)
+        total, now = total + max(each.end - now, 0), max(now, each.end)
+    return total
 
 
 class GpuClock:
     """Pickled into the worker."""
 
     method = "timed by CUPTI"
+
+    def __init__(self) -> None:
+        self._has_several_kernels = False
 
     def settle(self, is_cold: bool) -> None:
         if is_cold:
@@ -37,50 +51,52 @@ class GpuClock:
         driver.synchronise()
 
     def span_us(self, call: Callable[[], None]) -> float:
-        """From the start of the call's first work on the device to the end of its last."""
-        spans = _recorder().record(call)
-        if not spans or any(not 0 < start <= end for start, end in spans):
+        activities = _recorder().record(call, self._has_several_kernels)
+        if not activities or any(not 0 < each.start <= each.end for each in activities):
             raise RowError("run-error", "CUPTI gave no times for what the call ran on the GPU")
-        return (max(end for _, end in spans) - min(start for start, _ in spans)) / 1e3
+        self._has_several_kernels = sum(each.is_kernel for each in activities) > 1
+        return device_ns(activities) / 1e3
 
 
 class _Recorder:
-    def __init__(self, raw: ctypes.CDLL) -> None:
-        self._cupti = NativeLibrary(raw, "unavailable", naming_errors(raw.cuptiGetResultString))
-        self._buffers: dict[int, Any] = {}
-        self._spans: list[tuple[int, int]] = []
-        self._callbacks = _Request(self._lend), _Complete(self._take_back)
-        self._cupti("cuptiActivityRegisterCallbacks", *self._callbacks)
+    def __init__(self) -> None:
+        self._cupti = load_bindings("cupti.cupti")
+        self._kinds = self._cupti.ActivityKind
+        self._activities: list[Activity] = []
+        self._cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._take)
 
-    def record(self, call: Callable[[], None]) -> list[tuple[int, int]]:
-        """Only for this long: the callbacks need the GIL, which other calls of IREE's may hold."""
-        for kind in _KINDS:
-            self._cupti("cuptiActivityEnable", kind)
+    def record(self, call: Callable[[], None], may_overlap: bool) -> list[Activity]:
+        """Only for this long: the callbacks need the GIL, which other calls of IREE's may hold.
+
+        To let kernels overlap, CUPTI adds code to each block. A lone kernel is spared that.
+        """
+        kernels = self._kinds.CONCURRENT_KERNEL if may_overlap else self._kinds.KERNEL
+        kinds = (self._kinds.MEMCPY, self._kinds.MEMSET, kernels)
+        for kind in kinds:
+            self._cupti.activity_enable(kind)
         call()
-        self._cupti("cuptiActivityFlushAll", _FORCED_FLUSH)
-        for kind in _KINDS:
-            self._cupti("cuptiActivityDisable", kind)
-        spans, self._spans = self._spans, []
-        return spans
+        self._cupti.activity_flush_all(_FORCED_FLUSH)
+        for kind in kinds:
+            self._cupti.activity_disable(kind)
+        activities, self._activities = self._activities, []
+        return activities
 
-    def _lend(self, address: Any, size: Any, max_records: Any) -> None:
-        buffer = (ctypes.c_uint64 * (_BUFFER_BYTES // 8))()
-        self._buffers[ctypes.addressof(buffer)] = buffer
-        address[0], size[0], max_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
-
-    def _take_back(self, _context: int, _stream: int, address: int, _size: int, used: int) -> None:
-        record, next_record = _ADDRESS(), self._cupti.raw.cuptiActivityGetNextRecord
-        while next_record(_ADDRESS(address), _SIZE(used), ctypes.byref(record)) == 0:
-            kind, start, end = _RECORD.unpack(ctypes.string_at(record, _RECORD.size))
-            if kind in _KINDS:
-                self._spans.append((start, end))
-        del self._buffers[address]
+    def _take(self, records: Iterable[Any]) -> None:
+        kernels = (self._kinds.KERNEL, self._kinds.CONCURRENT_KERNEL)
+        self._activities += [
+            Activity(x.start, x.end, x.kind in kernels, x.graph_id and x.correlation_id)
+            for x in records
+            if x.kind in (*kernels, self._kinds.MEMCPY, self._kinds.MEMSET)
+        ]
 
 
 @cache
 def _recorder() -> _Recorder:
-    # A toolkit on the loader's path comes first, since it was installed with the driver.
-    for place in filter(None, (_LIBRARY, packaged_file(CUPTI_PACKAGE, _LIBRARY))):
-        with contextlib.suppress(OSError):
-            return _Recorder(ctypes.CDLL(str(place)))
-    raise RowError("unavailable", f"timing needs CUPTI: install ukbench[cuda], or {CUPTI_PACKAGE}")
+    try:
+        return _Recorder()
+    except RowError:
+        raise
+    except Exception as error:
+        raise RowError(
+            "unavailable", f"timing needs CUPTI, which failed to start: {error}"
+        ) from None

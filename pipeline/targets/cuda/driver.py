@@ -1,16 +1,15 @@
 """The CUDA driver, for what IREE's runtime does not offer. Only child processes call it."""
 
-import ctypes
-from ctypes import byref
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from ...core.errors import RowError
-from .libraries import NativeLibrary, naming_errors
+from .bindings import checked, load_bindings
 
-# From CUdevice_attribute in cuda.h.
-_MEMORY_KHZ, _BUS_BITS, _L2_BYTES, _MAJOR, _MINOR = 36, 37, 38, 75, 76
 _MAX_NAME = 256
+# That of the bindings.
+_FIRST_VERSION = 13000
 # A cache does not always drop its oldest line, so a sweep of its own size would leave some.
 _SWEEP_FACTOR = 2
 
@@ -29,63 +28,65 @@ class Gpu:
 
 
 @cache
-def _driver() -> tuple[NativeLibrary, int]:
+def _driver() -> tuple[Any, Any]:
     """With the first visible device."""
+    driver = load_bindings("cuda.bindings.driver")
     try:
-        raw = ctypes.CDLL("libcuda.so.1")
-    except OSError:
+        if (version := checked("unavailable", driver.cuDriverGetVersion)) < _FIRST_VERSION:
+            raise RowError("unavailable", f"its driver is for CUDA {version // 1000}, and not 13")
+        checked("unavailable", driver.cuInit, 0)
+    except RuntimeError:
         raise RowError("unavailable", "there is no NVIDIA driver (libcuda.so.1)") from None
-    driver = NativeLibrary(raw, "unavailable", naming_errors(raw.cuGetErrorName))
-    driver("cuInit", 0)
-    driver("cuDeviceGet", byref(device := ctypes.c_int()), 0)
-    return NativeLibrary(raw, "run-error", naming_errors(raw.cuGetErrorName)), device.value
+    return driver, checked("unavailable", driver.cuDeviceGet, 0)
 
 
 @cache
 def describe_gpu() -> Gpu:
     driver, device = _driver()
 
-    def attribute(number: int) -> int:
-        driver("cuDeviceGetAttribute", byref(value := ctypes.c_int()), number, device)
-        return value.value
+    def attribute(name: str) -> int:
+        number = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(checked("unavailable", driver.cuDeviceGetAttribute, number, device))
 
-    driver("cuDeviceGetName", name := ctypes.create_string_buffer(_MAX_NAME), _MAX_NAME, device)
-    driver("cuDeviceTotalMem_v2", byref(memory := ctypes.c_size_t()), device)
+    name = checked("unavailable", driver.cuDeviceGetName, _MAX_NAME, device)
+    version = checked("unavailable", driver.cuDriverGetVersion)
     # Two transfers a clock.
-    peak_gbs = 2 * attribute(_MEMORY_KHZ) * attribute(_BUS_BITS) / 8 / 1e6
-    capability = 10 * attribute(_MAJOR) + attribute(_MINOR)
-    driver("cuDriverGetVersion", byref(version := ctypes.c_int()))
-    cuda = version.value // 1000, version.value % 1000 // 10
-    l2_bytes = attribute(_L2_BYTES)
-    return Gpu(name.value.decode(), capability, memory.value, l2_bytes, peak_gbs or None, cuda)
+    peak_gbs = 2 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8 / 1e6
+    major, minor = (attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
+    return Gpu(
+        name=name.partition(b"\0")[0].decode(),
+        capability=10 * major + minor,
+        memory_bytes=checked("unavailable", driver.cuDeviceTotalMem, device),
+        l2_bytes=attribute("L2_CACHE_SIZE"),
+        peak_gbs=peak_gbs or None,
+        cuda=(version // 1000, version % 1000 // 10),
+    )
 
 
 @cache
-def _context() -> ctypes.c_void_p:
+def _context() -> Any:
     """The primary one, which IREE and PyTorch use too."""
     driver, device = _driver()
-    driver("cuDevicePrimaryCtxRetain", byref(context := ctypes.c_void_p()), device)
-    return context
+    return checked("run-error", driver.cuDevicePrimaryCtxRetain, device)
 
 
-def _current() -> NativeLibrary:
+def _current() -> Any:
     driver, _ = _driver()
-    driver("cuCtxSetCurrent", _context())
+    checked("run-error", driver.cuCtxSetCurrent, _context())
     return driver
 
 
 def synchronise() -> None:
-    _current()("cuCtxSynchronize")
+    checked("run-error", _current().cuCtxSynchronize)
 
 
 @cache
-def _sweep() -> tuple[ctypes.c_uint64, ctypes.c_size_t]:
-    size = ctypes.c_size_t(_SWEEP_FACTOR * describe_gpu().l2_bytes)
-    _current()("cuMemAlloc_v2", byref(address := ctypes.c_uint64()), size)
-    return address, size
+def _sweep() -> tuple[Any, int]:
+    size = _SWEEP_FACTOR * describe_gpu().l2_bytes
+    return checked("run-error", _current().cuMemAlloc, size), size
 
 
 def evict_l2() -> None:
     address, size = _sweep()
-    _current()("cuMemsetD8_v2", address, 0, size)
+    checked("run-error", _current().cuMemsetD8, address, 0, size)
     synchronise()

@@ -16,16 +16,19 @@ from ...toolchain.context import Context
 from ...workloads.base import Baseline, Workload
 from ..artifact import Artifact
 from ..runner import Binary, DeviceRunner
+from .bindings import BINDINGS_PACKAGE, CUPTI_PACKAGE, NVRTC_PACKAGE
 from .clock import GpuClock
+from .compiler import HOPPER_ONLY
 from .gpu import find_gpu, require_gpu
-from .libraries import CUPTI_PACKAGE, NVRTC_PACKAGE
+from .plan import HOPPER
 
 _DRIVER = "cuda"
 _FIRST_DEVICE = "--cuda_default_index_from_mpi=false"
 
 
 class CudaRunner(DeviceRunner):
-    packages = (CUPTI_PACKAGE,)
+    packages = (f"{BINDINGS_PACKAGE}>=13,<14", f"{CUPTI_PACKAGE}>=13,<14")
+    baseline_arithmetic = "tensor-core"
     default_cache = "cold"
     has_baselines = True
 
@@ -50,6 +53,8 @@ class CudaRunner(DeviceRunner):
                 f"its ukernels are built by NVRTC {nvrtc}, and the driver is for CUDA {own}; "
                 f"build them with '{NVRTC_PACKAGE}=={own}.*'"
             )
+        if HOPPER_ONLY in artifact.build.device.values() and gpu.capability != HOPPER:
+            return f"wgmma runs only on sm_{HOPPER}, and the {gpu.name} is sm_{gpu.capability}"
         is_too_old = gpu.capability < int(arch.removeprefix("sm_"))
         return f"it is built for {arch}, and the {gpu.name} is sm_{gpu.capability}" * is_too_old
 

@@ -5,20 +5,21 @@ from types import MappingProxyType
 
 from ...core.errors import UsageError
 from ...core.packages import installed_version
-from ...core.parameters import Parameter, integer
+from ...core.parameters import Parameter, choice, integer
 from ...core.variants import CUSTOM, OFF, Variant
 from ...results.formatting import format_bytes
 from ...toolchain.context import Context
 from ...workloads import find_op
 from ..target import Target
 from ..user_flags import FLAGS
+from .bindings import BINDINGS_PACKAGE, CUPTI_PACKAGE, INSTALL, NVRTC_PACKAGE
 from .compiler import IREE_CAPABILITIES, CudaCompiler
 from .gpu import find_gpu
-from .libraries import CUPTI_PACKAGE, NVRTC_PACKAGE
 from .runner import CudaRunner
 
 DEFAULT_BLOCK = 256
 _BLOCKS = (128, DEFAULT_BLOCK, 512, 1024)
+_FAMILIES = ("matmul", "attention", "stream", "imported")
 
 
 def _arch(given: object) -> str:
@@ -39,20 +40,27 @@ class CudaTarget(Target):
     name = "cuda"
     aliases = ("gpu", "nvidia")
     variants = (OFF, CUSTOM)
-    options = (Parameter("arch", _arch, ("sm",)), Parameter("block", _block), FLAGS)
-    defaults = MappingProxyType({"arch": "host", "block": DEFAULT_BLOCK, "flags": []})
+    options = (
+        Parameter("arch", _arch, ("sm",)),
+        Parameter("block", _block),
+        Parameter("mma", choice("instruction", ("sync", "wgmma"))),
+        FLAGS,
+    )
+    defaults = MappingProxyType(
+        {"arch": "host", "block": DEFAULT_BLOCK, "mma": "sync", "flags": []}
+    )
     provides = frozenset({"quantised weights", "dynamic sizes", "multiplier", "batch of one"})
     compiler = CudaCompiler()
     runner = CudaRunner()
     smoke_case = "matmul M=128 N=128 K=128 dtype=f16"
 
     def why_op_unsupported(self, op: str, variant: Variant) -> str:
-        if variant.role == "custom" and find_op(op).family not in ("matmul", "stream", "imported"):
-            return "the CUDA ukernels are for matmul and STREAM"
+        if variant.role == "custom" and find_op(op).family not in _FAMILIES:
+            return "the CUDA ukernels are for matmul, attention and STREAM"
         return ""
 
     def describe(self, context: Context) -> dict[str, str]:
-        gpu, missing = find_gpu(context), "missing: install ukbench[cuda]"
+        gpu, missing = find_gpu(context), f"missing: {INSTALL}"
         facts = (
             {"device": f"missing: {gpu}"}
             if isinstance(gpu, str)
@@ -61,5 +69,5 @@ class CudaTarget(Target):
                 "memory": f"{format_bytes(gpu.memory_bytes)}, {format_bytes(gpu.l2_bytes)} of L2",
             }
         )
-        packages = {"NVRTC": NVRTC_PACKAGE, "CUPTI": CUPTI_PACKAGE}
+        packages = {"bindings": BINDINGS_PACKAGE, "NVRTC": NVRTC_PACKAGE, "CUPTI": CUPTI_PACKAGE}
         return facts | {name: installed_version(x) or missing for name, x in packages.items()}

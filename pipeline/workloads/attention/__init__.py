@@ -1,7 +1,7 @@
 """softmax(Q K^T / sqrt(D)) V, with PyTorch's conventions for grouped heads and masks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from ...core.tensors import Array, TensorType
 from ...core.variants import Role
 from ..base import Baseline, Expected, Fill, Workload
 from ..fills import real_values, small_integers
-from .baselines import attention_baselines
+from .baselines import attention_baselines, gpu_attention_baselines
 from .heads import HEAD_PARAMETERS, SCORE_PARAMETERS, float_dtype, require_groups
 from .problem import AttentionProblem
 from .reference import (
@@ -217,7 +217,7 @@ class Attention(AttentionProblem, Workload):
         return "IREE 3.14 miscompiles the fused op at some D over 128" if self.D > 128 else ""
 
     def gpu_baselines(self) -> list[Baseline]:
-        return [replace(attention_baselines(self)[-1], variant="torch")]
+        return gpu_attention_baselines(self)
 
     def baselines(self) -> list[Baseline]:
         return attention_baselines(self)

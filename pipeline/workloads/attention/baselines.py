@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from ...core.errors import RowError
 from ..base import Baseline, BaselineCall
 from ..libraries import Library
 from .problem import AttentionProblem
@@ -34,6 +36,32 @@ def attention_baselines(op: AttentionProblem) -> list[Baseline]:
         Baseline("torch", "torch", f"widened, then {method}", results, widened),
         replace(native, variant="torch-native"),
     ]
+
+
+def gpu_attention_baselines(op: AttentionProblem) -> list[Baseline]:
+    """PyTorch chooses among its fused kernels by a fixed order, and not by their speed."""
+    chosen = replace(attention_baselines(op)[-1], variant="torch")
+    if op.dtype == "f32" or op.softcap or op.window or op.mask != "none":
+        return [chosen]
+    method = f"{_METHOD} by cuDNN"
+    return [
+        chosen,
+        replace(chosen, variant="torch-cudnn", method=method, prepare=partial(_cudnn, op)),
+    ]
+
+
+def _cudnn(op: AttentionProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:
+    attend, choosing = _native(op, library, inputs), import_module("torch.nn.attention")
+
+    def call(outputs: Sequence[Any]) -> Sequence[Any] | None:
+        with choosing.sdpa_kernel(choosing.SDPBackend.CUDNN_ATTENTION):
+            return attend(outputs)
+
+    try:
+        call([])
+    except RuntimeError as error:
+        raise RowError("unsupported", f"cuDNN does not take it: {error}") from None
+    return call
 
 
 def _native(op: AttentionProblem, library: Library, inputs: Sequence[Any]) -> BaselineCall:

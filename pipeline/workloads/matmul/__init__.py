@@ -18,7 +18,7 @@ from . import quantised
 from .baselines import cublas_baselines, matmul_baselines
 from .problem import MatmulProblem
 from .quantised_baselines import quantised_baselines
-from .reference import block_float_reference, matmul_reference
+from .reference import TENSOR_CORE_DRIFT, TRUNCATING_DRIFT, block_float_reference, matmul_reference
 
 DEFAULT_SHIFT = 8
 DEFAULT_BLOCK = {"M0": 32, "N0": 32, "K0": 64}
@@ -177,7 +177,12 @@ class Matmul(MatmulProblem, Workload):
         return block_float_reference(self, inputs, fill)
 
     def truncating_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
-        return matmul_reference(self, inputs, fill, truncates=self.dtype == "bf16")
+        return matmul_reference(self, inputs, fill, TRUNCATING_DRIFT * (self.dtype == "bf16"))
+
+    def tensor_core_reference(self, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
+        if self.is_quantised or self.dtype not in ("f16", "bf16") or self.acc != "f32":
+            return self.reference(inputs, fill)
+        return matmul_reference(self, inputs, fill, TENSOR_CORE_DRIFT)
 
     def working_bytes(self, baselines: bool) -> int:
         # The reference holds C several times over in 64 bits. A baseline may widen to float64.

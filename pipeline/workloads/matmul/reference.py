@@ -14,21 +14,22 @@ from .problem import MatmulProblem
 # The K roundings of a sum add up as a random walk. With this margin on its width, a correct
 # kernel leaves the bound less than once in 10^13 elements; docs/checking.md has the reasoning.
 ERROR_MARGIN = 6
-# Truncated terms all err one way, each by less than one roundoff of the partial sum on average.
-_DRIFT_MARGIN = 2
+# Truncation errs one way, so it adds up. These are roundoffs of the partial sum for each term. A
+# truncated term loses under one on average. Tensor cores truncate once for 8 or 16 terms.
+TRUNCATING_DRIFT, TENSOR_CORE_DRIFT = 2, 1 / 8
 
 
 def matmul_reference(
-    op: MatmulProblem, inputs: Sequence[Array], fill: Fill, truncates: bool = False
+    op: MatmulProblem, inputs: Sequence[Array], fill: Fill, drift: float = 0
 ) -> list[Expected]:
     slices, bias = _slices(op, *inputs[:2]), list(inputs[2:])
     if op.sums.element.is_integer:
         return [integer_reference(op, slices, bias)]
-    return [float_reference(op, slices, bias, fill == "integers", truncates)]
+    return [float_reference(op, slices, bias, fill == "integers", drift)]
 
 
 def block_float_reference(op: MatmulProblem, inputs: Sequence[Array], fill: Fill) -> list[Expected]:
-    (expected,) = matmul_reference(op, inputs, fill, truncates=True)
+    (expected,) = matmul_reference(op, inputs, fill, TRUNCATING_DRIFT)
     # Small whole numbers fit their blocks, so they stay exact.
     if expected.bound is None:
         return [expected]
@@ -81,7 +82,7 @@ def float_reference(
     slices: Iterable[tuple[Array, Array]],
     bias: list[Array],
     exact: bool,
-    truncates: bool = False,
+    drift: float = 0,
 ) -> Expected:
     total = np.zeros(op.unblocked.sums.shape, np.float64)
     squares = np.zeros(op.unblocked.sums.shape, np.float32)
@@ -98,7 +99,7 @@ def float_reference(
     # In any order of summation, the partial sums stay within about this distance of zero.
     bound = np.sqrt(squares, out=squares)
     bound += np.abs(total)
-    bound *= roundoff * (ERROR_MARGIN * math.sqrt(op.K) + _DRIFT_MARGIN * op.K * truncates)
+    bound *= roundoff * (ERROR_MARGIN * math.sqrt(op.K) + drift * op.K)
     # A device may flush a subnormal result.
     bound += ELEMENT_TYPES[op.out].smallest_normal
     return Expected(_as_stored(op, total), _as_stored(op, bound))

@@ -2,7 +2,7 @@
 //
 // The device's memory is the host's, and all work is done at once. A kernel runs emulated if
 // $STAND_IN/NAME.so exists, and else does nothing. Each launch goes into $STAND_IN/log, and takes
-// LAUNCH_NS on a clock of its own, on which a fill takes far longer.
+// LAUNCH_NS on a clock of its own, on which a fill, and building a graph, take far longer.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdint.h>
@@ -10,16 +10,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LAUNCH_NS = 7000, FILL_NS = 900000, MAX_NODES = 64, COPY = 1, FILL = 2, KERNEL = 10 };
+enum { LAUNCH_NS = 7000, FILL_NS = 900000, BUILD_NS = 50000, MAX_NODES = 256, MAX_PARAMETERS = 6 };
+enum { COPY = 1, FILL = 2, KERNEL = 3, CONCURRENT_KERNEL = 10 };
 
 typedef struct { char name[256]; void *library; } Function;
 typedef struct { Function *function; unsigned grid[3], block[3], shared; void **parameters; } Launch;
-typedef struct { int count; Launch launches[MAX_NODES]; void *pointers[MAX_NODES][4]; } Graph;
-typedef struct { uint32_t kind, others[3]; uint64_t start, end; } Record;
+typedef struct { int count; Launch launches[MAX_NODES]; void *pointers[MAX_NODES][MAX_PARAMETERS]; } Graph;
+// As large as any of cupti_activity.h.
+typedef union { struct { uint32_t kind, others[3]; uint64_t start, end; }; uint32_t words[80]; } Record;
+enum { KERNEL_CORRELATION = 23, KERNEL_GRAPH = 39 };
 
 static Record records[1024];
 static size_t record_count;
-static unsigned enabled;
+static unsigned enabled, graph_launches, running_graph;
 static uint64_t now = 1;
 static void (*lend)(void **, size_t *, size_t *), (*take_back)(void *, uint32_t, void *, size_t, size_t);
 
@@ -32,7 +35,13 @@ static void (*lend)(void **, size_t *, size_t *), (*take_back)(void *, uint32_t,
   } while (0)
 
 static int spend(unsigned kind, uint64_t ns) {
-  if (enabled >> kind & 1) records[record_count++] = (Record){kind, {0}, now, now + ns};
+  if (kind == KERNEL && enabled >> CONCURRENT_KERNEL & 1) kind = CONCURRENT_KERNEL;
+  if (enabled >> kind & 1) {
+    Record *record = memset(&records[record_count++], 0, sizeof(Record));
+    record->kind = kind, record->start = now, record->end = now + ns;
+    if (kind >= KERNEL) record->words[KERNEL_CORRELATION] = record->words[KERNEL_GRAPH] = running_graph;
+    NOTE("traced %u", kind);
+  }
   now += ns;
   return 0;
 }
@@ -48,18 +57,19 @@ int cuGetProcAddress(const char *name, void **function) {
   return 0;
 }
 
+int cuGetProcAddress_v2(const char *name, void **function) { return cuGetProcAddress(name, function); }
 int cuInit(void) { return getenv("STAND_IN_HAS_NO_DEVICE") ? 100 : 0; }
 int cuGetErrorName(int code, const char **name) { return *name = code == 100 ? "CUDA_ERROR_NO_DEVICE" : "?", 0; }
 // NVRTC asks for it, to reach the cache of a driver.
 int cuGetExportTable(void) { return 1; }
 int cuDriverGetVersion(int *version) {
-  return *version = getenv("STAND_IN_VERSION") ? atoi(getenv("STAND_IN_VERSION")) : 12090, 0;
+  return *version = getenv("STAND_IN_VERSION") ? atoi(getenv("STAND_IN_VERSION")) : 13000, 0;
 }
 int cuDeviceGetCount(int *count) { return *count = 1, 0; }
 int cuDeviceGet(int *device) { return *device = 0; }
 int cuDeviceGetName(char *name) { return strcpy(name, "Stand-in GPU"), 0; }
 int cuDeviceGetUuid(char *uuid) { return memset(uuid, 1, 16), 0; }
-int cuDeviceTotalMem_v2(size_t *bytes) { return *bytes = 1 << 26, 0; }
+int cuDeviceTotalMem(size_t *bytes) { return *bytes = 1 << 26, 0; }
 int cuDevicePrimaryCtxRetain(void **context) { return give_handle(context); }
 int cuCtxSetCurrent(void) { return 0; }
 int cuCtxSynchronize(void) { return 0; }
@@ -67,12 +77,11 @@ int cuCtxSynchronize(void) { return 0; }
 int cuDeviceGetAttribute(int *value, int attribute) {
   int capability = atoi(getenv("STAND_IN_CAPABILITY"));
   int known[256] = {[2] = 1024, [3] = 1024, [4] = 64, [36] = 4000000, [37] = 8192, [38] = 1 << 16,
-                    [75] = capability / 10, [76] = capability % 10, [89] = 1, [97] = 99 << 10};
+                    [75] = capability / 10, [76] = capability % 10, [89] = 1, [97] = (capability == 90 ? 227 : 99) << 10};
   return *value = known[attribute], 0;
 }
 
 int cuMemAlloc(void **pointer, size_t bytes) { return posix_memalign(pointer, 256, bytes); }
-int cuMemAlloc_v2(void **pointer, size_t bytes) { return cuMemAlloc(pointer, bytes); }
 int cuMemAllocManaged(void **pointer, size_t bytes) { return cuMemAlloc(pointer, bytes); }
 int cuMemHostAlloc(void **pointer, size_t bytes) { return cuMemAlloc(pointer, bytes); }
 int cuMemFree(void *pointer) { return free(pointer), 0; }
@@ -82,7 +91,7 @@ int cuMemcpyAsync(void *to, void *from, size_t bytes) { return memcpy(to, from, 
 int cuMemcpyHtoDAsync(void *to, void *from, size_t bytes) { return cuMemcpyAsync(to, from, bytes); }
 int cuLaunchHostFunc(void *stream, void (*function)(void *), void *data) { return function(data), 0; }
 
-int cuMemsetD8_v2(void *to, unsigned char value, size_t bytes) {
+int cuMemsetD8(void *to, unsigned char value, size_t bytes) {
   NOTE("fill %zu", bytes);
   return memset(to, value, bytes), spend(FILL, FILL_NS);
 }
@@ -98,7 +107,7 @@ int cuModuleGetFunction(Function **function, void *module, const char *name) {
 
 // A real driver knows their number from the PTX. IREE keeps their values right behind them.
 static void copy_pointers(void **pointers, void **parameters) {
-  for (int i = 0; i < 4 && i < (void **)parameters[0] - parameters; ++i) pointers[i] = *(void **)parameters[i];
+  for (int i = 0; i < MAX_PARAMETERS && i < (void **)parameters[0] - parameters; ++i) pointers[i] = *(void **)parameters[i];
 }
 
 static int run(const Launch *launch, void **pointers, const char *how) {
@@ -113,13 +122,13 @@ static int run(const Launch *launch, void **pointers, const char *how) {
 
 int cuLaunchKernel(Function *function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned ty,
                    unsigned tz, unsigned shared, void *stream, void **parameters) {
-  void *pointers[4] = {0};
+  void *pointers[MAX_PARAMETERS] = {0};
   copy_pointers(pointers, parameters);
   return run(&(Launch){function, {x, y, z}, {threads, ty, tz}, shared, parameters}, pointers, "stream");
 }
 
 int cuGraphCreate(Graph **graph) { return *graph = calloc(1, sizeof(Graph)), 0; }
-int cuGraphInstantiate(Graph **executable, Graph *graph) { return *executable = graph, 0; }
+int cuGraphInstantiate(Graph **executable, Graph *graph) { return *executable = graph, now += BUILD_NS, 0; }
 int cuGraphExecDestroy(Graph *graph) { return free(graph), 0; }
 int cuGraphAddEmptyNode(void **node) { return give_handle(node); }
 
@@ -138,12 +147,15 @@ int cuGraphAddMemcpyNode(void **node, Graph *graph, void *after, size_t count, c
 }
 
 int cuGraphLaunch(Graph *graph) {
+  running_graph = ++graph_launches;
+  if (enabled) NOTE("timed-graph");
   for (int i = 0; i < graph->count; ++i) run(&graph->launches[i], graph->pointers[i], "graph");
-  return 0;
+  return running_graph = 0;
 }
 
 int cuptiGetResultString(int code, const char **name) { return *name = "?", 0; }
 int cuptiActivityRegisterCallbacks(void *request, void *complete) { return lend = request, take_back = complete, 0; }
+int cuptiGetVersion(unsigned *version) { return *version = 130400, 0; }
 int cuptiActivityEnable(unsigned kind) { return enabled |= 1 << kind, 0; }
 int cuptiActivityDisable(unsigned kind) { return enabled &= ~(1 << kind), 0; }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ukbench
-from support import TOOLS, command
+from support import TOOLS, command, full
 from ukbench.core.files import digest_file
 
 
@@ -68,9 +68,23 @@ def test_a_large_f32_matmul_fits_the_shared_memory_of_sm_86():
     assert rows["custom"].ukernels_used == []
 
 
-def test_attention_is_off_alone():
-    rows = compiled("attention H=2 S=128 D=64 dtype=f16 causal=true")
-    assert [row.status for row in rows.values()] == ["compiled", "unsupported"]
+@pytest.mark.parametrize(
+    ("case", "kernel"),
+    [
+        ("attention H=32 Hkv=8 S=2048 D=128 dtype=bf16 causal=true", "attention_mma"),
+        ("paged_attention case=Case1", "paged_attention_mma"),
+        ("matmul M=512 N=512 K=4096 dtype=f16", "matmul_wgmma"),
+        full("matmul M=16 N=4096 K=4096 dtype=bf16", "matmul_decode"),
+        full("attention S=4096 H=16 D=64 dtype=f16 mask=additive", "attention_mma"),
+        full("attention S=512 H=8 D=256 dtype=bf16 mask=bool softcap=50", "attention_mma"),
+    ],
+)
+def test_the_other_kernels_spill_nothing(case, kernel):
+    row = compiled(case, ukernels="custom", config={"mma": "wgmma"})["custom"]
+    assert row.ukernels_used[0].startswith(f"ukbench_{kernel}")
+    assert (row.counts["spilled bytes"], "wgmma" in ptx_of(row)) == (0, "wgmma" in kernel)
+    # ptxas says so if it has to wait for each wgmma before the next.
+    assert "Performance Loss" not in Path("out", row.folder, "compile.log").read_text()
 
 
 def test_the_reproducer_builds_the_same_binary_and_compile_writes_a_module(capsys):

@@ -15,20 +15,20 @@ from ukbench.targets.cuda.stream_plan import StreamPlan
 from ukbench.verify.checking import compare
 
 
-def planned(case, accumulate=False):
+def planned(case, accumulate=False, wgmma=False):
     op = ukbench.parse_case(case).workload
     loops, *indices = op.indices
     tensors = [*op.signature.inputs[:2], op.sums]
     work = from_loops(tensors, [[*map(loops.index, each)] for each in indices], accumulate)
-    return op, plan_matmul(work, 80)
+    return op, plan_matmul(work, 80, wgmma)
 
 
-def mismatch(case, fill="integers", edit=("", "")):
+def mismatch(case, fill="integers", edit=("", ""), wgmma=False):
     """A full bias stands for an accumulator that does not start at zero."""
-    op, plan = planned(case, accumulate="bias=full" in case)
+    op, plan = planned(case, accumulate="bias=full" in case, wgmma=wgmma)
     inputs = op.inputs(fill, np.random.default_rng(0))
     result = run_emulated(plan, edit, **dict(zip(("a", "b", "initial"), inputs, strict=False)))
-    return compare(result, op.reference(inputs, fill)[0]).mismatch
+    return compare(result, op.tensor_core_reference(inputs, fill)[0]).mismatch
 
 
 @pytest.mark.parametrize("seed", [*range(4), *map(full, range(4, 12))])
@@ -54,6 +54,47 @@ def test_the_corners(sizes):
     assert mismatch(f"matmul {sizes} dtype=f16") == ""
 
 
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        "M=16 N=72 K=600 transpose_a=true",
+        "B=2 M=3 N=130 K=77 transpose_b=true",
+        full("M=9 N=64 K=1024 transpose_b=true bias=full"),
+    ],
+)
+def test_up_to_16_rows_take_the_decode_path(sizes):
+    assert "_decode_" in planned(f"matmul {sizes} dtype=bf16")[1].name
+    assert mismatch(f"matmul {sizes} dtype=bf16") == ""
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        "M=136 N=72 K=392 dtype=f16",
+        "M=72 N=136 K=72 dtype=bf16 transpose_a=true transpose_b=true",
+        full("B=2 M=17 N=129 K=523 dtype=bf16 transpose_a=true bias=full"),
+        full("M=128 N=128 K=64 dtype=f16 transpose_b=true"),
+    ],
+)
+def test_wgmma_is_exact_on_integers(sizes):
+    assert mismatch(f"matmul {sizes}", wgmma=True) == ""
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("show_writes_to_wgmma();", ""),
+        ("await_products<1>", "await_products<2>"),
+        full(("await_products<0>(sums[0]);", "")),
+        full(("await_copies<STAGES - 3>", "await_copies<STAGES - 2>")),
+        full(("^ row % 8 * CHUNK", "")),
+        full(("STAGE_ALIGNMENT > 16", "false")),
+    ],
+)
+def test_the_emulation_finds_a_fault_in_the_use_of_wgmma(edit):
+    assert mismatch("matmul M=128 N=128 K=448 dtype=f16", edit=edit, wgmma=True)
+
+
 def test_sums_that_round_toward_zero_stay_within_the_bound():
     assert mismatch("matmul M=16 N=16 K=4096 dtype=bf16", "real") == ""
 
@@ -63,7 +104,7 @@ def test_sums_that_round_toward_zero_stay_within_the_bound():
     [
         ("__syncthreads();", ""),
         ("await_copies<STAGES - 2>", "await_copies<STAGES - 1>"),
-        ("b[j / 2][j % 2 + 2]", "b[j / 2][j % 2]"),
+        ("b[0], b[2]", "b[0], b[1]"),
     ],
 )
 def test_the_emulation_finds_a_fault(edit):

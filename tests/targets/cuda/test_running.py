@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 import ukbench
-from support import command
+from support import command, full
 from support.gpu import LAUNCH_US, StandInGpu
 from ukbench.executors.base import LoadRequest, finish
 from ukbench.executors.resident import run_load
 from ukbench.executors.resident_programs import ResidentBaseline
 from ukbench.matrix.identity import machine_class
+from ukbench.targets.cuda.clock import Activity, device_ns
 from ukbench.verify.datasets import create_dataset
 
 SPLIT = "matmul M=24 N=16 K=520 dtype=bf16"
@@ -62,7 +63,7 @@ def test_stream_has_its_share_of_the_peak_under_superbenchs_names(gpu, capsys):
     assert command("export out --format superbench -o out.jsonl", capsys).status == 0
     metrics = json.loads(Path("out.jsonl").read_text())
     name, gbs = (
-        "cuda-stream:custom-warm/STREAM_TRIAD_float_buffer_65536_block_512",
+        "gpu-stream:custom-warm/STREAM_TRIAD_float_buffer_65536_block_512",
         3 * 65.536 / LAUNCH_US,
     )
     assert metrics[f"{name}_bw"] == pytest.approx(gbs)
@@ -136,7 +137,7 @@ class HostClock:
 def test_the_gpu_baselines_are_right_on_pytorchs_cpu_device(case, monkeypatch):
     monkeypatch.setattr("ukbench.executors.resident.limit_time", lambda _: None)
     op = ukbench.parse_case(case).workload
-    (baseline,) = op.gpu_baselines()
+    baseline = op.gpu_baselines()[0]
     request = LoadRequest(create_dataset(op, op.fills[-1], 0, Path("data")), calls=3, timed=True)
     program = ResidentBaseline(baseline, "cpu", op.signature)
     load = finish(run_load(program, HostClock(), op.signature, request, 0))
@@ -145,6 +146,81 @@ def test_the_gpu_baselines_are_right_on_pytorchs_cpu_device(case, monkeypatch):
 
 
 def test_ukernels_that_are_newer_than_the_driver_name_the_nvrtc_to_install(monkeypatch):
-    StandInGpu(monkeypatch, STAND_IN_VERSION="12020")
+    StandInGpu(monkeypatch)
+    monkeypatch.setattr("ukbench.targets.cuda.compiler.nvrtc_version", lambda: "13.2.51")
     (row,) = ukbench.run(TRIAD, out="out", **QUICK).rows
-    assert (row.status, "nvrtc-cu12==12.2.*" in row.message) == ("unavailable", True)
+    assert (row.status, "nvrtc==13.0.*" in row.message) == ("unavailable", True)
+    StandInGpu(monkeypatch, capability=80, STAND_IN_VERSION="12090")
+    (row,) = ukbench.run(TRIAD, out="out", **QUICK).rows
+    assert (row.status, "driver is for CUDA 12" in row.message) == ("unavailable", True)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "attention H=2 Hkv=1 Sq=3 Sk=520 D=16 dtype=bf16 mask=additive",
+        full("paged_attention H=2 D=16 P=16 lengths=[3,530]"),
+    ],
+)
+def test_attention_gets_its_buffers_and_its_scale_from_iree(case, gpu):
+    gpu.learn(case)
+    for row in ukbench.run(case, runtime="prebuilt,streamed", out="out", **QUICK).rows:
+        assert (row.status, len(row.ukernels_used)) == ("ok", 2), row.message
+
+
+def test_wgmma_runs_on_hopper_alone(gpu, monkeypatch):
+    case, config = "matmul M=24 N=16 K=64 dtype=f16", {"mma": "wgmma"}
+    gpu.learn(case, config=config)
+    (row,) = ukbench.run(case, config=config, out="out", **QUICK).rows
+    assert (row.status, row.ukernels_used) == ("ok", ["ukbench_matmul_wgmma_f16_128x128"])
+    # CUPTI adds no code to a lone kernel.
+    assert {line[1] for line in gpu.take_log() if line[0] == "traced"} == {"3"}
+    StandInGpu(monkeypatch, capability=100)
+    (row,) = ukbench.run(case, config=config, out="out", **QUICK).rows
+    assert (row.status, "only on sm_90" in row.message) == ("unavailable", True)
+
+
+def products(count):
+    """A function of so many matmuls that do not depend on each other."""
+    a, c, numbers = "tensor<8x8xf16>", "tensor<8x8xf32>", range(count)
+    body = "".join(
+        f"%d{i} = linalg.matmul ins(%a{i}, %a{i} : {a}, {a}) outs(%c : {c}) -> {c}\n"
+        for i in numbers
+    )
+    arguments, types = ", ".join(f"%a{i}: {a}" for i in numbers), ", ".join([c] * count)
+    results = ", ".join(f"%d{i}" for i in numbers)
+    Path("a.mlir").write_text(
+        f"func.func @f(%c: {c}, {arguments}) -> ({types}) {{\n{body}return {results} : {types}}}"
+    )
+    return "a.mlir"
+
+
+@pytest.mark.parametrize("count", [33, full(32)])
+def test_more_independent_dispatches_than_a_graph_holds_take_turns(count, gpu):
+    gpu.learn(products(count))
+    (row,) = ukbench.run("a.mlir", out="out", **QUICK).rows
+    assert (row.status, row.time_us) == ("ok", count * LAUNCH_US), row.message
+    assert ("take turns" in row.message) == (count > 32)
+
+
+def test_building_a_calls_second_graph_is_not_timed(gpu):
+    Path("a.mlir").write_text("""
+func.func @main(%a: tensor<8x8xf16>, %c: tensor<8x8xf32>) -> tensor<8x8xf32> {
+  %d = linalg.matmul ins(%a, %a : tensor<8x8xf16>, tensor<8x8xf16>)
+      outs(%c : tensor<8x8xf32>) -> tensor<8x8xf32>
+  %e = util.optimization_barrier %d : tensor<8x8xf32>
+  %f = linalg.matmul ins(%a, %a : tensor<8x8xf16>, tensor<8x8xf16>)
+      outs(%e : tensor<8x8xf32>) -> tensor<8x8xf32>
+  return %f : tensor<8x8xf32>
+}""")
+    gpu.learn("a.mlir")
+    (row,) = ukbench.run("a.mlir", out="out", **QUICK).rows
+    assert (row.status, row.time_us) == ("ok", 2 * LAUNCH_US), row.message
+    log = gpu.take_log()
+    assert (log.count(["timed-graph"]), ["traced", "10"] in log) == (2 * 2 * 2, True)
+
+
+def test_a_gap_counts_unless_a_new_graph_follows_it():
+    stream = [Activity(1, 5), Activity(2, 4), Activity(8, 9)]
+    graphs = [Activity(20, 22, True, 7), Activity(23, 25, True, 7), Activity(90, 91, True, 8)]
+    assert (device_ns(stream), device_ns(graphs), device_ns(graphs + stream)) == (8, 6, 14)
