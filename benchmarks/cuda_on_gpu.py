@@ -28,16 +28,16 @@ _HOPPER = "sm_90"
 _MOST_COMPARISONS = 200
 
 
-def run_stage(folder: Path, suite: str, seconds: float) -> tuple[ukbench.Results, bool]:
-    """The finished rows, and whether those are all."""
+def run_stage(folder: Path, suite: str, seconds: float) -> tuple[ukbench.Results | None, bool]:
+    """The rows that have finished, if any has begun, and whether those are all."""
     signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.01))
     try:
         options = {"out": folder / suite, "progress": print, **STAGES[suite][1]}
         return ukbench.run(str(folder / f"{suite}.ukb"), **options), True  # type: ignore[arg-type]
-    except ukbench.Interrupted as stopped:
+    except KeyboardInterrupt as stopped:
         if signal.getitimer(signal.ITIMER_REAL)[0]:
             raise
-        return stopped.results, False
+        return stopped.results if isinstance(stopped, ukbench.Interrupted) else None, False
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
@@ -61,13 +61,13 @@ def report(folder: Path, deadline: float, problems: list[str]) -> Iterator[str]:
             yield f"Not run: it needs {_HOPPER}."
             continue
         results, is_whole = run_stage(folder, suite, share * (deadline - time.monotonic()))
-        rows = results.rows
+        rows = results.rows if results else []
         ours += [row for row in rows if row.role == "custom" and row.time_us]
         own = [*failures(rows), *[f"The time ran out during {suite}"] * (not is_whole)]
         problems += own
         device = next((row.device for row in rows if row.device), None)
         passed = sum(row.status == "ok" for row in rows)
-        yield f"{passed} of {len(rows)} rows passed, on {device} with {results.tools}.\n"
+        yield f"{passed} of {len(rows)} rows passed, on {device} with {results and results.tools}.\n"
         lines, misses = figures(rows) if suite != CHECKS else ([], [])
         yield from (*lines, "", *(f"- {text}" for text in (*own, *misses)))
     if ours and time.monotonic() < deadline:
