@@ -67,7 +67,8 @@ def report(folder: Path, deadline: float, problems: list[str]) -> Iterator[str]:
         problems += own
         device = next((row.device for row in rows if row.device), None)
         passed = sum(row.status == "ok" for row in rows)
-        yield f"{passed} of {len(rows)} rows passed, on {device} with {results and results.tools}.\n"
+        tools = results and results.tools
+        yield f"{passed} of {len(rows)} rows passed, on {device} with {tools}.\n"
         lines, misses = figures(rows) if suite != CHECKS else ([], [])
         yield from (*lines, "", *(f"- {text}" for text in (*own, *misses)))
     if ours and time.monotonic() < deadline:
