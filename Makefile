@@ -48,13 +48,14 @@ gpu-bundles: $(VENV)/.installed-cuda
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir $(GPU) .
 
 # A copy of the bundles is used as it is. The environment sees $(PYTHON)'s packages, for its PyTorch,
-# and leaves them unchanged. Naming torch keeps pip to the CUPTI that it was built for.
+# and leaves them unchanged. Pinning torch keeps pip to the CUPTI that it was built for.
 test-gpu: $(if $(wildcard $(VENV)/.installed-cuda),gpu-bundles,$(if $(wildcard $(GPU)/*.whl),,gpu-bundles))
 	@$(PYTHON) -c 'import torch' || { echo "test-gpu needs a PYTHON that has PyTorch"; exit 2; }
 	$(PYTHON) -m venv $(GPU)/venv
 	$(PYTHON) -c 'import sys; print(*sys.path[1:], sep="\n")' > "$$(echo $(GPU)/venv/lib/*/site-packages)/outer.pth"
 	$(PYTHON) -c 'import zipfile; zipfile.ZipFile("$(GPU)/cuda.ukb").extract("requirements.txt", "$(GPU)")'
-	$(GPU)/venv/bin/pip install --quiet --find-links $(GPU) -r $(GPU)/requirements.txt torch
+	$(GPU)/venv/bin/pip install --quiet --find-links $(GPU) -r $(GPU)/requirements.txt \
+	  "torch==$$($(PYTHON) -c 'from importlib.metadata import version; print(version("torch"))')"
 	$(GPU)/venv/bin/pip install --quiet --no-deps --force-reinstall $(GPU)/ukbench-*.whl
 	$(GPU)/venv/bin/python benchmarks/cuda_on_gpu.py $(GPU) $(ARGS)
 

@@ -1,8 +1,8 @@
-"""What `make test-gpu` runs: each bundle of CUDA cases, and then the gate against itself.
+"""What `make test-gpu` runs: the bundles of CUDA cases, and the gate against itself.
 
     python benchmarks/cuda_on_gpu.py FOLDER [--minutes 7.5]
 
-It writes FOLDER/figures.md, beside each bundle's results. Exits 1 if a row failed, or if the time
+It writes FOLDER/figures.md, beside each part's results. Exits 1 if a row failed, or if the time
 ran out before every row had run. A missed goal is only listed. Run nothing else meanwhile.
 """
 
@@ -10,71 +10,82 @@ import argparse
 import signal
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from cuda_vs_pytorch import failures, figures
 
 import ukbench
 
-CHECKS = "cuda-checks"
-# By suite: its share of the time that is left when it starts, and how it runs.
-STAGES = {
-    CHECKS: (0.3, {"loads": 3, "check_runs": 2}),
-    "cuda": (0.8, {"loads": 4, "check_runs": 2, "baselines": True}),
-    "cuda-hopper": (0.8, {"loads": 4, "check_runs": 2, "baselines": True}),
-}
-_HOPPER = "sm_90"
-_MOST_COMPARISONS = 200
+_CHECKS, _HOPPER = "cuda-checks", "sm_90"
 
 
-def run_stage(folder: Path, suite: str, seconds: float) -> tuple[ukbench.Results | None, bool]:
-    """The rows that have finished, if any has begun, and whether those are all."""
-    signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.01))
-    try:
-        options = {"out": folder / suite, "progress": print, **STAGES[suite][1]}
-        return ukbench.run(str(folder / f"{suite}.ukb"), **options), True  # type: ignore[arg-type]
-    except KeyboardInterrupt as stopped:
-        if signal.getitimer(signal.ITIMER_REAL)[0]:
-            raise
-        return stopped.results if isinstance(stopped, ukbench.Interrupted) else None, False
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
+class GpuTests:
+    """Each part may take its `share` of the time that is left when it starts."""
+
+    def __init__(self, folder: Path, minutes: float) -> None:
+        self._folder, self._deadline = folder, time.monotonic() + 60 * minutes
+        self.path, self.text, self.has_failed = folder / "figures.md", "# ukbench on a GPU\n", False
+
+    def _seconds(self, share: float) -> float:
+        return max(share * (self._deadline - time.monotonic()), 0.01)
+
+    def add(self, title: str, *lines: str) -> None:
+        """It is written at once, so that a failure later on loses no figure."""
+        self.text += "\n".join(["", f"## {title}", "", *lines, ""])
+        self.path.write_text(self.text, encoding="utf-8")
+
+    def run(self, suite: str, keyword: str, share: float) -> list[ukbench.Row]:
+        name, is_timed = "-".join(filter(None, (suite, keyword))), suite != _CHECKS
+        rows: list[ukbench.Row] = []
+        problems = []
+        signal.setitimer(signal.ITIMER_REAL, self._seconds(share))
+        try:
+            rows = ukbench.run(
+                str(self._folder / f"{suite}.ukb"),
+                keyword=keyword,
+                baselines=is_timed,
+                loads=3,
+                check_runs=2,
+                out=self._folder / name,
+                progress=print,
+            ).rows
+        except KeyboardInterrupt as stopped:
+            if signal.getitimer(signal.ITIMER_REAL)[0]:
+                raise
+            rows = stopped.results.rows if isinstance(stopped, ukbench.Interrupted) else []
+            problems.append("The time ran out")
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        problems += failures(rows)
+        self.has_failed |= bool(problems)
+        lines, misses = figures(rows) if is_timed else ([], [])
+        device = next((f", on the {row.device.name}" for row in rows if row.device), "")
+        passed = f"{sum(row.status == 'ok' for row in rows)} of {len(rows)} rows passed{device}."
+        self.add(name, passed, "", *lines, "", *(f"- {text}" for text in (*problems, *misses)))
+        return rows
+
+    def count_false_alarms(self, row: ukbench.Row, share: float) -> None:
+        end = time.monotonic() + self._seconds(share)
+        out, bundle = self._folder / "gate", str(self._folder / f"{_CHECKS}.ukb")
+        ukbench.run(bundle, keyword=row.case, ukernels=row.variant, runtime=row.runtime, out=out)
+        alarms: list[bool] = []
+        while not alarms or time.monotonic() < end:
+            counts = ukbench.compare(out, out, retime_identical=True).counts
+            alarms.append(bool(counts["slower"] or counts["faster"]))
+        self.add("The gate", f"{sum(alarms)} false alarms in {len(alarms)} runs of `{row.case}`.")
 
 
-def false_alarms(folder: Path, row: ukbench.Row, deadline: float) -> Iterator[bool]:
-    """For each comparison of one row with itself, whether it showed a change."""
-    out, bundle = folder / "gate", str(folder / f"{CHECKS}.ukb")
-    ukbench.run(bundle, keyword=row.case, ukernels=row.variant, runtime=row.runtime, out=out)
-    for _ in range(_MOST_COMPARISONS):
-        counts = ukbench.compare(out, out, retime_identical=True).counts
-        yield bool(counts["slower"] or counts["faster"])
-        if time.monotonic() > deadline:
-            return
-
-
-def report(folder: Path, deadline: float, problems: list[str]) -> Iterator[str]:
-    ours: list[ukbench.Row] = []
-    for suite, (share, _) in STAGES.items():
-        yield f"\n## {suite}\n"
-        if suite == "cuda-hopper" and not any(x.device and x.device.arch == _HOPPER for x in ours):
-            yield f"Not run: it needs {_HOPPER}."
-            continue
-        results, is_whole = run_stage(folder, suite, share * (deadline - time.monotonic()))
-        rows = results.rows if results else []
-        ours += [row for row in rows if row.role == "custom" and row.time_us]
-        own = [*failures(rows), *[f"The time ran out during {suite}"] * (not is_whole)]
-        problems += own
-        device = next((row.device for row in rows if row.device), None)
-        passed = sum(row.status == "ok" for row in rows)
-        tools = results and results.tools
-        yield f"{passed} of {len(rows)} rows passed, on {device} with {tools}.\n"
-        lines, misses = figures(rows) if suite != CHECKS else ([], [])
-        yield from (*lines, "", *(f"- {text}" for text in (*own, *misses)))
-    if ours and time.monotonic() < deadline:
-        alarms = [*false_alarms(folder, ours[0], deadline)]
-        yield "\n## The gate\n"
-        yield f"{sum(alarms)} false alarms in {len(alarms)} comparisons of `{ours[0].case}`."
+def run_all(tests: GpuTests) -> None:
+    timed = [row for row in tests.run(_CHECKS, "", 0.3) if row.time_us]
+    tests.run("cuda", "matmul", 0.4)
+    tests.run("cuda", "attention", 0.4)
+    if any(row.device and row.device.arch == _HOPPER for row in timed):
+        tests.run("cuda-hopper", "", 0.4)
+    else:
+        tests.add("cuda-hopper", f"Not run: it needs {_HOPPER}, and a check that has passed.")
+    if timed:
+        tests.count_false_alarms(timed[0], 0.12)
+    tests.run("cuda", "triad", 1)
 
 
 def main() -> int:
@@ -83,19 +94,13 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=7.5)
     arguments = parser.parse_args()
     signal.signal(signal.SIGALRM, signal.default_int_handler)
-    path, deadline = arguments.folder / "figures.md", time.monotonic() + 60 * arguments.minutes
-    lines: list[str] = ["# ukbench on a GPU"]
-    problems: list[str] = []
+    tests = GpuTests(arguments.folder, arguments.minutes)
     try:
-        for line in report(arguments.folder, deadline, problems):
-            lines.append(line)
-            # So that a failure later on loses no figure.
-            if len(lines) > 2:
-                path.write_text("\n".join([*lines, ""]), encoding="utf-8")
+        run_all(tests)
     except ukbench.UsageError as error:
         sys.exit(str(error))
-    print(*lines, f"\nWritten to {path}", sep="\n")
-    return int(bool(problems))
+    print(f"{tests.text}\nWritten to {tests.path}")
+    return int(tests.has_failed)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ def layout_macros(work: Attention) -> dict[str, str]:
         "KEY_LIMIT(i)": f"({_signed(work.first_limit)} + {_offset(work.rows, 'keys_gained')})",
         **cap_macros(work.cap),
     }
+    if work.rounds_masked:
+        macros["ROUNDS_MASKED"] = ""
     if work.fill:
         number = work.fill.number
         macros["MASK_FILL"] = "MASKED" if number == -math.inf else f"({number:.9e}f)"

@@ -1,11 +1,13 @@
 """iree_linalg_ext.attention and marked functions, in modules that ukbench did not write."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ukbench
+from support import check, full
 from support.fakes import softmax_mean
 from support.guarded import BEST
 from support.stock import run_with_stock_iree
@@ -249,3 +251,24 @@ def test_a_rewritten_module_has_nothing_left_to_rewrite():
     once, kernels, left, _ = rewrite(text.encode(), CHOOSE, False)
     assert (len(kernels), left, "linalg" in once) == (4, [], False)
     assert rewrite(once.encode(), CHOOSE, False) == (once, {}, [], [])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [("f16", -0.3), full("f16", 3e-6), full("f16", 2.5), full("bf16", -0.3)]
+)
+def test_a_16_bit_scale_that_is_known_only_at_run_time(dtype, scale):
+    maps = (f"affine_map<(m, d, s, n) -> ({x})>" for x in ("m, d", "s, d", "s, n", "", "m, n"))
+    Path("m.mlir").write_text(f"""!t = tensor<9x9x{dtype}>
+func.func @main(%q: !t, %k: !t, %v: !t, %scales: tensor<1x{dtype}>) -> !t {{
+  %c0 = arith.constant 0 : index
+  %scale = tensor.extract %scales[%c0] : tensor<1x{dtype}>
+  %empty = tensor.empty() : !t
+  %out = "iree_linalg_ext.attention"(%q, %k, %v, %scale, %empty) ({{
+  ^bb0(%score: f32):
+    iree_linalg_ext.yield %score : f32
+  }}) {{indexing_maps = [{", ".join(maps)}]}} : (!t, !t, !t, {dtype}, !t) -> !t
+  return %out : !t
+}}""")
+    Path("scale.txt").write_text(str(scale))
+    row = check("m.mlir inputs=[_,_,_,@scale.txt]", ukernels="custom", check_runs=2)["custom"]
+    assert (row.status, len(row.ukernels_used)) == ("ok", 1), row.message

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support import check, full
+from support.gpu import StandInGpu
 
 TEXT = """
 #all = affine_map<(m, n) -> (m, n)>
@@ -55,3 +56,30 @@ def test_a_fill_hides_a_nan_and_no_keys_give_zeros(rows, choices, fill):
     row = check(case, ukernels="custom", check_runs=2)["custom"]
     assert (row.status, row.build.dispatches) == ("ok", 1), row.message
     assert "0 for 23" in row.message
+
+
+MODEL = """import torch
+class Attention(torch.nn.Module):
+    def forward(self, q, k, v, mask):
+        return {body}
+def build():
+    q, k, v = (torch.randn(2, rows, 16).to(torch.{dtype}) for rows in (20, 37, 37))
+    hidden = torch.arange(20)[:, None] <= torch.arange(37)
+    return Attention(), (q, k, v, hidden.to(q.dtype) * {masked})
+"""
+WIDE = "((q.float() @ k.float().mT).softmax(-1) @ v.float()).to(q.dtype)"
+NARROW = "(q @ k.mT / 4 + mask).float().softmax(-1).to(q.dtype) @ v"
+
+
+@pytest.mark.parametrize("target", ["cpu", full("cuda")])
+@pytest.mark.parametrize(
+    ("body", "dtype", "masked"),
+    [(WIDE, "bfloat16", 0), (NARROW, "float16", -65504), full(NARROW, "bfloat16", -1e4)],
+)
+def test_the_kernel_rounds_where_the_program_does(body, dtype, masked, target, monkeypatch):
+    """Weights in f32 stay so, and a row's scores vanish in a 16-bit mask that hides them all."""
+    Path("m.py").write_text(MODEL.format(body=body, dtype=dtype, masked=masked))
+    if target == "cuda":
+        StandInGpu(monkeypatch).learn("m.py")
+    row = check("m.py", target=target, ukernels="custom", check_runs=2)["custom"]
+    assert (row.status, "attention" in row.ukernels_used[0]) == ("ok", True), row.message

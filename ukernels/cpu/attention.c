@@ -12,6 +12,7 @@
 //                        a row sees the keys between these, which may be below 0 or above KEYS
 // and for a mask, one of MASK_I1, MASK_F32 and MASK_INPUT, with MASK_HEAD(i), MASK_ROW(i) and
 // MASK_STRIDE. With MASK_FILL, that number replaces a score where an i1 mask is MASK_FILLS_AT.
+// With ROUNDS_MASKED, a score plus its mask is rounded to the inputs' type.
 #include "floats.h"
 
 #if defined(MASK_F32)
@@ -69,6 +70,10 @@ INLINE vector_t load_bias(const mask_t *source, size_t stride, size_t count) {
 INLINE vector_t masked(vector_t score, vector_t bias) {
 #ifdef MASK_FILL
   return select(bias == 0, score, broadcast(MASK_FILL));
+#elif defined(ROUNDS_MASKED) && defined(INPUT_F16)
+  return round_to_f16(score + bias);
+#elif defined(ROUNDS_MASKED)
+  return round_to_bf16(score + bias);
 #else
   return score + bias;
 #endif

@@ -9,6 +9,7 @@
 //   KEY_START(i), KEY_LIMIT(i)      the keys that a row sees
 //   MASK                            the type of a mask's element, with MASK_HEAD(i) and so on
 //   MASK_FILL, MASK_FILLS_AT        if a mask of i1 replaces a score, and does not add -inf to it
+//   ROUNDS_MASKED                   if a score plus its mask is rounded to the inputs' type
 #pragma once
 #include "tiles.cuh"
 
@@ -95,7 +96,11 @@ struct Head {
     return ((int)element & 1) == MASK_FILLS_AT ? MASK_FILL : score;
 #else
     if (sizeof(MASK) == 1) return (int)element & 1 ? score : score + MASKED;
-    return score + (sizeof(MASK) == 2 ? widen<IS_BF16>(element) : element);
+    score += sizeof(MASK) == 2 ? widen<IS_BF16>(element) : element;
+#ifdef ROUNDS_MASKED
+    score = widen<IS_BF16>(pack<IS_BF16>(score, 0));
+#endif
+    return score;
 #endif
 #endif
   }

@@ -13,7 +13,7 @@ from iree.compiler.dialects import linalg
 from ...core.dtypes import BOOL
 from ...core.tensors import TensorType
 from ..values import constant, loops_of, producer, yielded
-from ..work.attention import Fill, SoftCap, attention_from_loops
+from ..work.attention import Attention, Fill, SoftCap, attention_from_loops
 from ..work.interface import LeftToCompilerError
 from .elements import (
     RESHAPES,
@@ -45,6 +45,8 @@ class _Mask(NamedTuple):
     element: Element
     # Without one, it is added.
     fill: Fill | None = None
+    # The 16-bit types that the sum is rounded to.
+    roundings: frozenset[str] = frozenset()
 
 
 class _Scores(NamedTuple):
@@ -62,7 +64,10 @@ def describe_softmax_product(op: Any) -> Match | None:
         keys = [part for x, size in sizes.items() if x not in loops for part in whole_loop(x, size)]
         for weights, values in permutations(factors) if len(keys) == 1 else ():
             if constant(op.operands[-1]) == 0 and (found := _softmax_of(weights, keys)):
-                return _match(op, access_by(op.result, loops, sizes), values, keys[0], *found)
+                match = _match(op, access_by(op.result, loops, sizes), values, keys[0], *found)
+                assert isinstance(match.work, Attention)
+                is_wide = match.work.v.dtype not in _types_on_the_way(weights)
+                return match._replace(work=replace(match.work, has_wide_weights=is_wide))
     return None
 
 
@@ -71,6 +76,12 @@ def _uncast(element: Element) -> Element:
     while element.name in _CASTS and element.operands[0].dtype in _FLOATS:
         element = element.operands[0]
     return element
+
+
+def _types_on_the_way(element: Element) -> set[str]:
+    """Its own, and those of what `_uncast` passes through."""
+    inner = _types_on_the_way(element.operands[0]) if element.name in _CASTS else set()
+    return {element.dtype, *inner}
 
 
 def _softmax_of(weights: Element, keys: Sequence[Part]) -> tuple[Element, str] | None:
@@ -94,13 +105,13 @@ def _softmax_of(weights: Element, keys: Sequence[Part]) -> tuple[Element, str] |
         return None
     if power.name != "math.exp" or (shifted := _uncast(power.operands[0])).name != "arith.subf":
         return None
-    scores, most = map(_uncast, shifted.operands)
-    largest = reduction_of(most, keys)
+    scores, most = shifted.operands
+    largest = reduction_of(_uncast(most), keys)
     # A NaN spoils its row's sum, whether or not the maximum skips it.
     is_maximum = largest and largest.combiner in _MAXIMA and not largest.start > -inf
     return (
         (scores, "nan")
-        if largest and is_maximum and is_same(_uncast(largest.term), scores)
+        if largest and is_maximum and is_same(_uncast(largest.term), _uncast(scores))
         else None
     )
 
@@ -114,7 +125,8 @@ def _is_all_hidden(test: Element, scores: Element, keys: Sequence[Part]) -> bool
     if hidden is None or (hidden.name, hidden.predicate) != ("arith.cmpf", 1):
         return False
     score, limit = hidden.operands
-    return limit.number == -inf and any(is_same(x, scores) for x in widenings_of(score))
+    forms = ((x, y) for x in widenings_of(score) for y in (scores, _uncast(scores)))
+    return limit.number == -inf and any(is_same(*pair) for pair in forms)
 
 
 def _negated(test: Element) -> Element | None:
@@ -151,10 +163,12 @@ def _product_in(element: Element) -> _Scores | None:
 
 
 def _unmasked(scores: Element) -> tuple[_Scores, _Mask | None]:
-    scores = _uncast(scores)
+    roundings, scores = frozenset(_types_on_the_way(scores) & {"f16", "bf16"}), _uncast(scores)
     candidates: list[tuple[Element, _Mask | None]] = [(scores, None)]
     if scores.name == "arith.addf":
-        candidates += [(x, _Mask(_uncast(y))) for x, y in permutations(scores.operands)]
+        candidates += [
+            (x, _Mask(_uncast(y), None, roundings)) for x, y in permutations(scores.operands)
+        ]
     if scores.name == "arith.select":
         test, if_true, if_false = scores.operands
         for at, kept, other in ((False, if_true, if_false), (True, if_false, if_true)):
@@ -194,6 +208,9 @@ def _match(op: Any, out: Access, values: Element, keys: Part, scores: Element, e
     }
     work = attention_from_loops(_in_common_loops(places, types), "f32", cap=cap)
     work = replace(work, **types, empty_rows=empty, fill=mask.fill if mask else None)  # type: ignore[arg-type]
+    if mask and mask.roundings - {work.q.dtype}:
+        raise LeftToCompilerError("its mask is added in a narrow type that is not its queries'")
+    work = replace(work, rounds_masked=bool(mask and mask.roundings))
     operands = [places[name].value for name in "qkv"] + [scale * factors[0][1] * factors[1][1]]
     return Match(work, [*operands, places["mask"].value] if mask else operands, [op, *ops])
 

@@ -68,6 +68,15 @@ class Attention:
     empty_rows: Literal["zero", "nan", "nan to zero"] = "zero"
     # Without one, an i1 mask adds -inf to a score where it is false.
     fill: Fill | None = None
+    # Whether a score plus its mask is rounded to Q's type, so that a large mask swallows the score.
+    rounds_masked: bool = False
+    # Whether the program multiplies V by weights in a wider type than V's.
+    has_wide_weights: bool = False
+
+    @property
+    def may_round_weights(self) -> bool:
+        """To V's type. A wider result would show it."""
+        return self.out.dtype == self.v.dtype and not self.has_wide_weights
 
     @property
     def has_window(self) -> bool:

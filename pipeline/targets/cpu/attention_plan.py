@@ -95,8 +95,8 @@ class AttentionPlan(TunablePlan):
 
     def c_source(self, symbol: str) -> str:
         work = self.work
-        # vdpbf16ps needs the weights rounded to bf16, which a wider result would show.
-        may_pair = work.out.dtype == "bf16"
+        # vdpbf16ps needs the weights rounded to bf16.
+        may_pair = work.may_round_weights
         macros = {
             "KERNEL_NAME": symbol,
             f"INPUT_{work.q.dtype.upper()}": "",

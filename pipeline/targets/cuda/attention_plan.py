@@ -202,8 +202,7 @@ def plan_attention(work: Attention, capability: int) -> AttentionPlan:
         raise LeftToCompilerError("Q, K, V and the result differ in type")
     if work.mask and work.mask.dtype not in ("i1", "f32", dtype):
         raise LeftToCompilerError(f"there is no ukernel for a {work.mask.dtype} mask on {dtype}")
-    # A wider result would show that the weights were rounded.
-    return AttentionPlan(extent, work.out.dtype == dtype, work)
+    return AttentionPlan(extent, work.may_round_weights, work)
 
 
 def plan_paged(task: Task, capability: int) -> PagedPlan:

@@ -39,9 +39,6 @@ class GpuClock:
 
     method = "timed by CUPTI"
 
-    def __init__(self) -> None:
-        self._has_several_kernels = False
-
     def settle(self, is_cold: bool) -> None:
         if is_cold:
             driver.evict_l2()
@@ -51,10 +48,9 @@ class GpuClock:
         driver.synchronise()
 
     def span_us(self, call: Callable[[], None]) -> float:
-        activities = _recorder().record(call, self._has_several_kernels)
+        activities = _recorder().record(call)
         if not activities or any(not 0 < each.start <= each.end for each in activities):
             raise RowError("run-error", "CUPTI gave no times for what the call ran on the GPU")
-        self._has_several_kernels = sum(each.is_kernel for each in activities) > 1
         return device_ns(activities) / 1e3
 
 
@@ -63,14 +59,16 @@ class _Recorder:
         self._cupti = load_bindings("cupti.cupti")
         self._kinds = self._cupti.ActivityKind
         self._activities: list[Activity] = []
+        # Of the last call. A process times only one row.
+        self._had_several = False
         self._cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), self._take)
 
-    def record(self, call: Callable[[], None], may_overlap: bool) -> list[Activity]:
+    def record(self, call: Callable[[], None]) -> list[Activity]:
         """Only for this long: the callbacks need the GIL, which other calls of IREE's may hold.
 
         To let kernels overlap, CUPTI adds code to each block. A lone kernel is spared that.
         """
-        kernels = self._kinds.CONCURRENT_KERNEL if may_overlap else self._kinds.KERNEL
+        kernels = self._kinds.CONCURRENT_KERNEL if self._had_several else self._kinds.KERNEL
         kinds = (self._kinds.MEMCPY, self._kinds.MEMSET, kernels)
         for kind in kinds:
             self._cupti.activity_enable(kind)
@@ -79,6 +77,7 @@ class _Recorder:
         for kind in kinds:
             self._cupti.activity_disable(kind)
         activities, self._activities = self._activities, []
+        self._had_several = sum(each.is_kernel for each in activities) > 1
         return activities
 
     def _take(self, records: Iterable[Any]) -> None:
