@@ -40,6 +40,10 @@ def _microseconds(run: Mapping[str, Any]) -> float:
     return float(run["real_time"] * _MICROSECONDS[run["time_unit"]])
 
 
+def _calls_lost_to_a_pause(call_s: float) -> int:
+    return math.ceil(_OVERRUN_S / call_s)
+
+
 def checked_calls(signature: Signature) -> dict[str, range]:
     """The functions that the tools call to get all the results, each with the ones it returns."""
     calls = {signature.function: range(signature.returned_count)}
@@ -155,7 +159,7 @@ class ToolsExecutor(Executor):
         self, request: LoadRequest, flags: Sequence[str]
     ) -> Generator[None, None, list[float]]:
         """The tool writes its outputs only at its end, so it gets a number of calls that lasts."""
-        lost = math.ceil(_OVERRUN_S / request.call_s)
+        lost = _calls_lost_to_a_pause(request.call_s)
         count = sum(lost + untimed + timed for untimed, timed in request.turn_sizes)
         command = self._command(self._benchmark_module, [*flags, *_repeat_flags(count)])
         turns = []

@@ -15,6 +15,9 @@ from .scheduling import Schedule, plan_schedule
 from .session import Session
 from .stages import Checked, RowPlan, Timed
 
+# A call's time is learned from this many, if they take no longer than this together.
+_PROBE_CALLS, _PROBE_S = 10, 0.5
+
 
 def can_be_timed(plan: RowPlan) -> bool:
     return not (plan.target.runner.is_simulated or plan.context.settings.check_only)
@@ -38,6 +41,9 @@ def _with_call_time(row: Checked, session: Session) -> Checked:
     """IREE's tools report no time for a checked call, and the schedule needs one."""
     if row.call_s is None and row.dataset:
         row, _ = session.load(row, LoadRequest(row.dataset, calls=1, timed=True))
+        # A first call can take many times as long as the rest, if they are short.
+        if row.dataset and not row.failure and (row.call_s or 0) < _PROBE_S / _PROBE_CALLS:
+            row, _ = session.load(row, LoadRequest(row.dataset, _PROBE_CALLS, timed=True))
     return row
 
 

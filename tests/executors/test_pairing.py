@@ -15,6 +15,7 @@ from ukbench.core.stats import ratio_in_load
 from ukbench.executors import LoadRequest, bindings, pairing, worker
 from ukbench.executors.base import finish
 from ukbench.executors.bindings import ModuleProgram
+from ukbench.executors.tools import ToolsExecutor
 from ukbench.process.child import limit_time
 from ukbench.verify.datasets import create_dataset
 
@@ -87,18 +88,30 @@ def test_a_fault_in_a_shared_load_costs_only_its_own_row(fault, status, monkeypa
 
 
 def test_a_builds_tools_stay_warm_through_their_turns(monkeypatch):
-    # So many spare calls that no delay lets a tool run out of them.
-    monkeypatch.setattr("ukbench.executors.tools._OVERRUN_S", 0.05)
+    # A tool blocks once its log fills the pipe, so no delay lets it run out of this many.
+    monkeypatch.setattr("ukbench.executors.tools._calls_lost_to_a_pause", lambda _: 3000)
     log = Path("starts").absolute()
-    build = stand_in_toolchain(Path("build"), benchmark_module=f"echo >> {log}")
-    rows = ukbench.run(SMALL, ukernels="off,custom", iree_dir=build, **IN_TURNS).rows
+    build = stand_in_toolchain(Path("build"), benchmark_module=f'echo "$@" >> {log}')
+    rows = ukbench.run(SMALL, ukernels="off,custom", iree_dir=build, threads=1, **IN_TURNS).rows
     assert [[*map(len, row.samples.device_us)] for row in rows] == [[4, 4]] * 2
-    # One start to learn a call's time, and one for each load.
-    assert log.read_text().count("\n") == 2 * (1 + 2)
+    # Once a call's time is learned, each row's tool starts once for each load.
+    are_paused = ["--v=2" in start for start in log.read_text().splitlines()]
+    assert are_paused[are_paused.index(True) :] == [True] * (2 * 2)
+
+
+def test_a_slow_first_call_of_a_builds_tool_does_not_pass_for_the_time_of_a_call(monkeypatch):
+    reported, estimates = ToolsExecutor._reported_times, []
+    monkeypatch.setattr(
+        ToolsExecutor, "_reported_times", lambda *x: [9000.0] + [50.0] * (len(reported(*x)) - 1)
+    )
+    monkeypatch.setattr(pairing.Pace, "of", lambda call_s, *_: estimates.append(call_s))
+    ukbench.run(SMALL, ukernels="off", iree_dir=OTHER_IREE, **IN_TURNS)
+    assert estimates == [pytest.approx(50e-6)]
 
 
 def test_a_crash_of_a_tool_between_its_turns_is_named():
-    store = "c[m * N + n] = sum; if (calls == 4) *(volatile float *)8 = 0"
+    # Later than any call that learns its time.
+    store = "c[m * N + n] = sum; if (calls == 11) *(volatile float *)8 = 0"
     Path("faulty.mlir").write_text(planted_module(SMALL, store=store))
     options = {"ukernels": "off", "mlir": "faulty.mlir", "iree_dir": OTHER_IREE, **IN_TURNS}
     (row,) = ukbench.run(SMALL, **options).rows
