@@ -38,7 +38,7 @@ def test_a_dynamic_llama_mlp_passes_at_o3():
     case = "mlp.mlir inputs=[1x1x8192,_,1x1x3072]"
     options = {"compile_flags": ["--iree-opt-level=O3"], "check_runs": 2}
     row = check(case, ukernels="custom", **options)["custom"]
-    assert (row.status, "dynamic sizes" in row.message) == ("ok", True), row.message
+    assert (row.status, row.rewrite.taken) == ("ok", 1), row.message
     assert {"--iree-opt-data-tiling=true", "--iree-opt-level=O3"} <= {*row.build.flags}
 
 

@@ -25,6 +25,9 @@ READ_STATE, WRITE_STATE, STATE_AFTER = (
     "ukbench_write_state",
     "ukbench_state_after",
 )
+# iree-benchmark-module resets nothing, so a position in a cache would run off its end. This calls
+# the function, and puts such globals back.
+KEEPING_POSITIONS = "ukbench_keeping_positions"
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,8 @@ class Signature:
     added: int = 0
     # How many of those, again the last, are globals. READ_STATE returns them, not the function.
     state: int = 0
+    # Whether the module has KEEPING_POSITIONS.
+    has_positions: bool = False
     # What messages call a result, if not by its number.
     labels: Mapping[int, str] = field(default_factory=dict)
 
@@ -119,6 +124,11 @@ class Signature:
             return {}
         first = Path(self.weights)
         return {x: first.with_stem(f"{first.stem}{i or ''}") for i, x in enumerate(self.scopes)}
+
+    @property
+    def repeatable_function(self) -> str:
+        """What a tool can call again and again."""
+        return KEEPING_POSITIONS if self.has_positions else self.function
 
     @property
     def checks(self) -> range:

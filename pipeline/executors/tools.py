@@ -208,6 +208,8 @@ class ToolsExecutor(Executor):
         if function != STATE_AFTER:
             for stale in (*self._folder.glob("output*.bin"), *self._folder.glob("times.json")):
                 stale.unlink()
+        if tool == self._benchmark_module:
+            function = self._signature.repeatable_function
         return [str(tool), *flags, *call_flags(self._signature, Path(), function)]
 
     def _invoke(

@@ -139,6 +139,9 @@ def _with_added(signature: Signature, entry: EntryPoint, added: Sequence[AddedRe
         results=(*signature.results, *(_known_type(each.declared) for each in added)),
         added=len(added),
         state=len(entry.state),
+        has_positions=any(
+            each.declared.may_hold_positions for each in added[len(added) - len(entry.state) :]
+        ),
         labels=dict(enumerate(labels, len(entry.results) - len(entry.updated))),
     )
 

@@ -1,14 +1,18 @@
 """A function of a user's module, described without MLIR's bindings."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from ..core.dtypes import ELEMENT_TYPES
 from ..core.tensors import TensorType
 from ..workloads.base import Expected
 
 BUFFER = "!hal.buffer"
+# A larger tensor of integers is data, such as a quantised cache, and a copy would show in the time.
+_MAX_POSITIONS = 4096
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,11 @@ class DeclaredValue:
     stores: int | None = None
     # Whether the function's body reads the argument.
     is_used: bool = True
+
+    @property
+    def may_hold_positions(self) -> bool:
+        count = math.prod(side or 1 for side in self.shape or ())
+        return ELEMENT_TYPES[self.dtype].is_integer and count <= _MAX_POSITIONS
 
 
 class NamedParameter(NamedTuple):

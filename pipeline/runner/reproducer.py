@@ -120,7 +120,7 @@ def _run_lines(row: Checked, dataset: Dataset) -> list[str]:
         signature = keep(dataset, signature, (plan.folder / data).resolve())
     regenerate = ["ukbench", "data", plan.job.case.id, f"--fill={dataset.fill}"]
     regenerate += [f"--seed={dataset.seed}", "-o", str(data)]
-    call = call_flags(signature, data)
+    call = call_flags(signature, data, signature.repeatable_function)
     # Rows share the folder, and one that allocates its results leaves no poison in it.
     ensure_data = f"[ -f {call[-1].partition('@')[2]} ] || {shlex.join(regenerate)}"
     lines = [ensure_data] * (not is_imported)

@@ -87,7 +87,7 @@ def test_mypy_sees_the_types():
     Path("user.py").write_text(
         "import ukbench\n"
         "ukbench.run(treads=2)\n"
-        "ukbench.run(threads='2')\n"
+        "ukbench.run(threads=2.5)\n"
         "ukbench.rnu()\n"
         "ukbench.run(threads=2).rows[0].time_us + 1\n"
         "ukbench.run(threads=2).exit_status() + 1\n"

@@ -281,6 +281,8 @@ def test_the_commands_of_a_page_run_in_order(page, runs_slow_commands, reader, m
     if page.name == "aie.md":
         Path("iree-install").symlink_to(StandInMachine(monkeypatch, "RyzenAI-npu4").build)
         Path("llvm-aie").symlink_to("peano")
+    if page.name == "switch-from-iree-amd-aie.md":
+        Path("build_tools").symlink_to(CHECKOUT / "build_tools")
     names = {}
     for block in blocks_of(page):
         if block.language == "python":

@@ -76,6 +76,33 @@ def test_globals_are_reset_before_each_call_and_the_row_can_be_repeated():
     assert (finding.method, finding.outcome != "broken") == ("re-timed", True), finding.message
 
 
+IN_A_TENSOR = {
+    "@position = 3 : index": "@position = dense<3> : tensor<i64>",
+    "%at = util.global.load @position : index": """%held = util.global.load @position : tensor<i64>
+        %wide = tensor.extract %held[] : tensor<i64>
+        %at = arith.index_cast %wide : i64 to index""",
+    "constant 1 : index": "constant dense<1> : tensor<i64>",
+    "%at, %one : index": "%held, %one : tensor<i64>",
+    "%next, @position : index": "%next, @position : tensor<i64>",
+}
+WITH_STORAGE = {"xf32>) ->": "xf32>, %out: !hal.buffer {iree.abi.output = 0 : index}) ->"}
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [{}, IN_A_TENSOR, WITH_STORAGE, {"func.func": "util.func public", "return": "util.return"}],
+    ids=["scalar", "tensor", "storage", "util"],
+)
+def test_a_builds_tools_do_not_run_a_position_off_the_end_of_its_cache(edits):
+    text = CACHE
+    for old, new in edits.items():
+        text = text.replace(old, new)
+    options = {"iree_dir": OTHER_IREE, "roofline": False, "check_runs": 2, **QUICK, "loops": 200}
+    (row,) = ukbench.run(saved(text), ukernels="off", out="out", **options).rows
+    assert (row.status, row.timing) == ("ok", "measured"), row.message
+    assert reproduce(row).returncode == 0
+
+
 def test_a_wrong_global_fails_although_the_result_is_right():
     miscompile = "[ -f source.mlir ] && sed -i 's/dense<2.000000e+00>/dense<2.5>/' source.mlir"
     tools = stand_in_toolchain(

@@ -64,13 +64,11 @@ def test_buffer_views_are_the_tensors_that_are_imported(sample, iree_dir):
     assert (row.flops, row.rewrite.taken) == (2 * 12 * 40 * 56, 1)
 
 
-@pytest.mark.parametrize(
-    ("static", "taken"), [(True, 1), pytest.param(False, 0, marks=pytest.mark.full)]
-)
-def test_a_torch_function_takes_its_sizes(sample, static, taken):
+@pytest.mark.parametrize("static", [True, pytest.param(False, marks=pytest.mark.full)])
+def test_a_torch_function_takes_its_sizes(sample, static):
     case = f"{sample('torch_open_rows.mlir')} inputs=[12x40] static={static}"
     row = run_one(case, ukernels="custom")
-    assert (row.flops, row.rewrite.taken) == (53_760, taken)
+    assert (row.flops, row.rewrite.taken) == (53_760, 1)
 
 
 @pytest.mark.full

@@ -56,12 +56,12 @@ func.func @main(%x: !t) -> !t {
 }"""
 LOOP = """
 !t = tensor<8x8xi32>
-func.func @main(%all: tensor<1000x8x8xi32>, %x: !t) -> !t {
+func.func @main(%all: tensor<2000x8x8xi32>, %x: !t) -> !t {
   %first = arith.constant 2 : index
   %step = arith.constant 3 : index
   %end = arith.constant END : index
   %last = scf.for %turn = %first to %end step %step iter_args(%y = %x) -> !t {
-    %w = tensor.extract_slice %all[%turn, 0, 0] [1, 8, 8] [1, 1, 1] : tensor<1000x8x8xi32> to !t
+    %w = tensor.extract_slice %all[%turn, 0, 0] [1, 8, 8] [1, 1, 1] : tensor<2000x8x8xi32> to !t
     %next = linalg.matmul ins(%y, %w : !t, !t) outs(%x : !t) -> !t
     scf.yield %next : !t
   }
@@ -140,7 +140,7 @@ def test_a_square_does_not_pass_for_its_transpose(reduced, spread):
     assert kernels_of(text) == ["norm"] * (reduced == spread == "1")
 
 
-@pytest.mark.parametrize(("end", "loops"), [("20", 0), full("999", 1)])
+@pytest.mark.parametrize(("end", "loops"), [("20", 0), full("1999", 1)])
 def test_a_loop_around_a_kernel_is_unrolled(end, loops):
     assert kernels_of(LOOP.replace("END", end)) == ["matmul"]
     lowered = next(Path().rglob("lowered.mlir")).read_text()

@@ -98,7 +98,7 @@ def test_a_launch_has_at_most_65535_programs(monkeypatch):
     [
         (MATMUL, "row * 70 + k", "row * 69 + k"),
         full(MATMUL, "(32, 70 - k)", "(32, 69 - k)"),
-        full("bgemm tasks=4 T=16 L=1 Gk=2", "slab * 2 + x_first", "slab * 2 + x_first * 0"),
+        full("bgemm tasks=4 T=16 L=1 Gk=2", "row * 2 + x_first", "row * 2 + x_first * 0"),
         (ATTENTION, "row - col + 14", "row - col + 15"),
         (PAGED, "length - page * 20 - slot", "length + 1 - page * 20 - slot"),
         full(
