@@ -26,7 +26,7 @@ READ_STATE, WRITE_STATE, STATE_AFTER = (
     "ukbench_state_after",
 )
 # iree-benchmark-module resets nothing, so a position in a cache would run off its end. This calls
-# the function, and puts such globals back.
+# the function, and leaves its positions as they were.
 KEEPING_POSITIONS = "ukbench_keeping_positions"
 
 

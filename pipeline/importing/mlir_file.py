@@ -58,8 +58,10 @@ def open_mlir(op: MlirFile, root: Path, scratch: Path, context: Context) -> User
     ]
     source = _isolated(source, entry, [], context)
     analysis = _analyse(source, entry, shapes, context)
-    compiled, added = _adapted(source, entry, shapes if op.static else [], context)
-    signature = _with_added(replace(signature, overwritable=analysis.overwritable), entry, added)
+    static = shapes if op.static else []
+    compiled, added, has_positions = _adapted(source, entry, static, analysis.positions, context)
+    signature = replace(signature, overwritable=analysis.overwritable, has_positions=has_positions)
+    signature = _with_added(signature, entry, added)
     compiled = replace(compiled, keeps_f64=signature.has_f64 or analysis.computes_in_f64)
     checks = stated_values(added)
     interpreter = Interpreter(source, scratch, context, partial(arranged, entry, checks))
@@ -139,28 +141,25 @@ def _with_added(signature: Signature, entry: EntryPoint, added: Sequence[AddedRe
         results=(*signature.results, *(_known_type(each.declared) for each in added)),
         added=len(added),
         state=len(entry.state),
-        has_positions=any(
-            each.declared.may_hold_positions for each in added[len(added) - len(entry.state) :]
-        ),
         labels=dict(enumerate(labels, len(entry.results) - len(entry.updated))),
     )
 
 
 def _adapted(
-    source: Source, entry: EntryPoint, shapes: Shapes, context: Context
-) -> tuple[Source, list[AddedResult]]:
+    source: Source, entry: EntryPoint, shapes: Shapes, positions: Sequence[int], context: Context
+) -> tuple[Source, list[AddedResult], bool]:
     """The module to compile: for these shapes if any are given, and showing all its effects."""
-    has_effects = entry.updated or entry.state or entry.has_checks
+    has_effects = entry.updated or entry.state or entry.has_checks or positions
     is_torch = any(port.mlir_type.startswith("!torch") for port in entry.arguments)
     if source.needs_conversion and (has_effects or (shapes and is_torch)):
         # Only then are its arguments, its globals and its checks those of IREE's own dialects.
         source = replace(source, content=converted_text(source, context))
     source = _isolated(source, entry, shapes, context) if shapes else source
     if not has_effects:
-        return source, []
-    generic_form = not context.toolchain.is_bundled
-    content, added = inspect_source(source, context, exposing.expose, entry, generic_form)
-    return replace(source, content=content), added
+        return source, [], False
+    arguments = (entry, positions, not context.toolchain.is_bundled)
+    content, added, has_positions = inspect_source(source, context, exposing.expose, *arguments)
+    return replace(source, content=content), added, has_positions
 
 
 def _isolated(source: Source, entry: EntryPoint, shapes: Shapes, context: Context) -> Source:

@@ -29,7 +29,7 @@ def final_uses(value: Any, functions: Functions, depth: int = 0) -> Iterator[tup
             yield op, use.operand_number
 
 
-def _aliases(argument: Any, functions: Functions) -> list[Any]:
+def aliases_of(argument: Any, functions: Functions) -> list[Any]:
     return [op for op, _ in final_uses(argument, functions) if op.name == "hal.tensor.alias"]
 
 
@@ -38,7 +38,7 @@ def argument_type(argument: Any, functions: Functions) -> Any:
     for op, _ in final_uses(argument, functions):
         if op.name == "hal.tensor.import":
             return op.attributes["target_encoding"].value
-    return next((op.result.type for op in _aliases(argument, functions)), None)
+    return next((op.result.type for op in aliases_of(argument, functions)), None)
 
 
 def result_type(function: Any, index: int, functions: Functions, depth: int = 0) -> Any:
@@ -57,7 +57,7 @@ def result_type(function: Any, index: int, functions: Functions, depth: int = 0)
 
 def is_only_written(argument: Any, functions: Functions) -> bool:
     """Whether a tensor is stored into this buffer view, and is not returned too."""
-    aliases = _aliases(argument, functions)
+    aliases = aliases_of(argument, functions)
     is_returned = any(use.owner.name in _RETURNS for use in argument.uses)
     return not is_returned and any(not _is_exported(op.result) for op in aliases)
 

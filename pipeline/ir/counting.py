@@ -19,6 +19,7 @@ from .matching.operands import sources_of
 from .matching.products import ATTENTIONS, sums_products
 from .matching.quantised import describe_quantised
 from .modules import computes_in_f64, functions_of, open_module, run_passes
+from .positions import position_arguments
 from .values import constant, find_ops
 from .work.attention import Attention
 from .work.interface import LeftToCompilerError
@@ -54,6 +55,7 @@ def analyse_function(content: bytes, name: str, function: str, shapes: Shapes) -
             computes_in_f64=computes_in_f64(module),
             lookup_tables=lookup_tables(entry),
             overwritable=overwritable_inputs(functions[function], functions),
+            positions=position_arguments(module, functions[function], functions),
         )
 
 

@@ -1,18 +1,14 @@
 """A function of a user's module, described without MLIR's bindings."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from ..core.dtypes import ELEMENT_TYPES
 from ..core.tensors import TensorType
 from ..workloads.base import Expected
 
 BUFFER = "!hal.buffer"
-# A larger tensor of integers is data, such as a quantised cache, and a copy would show in the time.
-_MAX_POSITIONS = 4096
 
 
 @dataclass(frozen=True)
@@ -27,11 +23,6 @@ class DeclaredValue:
     stores: int | None = None
     # Whether the function's body reads the argument.
     is_used: bool = True
-
-    @property
-    def may_hold_positions(self) -> bool:
-        count = math.prod(side or 1 for side in self.shape or ())
-        return ELEMENT_TYPES[self.dtype].is_integer and count <= _MAX_POSITIONS
 
 
 class NamedParameter(NamedTuple):
@@ -84,3 +75,5 @@ class FunctionAnalysis(Struct, frozen=True):
     lookup_tables: frozenset[int] = field(default=frozenset(), name="looked_up")
     # The inputs, numbered in the same way, that IREE may compute a result in.
     overwritable: tuple[int, ...] = ()
+    # The arguments, numbered among all, that may hold a position which a call moves on.
+    positions: tuple[int, ...] = ()

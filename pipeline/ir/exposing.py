@@ -12,20 +12,24 @@ from iree.compiler import ir
 from ..core.assets import render_mlir
 from ..core.dtypes import ELEMENT_TYPES
 from ..core.errors import UsageError
-from ..core.tensors import KEEPING_POSITIONS, READ_STATE, STATE_AFTER, WRITE_STATE
+from ..core.tensors import READ_STATE, STATE_AFTER, WRITE_STATE
 from .buffer_views import BUFFER_VIEW, returns_of
 from .checks import Maker, replace_checks
 from .effects import stored_globals
 from .entry import AddedResult, EntryPoint
 from .entry_points import declared_value, printed
 from .modules import first_diagnostic, functions_of, open_module
+from .positions import add_keeping_positions, may_hold_positions
 from .values import called_from, find_ops
 
 
 def expose(
-    content: bytes, name: str, entry: EntryPoint, generic_form: bool
-) -> tuple[bytes, list[AddedResult]]:
-    """For a module after the input conversion. The added results follow those of `entry`."""
+    content: bytes, name: str, entry: EntryPoint, positions: Sequence[int], generic_form: bool
+) -> tuple[bytes, list[AddedResult], bool]:
+    """For a module after the input conversion. The added results follow those of `entry`.
+
+    The last value says whether the module got a function that keeps its positions.
+    """
     with open_module(content, name) as module:
         functions = functions_of(module)
         function = functions[entry.name]
@@ -34,12 +38,18 @@ def expose(
         updated = [_always(arguments[index]) for index in entry.updated]
         _add_results(function, [*updated, *(make for _, make in checks)])
         state = _add_accessors(module, function, entry.state, name) if entry.state else []
+        symbols = ir.SymbolTable(module.operation)
+        variables = [symbols[each].attributes for each in entry.state]
+        variables = [each for each in variables if may_hold_positions(each["type"].value)]
+        if has_positions := bool(variables or positions):
+            add_keeping_positions(module, functions, entry.name, variables, positions)
         try:
             module.operation.verify()
         except ir.MLIRError as error:
             cause = f"{name}{first_diagnostic(error)}"
             raise UsageError(f"@{entry.name} cannot be made to show its effects: {cause}") from None
-        return printed(module, name, generic_form), [*(result for result, _ in checks), *state]
+        added = [*(result for result, _ in checks), *state]
+        return printed(module, name, generic_form), added, has_positions
 
 
 def _always(value: Any) -> Maker:
@@ -108,37 +118,7 @@ def _add_accessors(
     if "tied_operands" in function.attributes:
         call = added.regions[0].blocks[0].operations[0]
         call.attributes["tied_operands"] = function.attributes["tied_operands"]
-    pairs = zip(names, results, strict=True)
-    if positions := [symbols[name] for name, each in pairs if each.declared.may_hold_positions]:
-        _add_keeping_positions(module, function, positions)
     return results
-
-
-def _add_keeping_positions(module: Any, function: Any, positions: Sequence[Any]) -> None:
-    """It has the function's own attributes, so that it is called in the same way."""
-    dialect, own = function.name.partition(".")[0], function.attributes
-    attributes = {name: own[name] for name in own}
-    attributes["sym_name"] = ir.StringAttr.get(KEEPING_POSITIONS)
-    wrapper = ir.Operation.create(
-        function.name, attributes=attributes, regions=1, ip=ir.InsertionPoint(module.body)
-    )
-    kind = own["function_type"].value
-    block = wrapper.regions[0].blocks.append(*kind.inputs)
-    callee = {"callee": ir.FlatSymbolRefAttr.get(own["sym_name"].value)}
-    callee |= {name: own[name] for name in own if name == "tied_operands"}
-    with ir.InsertionPoint(block):
-        saved = []
-        for each in positions:
-            named = {"global": ir.FlatSymbolRefAttr.get(each.attributes["sym_name"].value)}
-            types = [each.attributes["type"].value]
-            value = ir.Operation.create("util.global.load", types, [], named).result
-            # IREE drops a store of the loaded value, whatever was stored in between.
-            value = ir.Operation.create("util.optimization_barrier", types, [value]).result
-            saved.append((value, named))
-        call = ir.Operation.create(f"{dialect}.call", kind.results, [*block.arguments], callee)
-        for value, named in saved:
-            ir.Operation.create("util.global.store", [], [value], named)
-        ir.Operation.create(f"{dialect}.return", [], [*call.results])
 
 
 def _await_global(function: Any, symbol: Any, tensor: Any) -> None:

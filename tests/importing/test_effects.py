@@ -103,6 +103,62 @@ def test_a_builds_tools_do_not_run_a_position_off_the_end_of_its_cache(edits):
     assert reproduce(row).returncode == 0
 
 
+STEP = """!p = tensor<2xi32> !r = tensor<8xf32> !v = !hal.buffer_view
+func.func @main(%cache: tensor<4x8xf32>, {arguments}) -> ({results}) {{
+  {before}
+  %c0 = arith.constant 0 : index
+  %held = tensor.extract %position[%c0] : !p
+  %at = arith.index_cast %held : i32 to index
+  %row = tensor.extract_slice %cache[%at, 0] [1, 8] [1, 1] : tensor<4x8xf32> to !r
+  %sum = arith.addf %row, %row : !r
+  %far = util.unfoldable_constant dense<100000> : tensor<2x64xi32>
+  %ones = util.unfoldable_constant dense<1> : tensor<64xi32>
+  %next = linalg.matvec ins(%far, %ones : tensor<2x64xi32>, tensor<64xi32>)
+      outs(%position : !p) -> !p
+  {after}
+}}"""
+MARKED = {
+    "arguments": """%position: !p {iree.abi.output = 0 : index},
+      %out: !r {iree.abi.output = 1 : index}""",
+    "results": "!p, !r",
+    "before": "",
+    "after": "return %next, %sum : !p, !r",
+}
+VIEW = {
+    "arguments": "%view: !v",
+    "results": "!r",
+    "before": "%position = hal.tensor.import %view : !v -> !p",
+    "after": """%stored = hal.tensor.alias %next : !p to %view : !v
+      %done = util.optimization_barrier %stored : !p
+      return %sum : !r""",
+}
+DYNAMIC = VIEW | {
+    "before": """%n = hal.buffer_view.dim<%view : !v>[0] : index
+      %position = hal.tensor.import %view : !v -> !p{%n}""",
+    "after": VIEW["after"].replace("!p to", "!p{%n} to"),
+}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        STEP.format(**MARKED),
+        STEP.format(**VIEW),
+        STEP.format(**DYNAMIC).replace("<2xi32", "<?xi32"),
+        STEP.format(**VIEW).replace("!v -> !p", "!v -> tensor<2xui32> as !p"),
+    ],
+    ids=["storage", "view", "dynamic", "unsigned"],
+)
+def test_a_builds_tools_do_not_move_a_position_in_an_argument(text):
+    np.save("at", [2, 0])
+    options = {"iree_dir": OTHER_IREE, "roofline": False, "check_runs": 2, **QUICK, "loops": 200}
+    case = f"{saved(text)} inputs=[_,at.npy]"
+    config = {"data_tiling": False}
+    (row,) = ukbench.run(case, ukernels="off", config=config, out="out", **options).rows
+    assert (row.status, row.timing) == ("ok", "measured"), row.message
+    assert reproduce(row).returncode == 0
+
+
 def test_a_wrong_global_fails_although_the_result_is_right():
     miscompile = "[ -f source.mlir ] && sed -i 's/dense<2.000000e+00>/dense<2.5>/' source.mlir"
     tools = stand_in_toolchain(
