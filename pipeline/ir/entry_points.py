@@ -24,7 +24,7 @@ from .buffer_views import (
 from .effects import is_check, parameter_attributes, stored_globals
 from .entry import BUFFER, DeclaredValue, EntryPoint, NamedParameter
 from .modules import first_diagnostic, functions_of, is_public, open_module, run_passes
-from .values import called_from, find_ops
+from .values import called_from, find_ops, storage_marks
 
 Shapes = Sequence[tuple[int, ...] | None]
 
@@ -72,9 +72,7 @@ def read_entry(content: bytes, name: str, wanted: str | None) -> EntryPoint:
 def _argument(function: Any, index: int, functions: Functions, place: str) -> DeclaredValue:
     value = function.regions[0].blocks[0].arguments[index]
     value_type, is_used = value.type, any(True for _ in value.uses)
-    marks = function.attributes.get("arg_attrs")
-    is_storage = marks is not None and "iree.abi.output" in marks[index]
-    stores = marks[index]["iree.abi.output"].value if marks and is_storage else None
+    stores = storage_marks(function).get(index)
     if str(value_type) == BUFFER and stores is not None and not is_used:
         result = _result(function, stores, functions, place)
         return replace(result, mlir_type=BUFFER, stores=stores, is_used=False)
@@ -161,9 +159,9 @@ def _type_storage(function: Any) -> None:
     """A result's storage may be a bare buffer. As the result's tensor it is passed as any other."""
     arguments, attributes = function.regions[0].blocks[0].arguments, function.attributes
     results = attributes["function_type"].value.results
-    for value, marks in zip(arguments, attributes.get("arg_attrs", ()), strict=False):
-        if str(value.type) == BUFFER and "iree.abi.output" in marks:
-            value.set_type(results[marks["iree.abi.output"].value])
+    for index, result in storage_marks(function).items():
+        if str(arguments[index].type) == BUFFER:
+            arguments[index].set_type(results[result])
     new_type = ir.FunctionType.get([value.type for value in arguments], results)
     attributes["function_type"] = ir.TypeAttr.get(new_type)
 

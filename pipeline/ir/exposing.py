@@ -20,7 +20,7 @@ from .entry import AddedResult, EntryPoint
 from .entry_points import declared_value, printed
 from .modules import first_diagnostic, functions_of, open_module
 from .positions import add_keeping_positions, may_hold_positions
-from .values import called_from, find_ops
+from .values import add_barrier, called_from, find_ops
 
 
 def expose(
@@ -126,7 +126,7 @@ def _await_global(function: Any, symbol: Any, tensor: Any) -> None:
     for end in returns_of(function):
         with ir.InsertionPoint(end):
             value = ir.Operation.create("util.global.load", [tensor], [], {"global": symbol}).result
-            ir.Operation.create("util.optimization_barrier", [tensor], [value])
+            add_barrier(value)
 
 
 def _start_as_zeros(variable: Any, module: Any) -> None:

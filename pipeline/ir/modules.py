@@ -9,7 +9,7 @@ from iree.compiler import ir, passmanager
 
 from ..core.errors import UsageError
 from ..core.tensors import Outputs, Signature
-from .values import FUNCTIONS, find_ops
+from .values import FUNCTIONS, find_ops, storage_marks
 
 _MISSING_PROPERTY = "properties dictionary is missing required attribute: "
 
@@ -98,13 +98,8 @@ def _read_main(module: Any, name: str) -> _Function:
     functions = functions_of(module)
     if "main" not in functions:
         raise UsageError(f"{name} has no function @main; it has: {', '.join(functions) or 'none'}")
-    attributes = functions["main"].attributes
-    function_type = attributes["function_type"].value
-    stores: list[int | None] = [None] * len(function_type.inputs)
-    if "arg_attrs" in attributes:
-        for index, marks in enumerate(attributes["arg_attrs"]):
-            if "iree.abi.output" in marks:
-                stores[index] = marks["iree.abi.output"].value
+    function_type = functions["main"].attributes["function_type"].value
+    stores = [*map(storage_marks(functions["main"]).get, range(len(function_type.inputs)))]
     results = [*map(str, function_type.results)]
     arguments = [*map(str, function_type.inputs)]
     return _Function(arguments, results, stores)

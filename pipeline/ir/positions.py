@@ -9,11 +9,10 @@ from iree.compiler import ir
 from ..core.assets import render_mlir
 from ..core.tensors import KEEPING_POSITIONS
 from .buffer_views import BUFFER_VIEW, Functions, aliases_of, argument_type
-from .values import find_ops
+from .values import add_barrier, find_ops, storage_marks
 
 # A larger tensor of integers is data, such as a quantised cache, and a copy would show in the time.
 _MAX_POSITIONS = 4096
-_STORAGE = "iree.abi.output"
 
 
 def may_hold_positions(value_type: Any) -> bool:
@@ -26,19 +25,17 @@ def may_hold_positions(value_type: Any) -> bool:
 
 def position_arguments(module: Any, function: Any, functions: Functions) -> tuple[int, ...]:
     """The arguments that a call may move on, and that the next call may index with."""
-    if not find_ops(module, _indexes_by_data):
-        return ()
-    marks = function.attributes.get("arg_attrs")
+    marks = storage_marks(function)
 
     def is_position(index: int, value: Any) -> bool:
         if str(value.type) == BUFFER_VIEW:
             is_written = bool(aliases_of(value, functions))
             return is_written and may_hold_positions(argument_type(value, functions))
-        is_storage = marks is not None and _STORAGE in marks[index]
-        return is_storage and any(True for _ in value.uses) and may_hold_positions(value.type)
+        return index in marks and any(True for _ in value.uses) and may_hold_positions(value.type)
 
     arguments = function.regions[0].blocks[0].arguments
-    return tuple(index for index, value in enumerate(arguments) if is_position(index, value))
+    found = tuple(index for index, value in enumerate(arguments) if is_position(index, value))
+    return found if found and find_ops(module, _indexes_by_data) else ()
 
 
 def _indexes_by_data(op: Any) -> bool:
@@ -70,7 +67,7 @@ def add_keeping_positions(
             for x, symbol in zip(variables, symbols, strict=True)
         )
         # IREE drops a store of the loaded value, whatever was stored in between.
-        saved = [*map(_barrier, loads)]
+        saved = [*map(add_barrier, loads)]
         operands, declared = [*block.arguments], function.regions[0].blocks[0].arguments
         for index in kept:
             if str(operands[index].type) == BUFFER_VIEW:
@@ -90,10 +87,6 @@ def _attributes(own: Any, kept: Sequence[int]) -> dict[str, Any]:
         marks = [ir.DictAttr.get({}) if i in kept else x for i, x in enumerate(own["arg_attrs"])]
         attributes["arg_attrs"] = ir.ArrayAttr.get(marks)
     return attributes
-
-
-def _barrier(value: Any) -> Any:
-    return ir.Operation.create("util.optimization_barrier", [value.type], [value]).result
 
 
 def _copied(module: Any, view: Any, tensor: Any) -> Any:

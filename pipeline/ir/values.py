@@ -38,6 +38,17 @@ def called_from(function: Any, functions: Mapping[str, Any]) -> list[Any]:
     return reached
 
 
+def storage_marks(function: Any) -> dict[int, int]:
+    """Maps each argument that is marked as a result's storage to that result."""
+    marks = enumerate(function.attributes.get("arg_attrs", ()))
+    return {index: x["iree.abi.output"].value for index, x in marks if "iree.abi.output" in x}
+
+
+def add_barrier(value: Any, place: Any = None) -> Any:
+    """The same value, through an op that IREE neither drops nor sees through."""
+    return ir.Operation.create("util.optimization_barrier", [value.type], [value], ip=place).result
+
+
 def require_host_scope(op: Any) -> None:
     scope = op.parent
     while scope is not None:

@@ -13,7 +13,7 @@ from ..ir.matching.match import Match
 from ..ir.matching.task import is_task
 from ..ir.modules import line_suffix, parse_module, run_passes
 from ..ir.snippets import inline
-from ..ir.values import FUNCTIONS, find_ops, yielded
+from ..ir.values import FUNCTIONS, add_barrier, find_ops, yielded
 from ..ir.work.interface import Interface, K, LeftToCompilerError, Rewritten
 from ..ir.work.kinds import Dynamic, Work
 from .aliasing import Aliasing
@@ -23,7 +23,6 @@ from .replacing import replace_body, replace_ops
 from .storage import StorageFlow, tied_operands
 from .unrolling import unroll_around
 
-_BARRIER = "util.optimization_barrier"
 # IREE multiplies dequantised operands as integers, and scales the sums. It would do so only after
 # the rewrite, which would by then have taken a product of floats.
 _TO_INTEGERS = (
@@ -159,6 +158,5 @@ def _keep_results_apart(module: Any, dispatches: Sequence[tuple[Any, set[int]]])
         tied = tied_operands(dispatch)
         for value in dispatch.results:
             if value not in tied and flow.may_overwrite(dispatch, value, elementwise):
-                place = ir.InsertionPoint.after(dispatch)
-                barrier = ir.Operation.create(_BARRIER, [value.type], [value], ip=place)
-                value.replace_all_uses_except(barrier.result, barrier)
+                kept = add_barrier(value, ir.InsertionPoint.after(dispatch))
+                value.replace_all_uses_except(kept, kept.owner.operation)

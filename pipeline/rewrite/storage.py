@@ -10,7 +10,7 @@ from typing import Any
 
 from iree.compiler import ir
 
-from ..ir.values import CALLS, FUNCTIONS, find_ops, producer
+from ..ir.values import CALLS, FUNCTIONS, find_ops, producer, storage_marks
 
 # For each op that stores into a tensor, the positions of the stored value and of its destination.
 _UPDATES = {
@@ -101,11 +101,9 @@ def _stores(op: Any) -> Iterator[tuple[Any, Any]]:
         value, storage = _UPDATES[op.name]
         yield tensors[value], tensors[storage]
     elif op.name in FUNCTIONS:
-        for argument, marks in zip(
-            _arguments(op), op.attributes.get("arg_attrs", ()), strict=False
-        ):
-            if "iree.abi.output" in marks:
-                index = marks["iree.abi.output"].value
+        marks = storage_marks(op)
+        for place, argument in enumerate(_arguments(op)):
+            if (index := marks.get(place)) is not None:
                 yield from ((x, argument) for end in _returns(op) for x in end[index : index + 1])
 
 
